@@ -1,0 +1,56 @@
+// What a model needs, beside what its limits allow.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+#include "profile/profile.h"
+#include "target/target.h"
+
+namespace onnxfit {
+
+struct TensorSize {
+  std::string name;
+  std::string op;    // of its producer; "input" for a model's input
+  std::string node;  // the producer's name
+  DataType type = DataType::kUndefined;
+  std::string formula;         // "[batch, 8, height*width, height*width]"
+  std::vector<int64_t> shape;  // each dimension's upper bound over the profile
+  int64_t elements = 0;
+  int64_t bytes = 0;
+  int64_t limit = 0;  // on its elements
+};
+
+struct Inspection {
+  bool fits = false;                           // nothing oversize or unknown, and the peak within the budget
+  std::vector<TensorSize> tensors;             // every computed tensor of known size, largest first
+  std::vector<TensorSize> oversize;            // those over their limit, largest first
+  std::vector<std::string> unknown;            // computed tensors that nothing bounds
+  std::vector<std::string> declared;           // those whose size is only the file's word
+  std::vector<std::string> unprofiled_inputs;  // dynamic inputs that the profile leaves out
+  int64_t weight_bytes = 0;
+  int64_t peak_bytes = 0;  // weights included
+  std::string peak_node;
+  std::vector<TensorSize> alive_at_peak;  // largest first
+  std::vector<int64_t> live_bytes;        // for each node of the main graph, weights left out
+
+  // How the needs change with one input dimension, while the others stay at their max.
+  struct Growth {
+    struct Sample {
+      int64_t size, peak_bytes, largest_elements;
+    };
+    std::string dimension;
+    std::vector<Sample> samples;             // in rising order, from min to max
+    std::optional<int64_t> largest_fitting;  // empty if even its min does not fit
+  };
+  std::vector<Growth> growth;
+  // The largest shapes between min and max that fit unchanged, if the model does not fit and some do.
+  std::optional<InputShapes> largest_fitting_shapes;
+};
+
+// Infers the model's facts again; changes nothing else. `with_growth` fills the last two members.
+Inspection inspect_model(Model& model, const Profile& profile, const Limits& limits, bool with_growth);
+
+}  // namespace onnxfit

@@ -1,0 +1,81 @@
+// The symbols of one model under one profile, and what inference has learnt or assumed about them.
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "ir/graph.h"
+#include "sym/ranges.h"
+
+namespace onnxfit {
+
+// Where a symbol's value is found at run time.
+struct Source {
+  enum class Kind {
+    kDimension,  // axis `index` of `value`
+    kElement,    // element `index` of `value`
+  };
+  Kind kind = Kind::kDimension;
+  Value* value = nullptr;
+  int index = 0;
+};
+
+// Two sizes that the graph needs to be equal, or else it fails.
+struct Tie {
+  Expr left, right;
+  const Node* node;
+};
+
+class Domain {
+ public:
+  // A size that the caller chooses.
+  Expr add_input_symbol(const std::string& name, Source source, Interval range, int64_t usual);
+  // A size or count that only running the model reveals. `most` is empty when nothing bounds it.
+  Expr add_runtime_symbol(const std::string& name, Source source, int64_t least, std::optional<Expr> most);
+
+  const std::vector<Expr>& input_symbols() const { return input_symbols_; }
+  const Source& source(Expr symbol) const { return sources_.at(symbol); }
+  bool depends_only_on_inputs(Expr expr) const;
+
+  const Ranges& ranges() const { return ranges_; }
+  const Point& at_min() const { return min_; }
+  const Point& at_opt() const { return opt_; }
+  const Point& at_max() const { return max_; }
+
+  // Whether a <= b over the profile. If that does not hold everywhere, it becomes an assumption.
+  bool assume_at_most(Expr a, Expr b);
+  bool assume_equal(Expr a, Expr b);
+  // Records, without proof, something that must be checked at run time.
+  void assume_not_negative(Expr expr);
+  // The minimum and maximum, resolved where the profile decides them.
+  Expr smaller(Expr a, Expr b);
+  Expr larger(Expr a, Expr b);
+  // Each is >= 0 over the profile. A rewritten model checks them, so that outside it it fails loudly.
+  const std::vector<Expr>& assumptions() const { return assumptions_; }
+
+  // Records that `node` fails unless a == b, and returns the simpler of the two.
+  // Throws InputError if they differ at min, opt or max.
+  Expr tie(Expr a, Expr b, const Node& node);
+  const std::vector<Tie>& ties() const { return ties_; }
+  // Whether two input symbols stand for dimensions of one name and range in different inputs.
+  bool declared_equal(Expr a, Expr b) const;
+
+  // Counts the branches and loop bodies that inference is in. What they need may never be asked for.
+  int conditional_depth = 0;
+
+ private:
+  Expr add_symbol(const std::string& name, Source source, Interval range);
+
+  Ranges ranges_;
+  Point min_, opt_, max_;
+  std::unordered_map<Expr, Source> sources_;
+  std::unordered_map<std::string, int> name_counts_;
+  std::vector<Expr> input_symbols_;
+  std::vector<Expr> assumptions_;
+  std::unordered_set<Expr> assumed_;
+  std::vector<Tie> ties_;
+};
+
+}  // namespace onnxfit

@@ -1,0 +1,184 @@
+#include "sym/ranges.h"
+
+#include <algorithm>
+
+namespace onnxfit {
+namespace {
+
+// Substitutions tried for one bound. Running out only makes the bound wider.
+constexpr int kEffort = 48;
+
+bool is_infinite(int64_t value) { return value == kUnbounded || value <= -kUnbounded; }
+
+int64_t extended_mul(int64_t a, int64_t b) {
+  if (a == 0 || b == 0) return 0;
+  int64_t product = 0;
+  if (!is_infinite(a) && !is_infinite(b) && !__builtin_mul_overflow(a, b, &product) &&
+      !is_infinite(product)) {
+    return product;
+  }
+  return (a < 0) == (b < 0) ? kUnbounded : -kUnbounded;
+}
+
+// `safe` is the infinity that wins where the two meet.
+int64_t extended_add(int64_t a, int64_t b, int64_t safe) {
+  if (a == safe || b == safe) return safe;
+  if (is_infinite(a)) return a;
+  if (is_infinite(b)) return b;
+  int64_t sum = 0;
+  if (__builtin_add_overflow(a, b, &sum)) return a < 0 ? -kUnbounded : kUnbounded;
+  return std::max(sum, -kUnbounded);
+}
+
+Interval multiply(Interval a, Interval b) {
+  const auto [low, high] = std::minmax({extended_mul(a.low, b.low), extended_mul(a.low, b.high),
+                                        extended_mul(a.high, b.low), extended_mul(a.high, b.high)});
+  return {low, high};
+}
+
+int64_t extended_div(int64_t a, int64_t b) {
+  return is_infinite(a) ? a : floor_div(a, std::max<int64_t>(b, 1));
+}
+
+// Of the atoms that can be replaced by a simpler bound, the one that hides the most structure.
+const Term* deepest_relaxable(Expr expr) {
+  const Term* deepest = nullptr;
+  for (const Term& term : expr.terms()) {
+    if (term.atoms.size() != 1) continue;
+    const Atom* atom = term.atoms[0];
+    if (atom->kind == Atom::Kind::kSymbol) continue;
+    if (atom->kind == Atom::Kind::kFloorDiv && !atom->right.constant()) continue;
+    if (deepest == nullptr || atom->depth > deepest->atoms[0]->depth) deepest = &term;
+  }
+  return deepest;
+}
+
+}  // namespace
+
+void Point::set(Expr symbol, int64_t value) {
+  if (!symbols_.insert_or_assign(symbol.atom(), value).second) cache_.clear();
+}
+
+int64_t Point::operator()(Expr expr) const {
+  int64_t sum = 0;
+  for (const Term& term : expr.terms()) {
+    int64_t value = term.coefficient;
+    for (const Atom* atom : term.atoms) {
+      const int64_t factor = value_of(atom);
+      if (factor == kUnbounded) return kUnbounded;
+      value = extended_mul(value, factor);
+    }
+    sum = extended_add(sum, value, kUnbounded);
+  }
+  return sum;
+}
+
+int64_t Point::value_of(const Atom* atom) const {
+  if (atom->kind == Atom::Kind::kSymbol) {
+    const auto found = symbols_.find(atom);
+    return found == symbols_.end() ? kUnbounded : found->second;
+  }
+  if (const auto found = cache_.find(atom); found != cache_.end()) return found->second;
+  const int64_t left = (*this)(atom->left);
+  const int64_t right = (*this)(atom->right);
+  int64_t value = atom->kind == Atom::Kind::kMin ? std::min(left, right) : std::max(left, right);
+  if (atom->kind == Atom::Kind::kFloorDiv) value = right == kUnbounded ? right : extended_div(left, right);
+  return cache_[atom] = value;
+}
+
+void Ranges::set(Expr symbol, Interval range) {
+  if (symbols_.insert_or_assign(symbol.atom(), range).second) return;
+  atoms_.clear();
+  uppers_.clear();
+}
+
+Interval Ranges::bounds(Expr expr) const {
+  if (const auto value = expr.constant()) return {*value, *value};
+  return {lower(expr), upper(expr)};
+}
+
+int64_t Ranges::upper(Expr expr) const {
+  if (const auto value = expr.constant()) return *value;
+  if (const auto found = uppers_.find(expr); found != uppers_.end()) return found->second;
+  int effort = kEffort;
+  // One term has no parts that could cancel.
+  const bool single = expr.terms().size() == 1 || (expr.terms().size() == 2 && expr.terms()[1].atoms.empty());
+  const int64_t bound = single ? plain_bounds(expr).high : relaxed_upper(expr, effort);
+  return uppers_[expr] = bound;
+}
+
+bool Ranges::proves_at_most(Expr a, Expr b) const {
+  if (const auto x = a.constant(), y = b.constant(); x && y) return *x <= *y;
+  const Interval first = plain_bounds(a);
+  const Interval second = plain_bounds(b);
+  if (a == b || (first.high <= second.low && !is_infinite(first.high))) return true;
+  if (first.low > second.high) return false;
+  try {
+    return upper(a - b) <= 0;
+  } catch (const OverflowError&) {
+    return false;
+  }
+}
+
+Interval Ranges::plain_bounds(Expr expr) const {
+  Interval sum{0, 0};
+  for (const Term& term : expr.terms()) {
+    const int64_t coefficient = std::max(term.coefficient, -kUnbounded);
+    Interval value{coefficient, coefficient};
+    for (const Atom* atom : term.atoms) value = multiply(value, atom_bounds(atom));
+    sum = {extended_add(sum.low, value.low, -kUnbounded), extended_add(sum.high, value.high, kUnbounded)};
+  }
+  return sum;
+}
+
+Interval Ranges::atom_bounds(const Atom* atom) const {
+  if (atom->kind == Atom::Kind::kSymbol) {
+    const auto found = symbols_.find(atom);
+    return found == symbols_.end() ? Interval{atom->least, kUnbounded} : found->second;
+  }
+  if (const auto found = atoms_.find(atom); found != atoms_.end()) return found->second;
+  const Interval a = bounds(atom->left);
+  const Interval b = bounds(atom->right);
+  Interval result{std::min(a.low, b.low), std::min(a.high, b.high)};
+  if (atom->kind == Atom::Kind::kMax) result = {std::max(a.low, b.low), std::max(a.high, b.high)};
+  if (atom->kind == Atom::Kind::kFloorDiv) {
+    result = {extended_div(a.low, a.low < 0 ? b.low : b.high),
+              extended_div(a.high, a.high < 0 ? b.high : b.low)};
+  }
+  return atoms_[atom] = result;
+}
+
+// Intervals forget that n - 2*(n//2) has one n. Replacing atoms by their operands lets such terms cancel.
+int64_t Ranges::relaxed_upper(Expr expr, int& effort) const {
+  const Interval plain = plain_bounds(expr);
+  const Term* term = deepest_relaxable(expr);
+  if (term == nullptr || plain.low == plain.high || --effort < 0) return plain.high;
+  const Atom* atom = term->atoms[0];
+  const int64_t weight = term->coefficient;
+  try {
+    const Expr rest = expr - Expr::of({*term});
+    if (const auto divisor = atom->right.constant(); divisor && atom->kind == Atom::Kind::kFloorDiv) {
+      const Expr numerator = weight > 0 ? atom->left : atom->left - (*divisor - 1);
+      return std::min(plain.high,
+                      extended_div(relaxed_upper(rest * *divisor + numerator * weight, effort), *divisor));
+    }
+    // Either operand bounds a minimum from above; a maximum needs both.
+    const bool either = (atom->kind == Atom::Kind::kMin) == (weight > 0);
+    const Expr left = rest + atom->left * weight;
+    const Expr right = rest + atom->right * weight;
+    const bool left_first = left.terms().size() <= right.terms().size();
+    const int64_t first = relaxed_upper(left_first ? left : right, effort);
+    if (either ? first <= plain.low : first >= plain.high) return std::min(first, plain.high);
+    const int64_t second = relaxed_upper(left_first ? right : left, effort);
+    return std::min(plain.high, either ? std::min(first, second) : std::max(first, second));
+  } catch (const OverflowError&) {
+    return plain.high;
+  }
+}
+
+bool always_at_most(Expr a, Expr b) {
+  thread_local const Ranges kAnything;
+  return kAnything.proves_at_most(a, b);
+}
+
+}  // namespace onnxfit

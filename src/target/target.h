@@ -1,0 +1,56 @@
+// What a runtime accepts and does well, as data.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/data_type.h"
+
+namespace onnxfit {
+
+// A fused attention operator, and the cases in which it really avoids the scores.
+struct FusedAttention {
+  enum class Form { kMultiHeadAttention, kStandard, kOnnxfit };  // com.microsoft, opset 23, ours
+  Form form = Form::kMultiHeadAttention;
+  std::vector<DataType> types;
+  int64_t head_size_multiple = 1;
+  int64_t max_head_size = 0;
+  int64_t max_batch = 0;
+  int64_t min_length = 1;  // of the longer sequence, at the largest shape
+  bool unequal_head_sizes = false;
+  bool causal = false;
+  bool masks = false;
+  bool faster = false;  // than the plain operators, so it is used even where they fit
+};
+
+struct Target {
+  std::string name;
+  int64_t max_elements = 0;                           // of any computed tensor
+  std::map<std::string, int64_t> max_elements_by_op;  // replaces max_elements for these operators' results
+  bool limits_inputs = false;                         // the model's inputs must keep max_elements too
+  int max_rank = 0;
+  bool loops = false;                     // tiles may be a Loop
+  bool fuses_attention = false;           // by itself, so attention is cut only as far as it must be
+  std::vector<FusedAttention> attention;  // in order of preference
+
+  int64_t element_limit(const std::string& op) const {
+    const auto found = max_elements_by_op.find(op);
+    return found == max_elements_by_op.end() ? max_elements : found->second;
+  }
+};
+
+// The target and what the user asked for on top of it.
+struct Limits {
+  Target target;
+  std::optional<int64_t> max_elements;  // replaces the target's
+  std::optional<int64_t> memory;        // weights plus the peak of live tensors, inputs and outputs included
+
+  int64_t element_limit(const std::string& op) const {
+    return max_elements.value_or(target.element_limit(op));
+  }
+};
+
+}  // namespace onnxfit
