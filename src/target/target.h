@@ -1,6 +1,7 @@
 // What a runtime accepts and does well, as data.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -26,6 +27,30 @@ struct FusedAttention {
   bool faster = false;  // than the plain operators, so it is used even where they fit
 };
 
+// What a parser demands of one operator. A bound of 0 is no bound.
+struct OperatorRule {
+  int max_opset = 0;  // later opsets changed its meaning
+  int max_inputs = 0;
+  int max_outputs = 0;
+  int min_rank = 0;  // of the first input, like the next two
+  int max_rank = 0;
+  std::vector<DataType> refused_types;
+  std::vector<int> constant_inputs;
+  std::map<std::string, std::array<int64_t, 2>> input_ranges;        // by index: of a constant's elements
+  std::map<std::string, std::vector<std::string>> attribute_values;  // the only ones allowed, as text
+  std::map<std::string, std::string> refused_attribute_characters;
+};
+
+// What one version of TensorRT loads, and how its trtexec is called.
+struct TensorRt {
+  int max_opset = 0;  // the newest that it documents; the parser does not check
+  bool local_functions = false;
+  std::vector<DataType> types;
+  std::map<std::string, OperatorRule> operators;
+  std::string float16_flag;  // keeps a float16 file in float16
+  std::string plugin_flag;   // empty if a plugin cannot replace a local function
+};
+
 struct Target {
   std::string name;
   int64_t max_elements = 0;                           // of any computed tensor
@@ -35,6 +60,8 @@ struct Target {
   bool loops = false;                     // tiles may be a Loop
   bool fuses_attention = false;           // by itself, so attention is cut only as far as it must be
   std::vector<FusedAttention> attention;  // in order of preference
+  std::vector<FusedAttention> attention_on_request;  // used only with --attention-operator
+  std::optional<TensorRt> tensorrt;                  // empty if any valid model loads
 
   int64_t element_limit(const std::string& op) const {
     const auto found = max_elements_by_op.find(op);

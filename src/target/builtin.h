@@ -1,0 +1,178 @@
+// The built-in targets. Each is a target file: a JSON merge patch (RFC 7386) on the one that it extends.
+// docs/targets.md explains the keys and gives the sources of TensorRT's rules.
+#pragma once
+
+#include <string_view>
+
+namespace onnxfit {
+
+inline constexpr std::string_view kBuiltinTargets = R"({
+  "portable": {
+    "format": 1, "max_elements": 2147483647, "max_elements_by_op": {}, "limits_inputs": true, "max_rank": 8,
+    "loops": false, "fuses_attention": false, "attention": [], "attention_on_request": []
+  },
+  "ort-cpu": {
+    "extends": "portable", "limits_inputs": false, "loops": true,
+    "attention": [{"form": "MultiHeadAttention", "types": ["float32", "float16"], "max_head_size": 65536,
+                   "max_batch": 2147483647, "unequal_head_sizes": true, "faster": true}]
+  },
+  "ort-cuda": {
+    "extends": "portable", "loops": true,
+    "attention": [{"form": "MultiHeadAttention", "types": ["float16"], "head_size_multiple": 8,
+                   "max_head_size": 256, "max_batch": 65535, "faster": true},
+                  {"form": "MultiHeadAttention", "types": ["float32"], "head_size_multiple": 8,
+                   "max_head_size": 256, "max_batch": 65535, "min_length": 256}]
+  },
+  "ort-tensorrt": {"extends": "ort-cuda", "loops": false},
+  "tensorrt-8.5": {
+    "extends": "portable",
+    "tensorrt": {
+      "max_opset": 17, "local_functions": false, "float16_flag": "--fp16", "plugin_flag": "",
+      "types": ["float32", "float16", "float64", "int8", "uint8", "int32", "int64", "bool"],
+      "operators": {
+        "Abs": {}, "Acos": {}, "Acosh": {}, "Add": {}, "And": {}, "ArgMax": {}, "ArgMin": {}, "Asin": {},
+        "Asinh": {}, "Atan": {}, "Atanh": {}, "Cast": {}, "Ceil": {}, "Celu": {}, "Clip": {}, "Concat": {},
+        "Constant": {}, "ConstantOfShape": {}, "Cos": {}, "Cosh": {}, "DequantizeLinear": {}, "Div": {},
+        "Elu": {}, "Equal": {}, "Erf": {}, "Exp": {}, "Expand": {}, "EyeLike": {}, "Flatten": {},
+        "Floor": {}, "GRU": {}, "Gather": {}, "GatherElements": {}, "GatherND": {}, "GlobalAveragePool": {},
+        "GlobalLpPool": {}, "GlobalMaxPool": {}, "Greater": {}, "GreaterOrEqual": {}, "HardSigmoid": {},
+        "HardSwish": {}, "Identity": {}, "If": {}, "ImageScaler": {}, "IsNaN": {}, "LRN": {}, "LSTM": {},
+        "LeakyRelu": {}, "Less": {}, "LessOrEqual": {}, "Log": {}, "LogSoftmax": {}, "Loop": {}, "Max": {},
+        "Mean": {}, "MeanVarianceNormalization": {}, "Min": {}, "Mod": {}, "Mul": {}, "Neg": {},
+        "NonMaxSuppression": {}, "NonZero": {}, "Not": {}, "OneHot": {}, "Or": {}, "PRelu": {},
+        "ParametricSoftplus": {}, "QuantizeLinear": {}, "RNN": {}, "RandomNormal": {},
+        "RandomNormalLike": {}, "RandomUniform": {}, "RandomUniformLike": {}, "Reciprocal": {}, "Relu": {},
+        "Reshape": {}, "ReverseSequence": {}, "RoiAlign": {}, "Round": {}, "ScaledTanh": {}, "Scan": {},
+        "Scatter": {}, "Selu": {}, "Shrink": {}, "Sigmoid": {}, "Sign": {}, "Sin": {}, "Sinh": {},
+        "Size": {}, "Softmax": {}, "Softplus": {}, "Softsign": {}, "Sqrt": {}, "Sub": {}, "Sum": {},
+        "Tan": {}, "Tanh": {}, "ThresholdedRelu": {}, "Tile": {}, "Transpose": {}, "Upsample": {},
+        "Where": {}, "Xor": {},
+        "AveragePool": {"min_rank": 3, "max_rank": 5, "attribute_values": {"dilations": ["1"]}},
+        "BatchNormalization": {"max_outputs": 1, "attribute_values": {"training_mode": ["0"]}},
+        "Conv": {"min_rank": 3, "max_rank": 5},
+        "ConvTranspose": {"min_rank": 3, "max_rank": 5},
+        "CumSum": {"constant_inputs": [1]},
+        "DepthToSpace": {"min_rank": 4, "max_rank": 4},
+        "Dropout": {"constant_inputs": [2], "input_ranges": {"2": [0, 0]}},
+        "Einsum": {"max_inputs": 2,
+                   "refused_attribute_characters": {"equation": ".ABCDEFGHIJKLMNOPQRSTUVWXYZ"}},
+        "Gemm": {"refused_types": ["int32", "int64"]},
+        "GridSample": {"min_rank": 4, "max_rank": 4},
+        "InstanceNormalization": {"min_rank": 3, "max_rank": 5, "constant_inputs": [1, 2]},
+        "LpNormalization": {"attribute_values": {"p": ["1", "2"]}},
+        "LpPool": {"attribute_values": {"p": ["1", "2"], "dilations": ["1"]}},
+        "MatMul": {"refused_types": ["int32", "int64"]},
+        "MaxPool": {"max_outputs": 1, "min_rank": 3, "max_rank": 5, "attribute_values": {"dilations": ["1"]}},
+        "Pad": {"max_inputs": 3, "refused_types": ["bool"], "input_ranges": {"1": [0, 2147483647]},
+                "attribute_values": {"mode": ["constant", "reflect", "edge"]}},
+        "Pow": {"refused_types": ["int32", "int64"]},
+        "Range": {"refused_types": ["float16"]},
+        "ReduceL1": {"constant_inputs": [1], "attribute_values": {"noop_with_empty_axes": ["0"]}},
+        "ReduceL2": {"constant_inputs": [1], "attribute_values": {"noop_with_empty_axes": ["0"]}},
+        "ReduceLogSum": {"constant_inputs": [1], "attribute_values": {"noop_with_empty_axes": ["0"]}},
+        "ReduceLogSumExp": {"constant_inputs": [1], "attribute_values": {"noop_with_empty_axes": ["0"]}},
+        "ReduceMax": {"constant_inputs": [1], "attribute_values": {"noop_with_empty_axes": ["0"]}},
+        "ReduceMean": {"constant_inputs": [1], "attribute_values": {"noop_with_empty_axes": ["0"]}},
+        "ReduceMin": {"constant_inputs": [1], "attribute_values": {"noop_with_empty_axes": ["0"]}},
+        "ReduceProd": {"constant_inputs": [1], "attribute_values": {"noop_with_empty_axes": ["0"]}},
+        "ReduceSum": {"constant_inputs": [1], "attribute_values": {"noop_with_empty_axes": ["0"]}},
+        "ReduceSumSquare": {"constant_inputs": [1], "attribute_values": {"noop_with_empty_axes": ["0"]}},
+        "Resize": {"attribute_values": {
+          "antialias": ["0"], "axes": [], "keep_aspect_ratio_policy": ["stretch"],
+          "coordinate_transformation_mode":
+            ["half_pixel", "pytorch_half_pixel", "tf_half_pixel_for_nn", "asymmetric", "align_corners"]}},
+        "ScatterElements": {"attribute_values": {"reduction": ["none"]}},
+        "ScatterND": {"attribute_values": {"reduction": ["none"]}},
+        "Shape": {"attribute_values": {"start": ["0"], "end": []}},
+        "Slice": {"constant_inputs": [3]},
+        "SpaceToDepth": {"min_rank": 4, "max_rank": 4},
+        "Split": {"attribute_values": {"num_outputs": []}},
+        "Squeeze": {"constant_inputs": [1]},
+        "TopK": {"refused_types": ["int32", "int64"], "constant_inputs": [1], "input_ranges": {"1": [1, 3840]}},
+        "Trilu": {"max_rank": 3},
+        "Unsqueeze": {"constant_inputs": [1]}
+      }
+    }
+  },
+  "tensorrt-8.6": {
+    "extends": "tensorrt-8.5", "fuses_attention": true,
+    "tensorrt": {"operators": {
+      "GroupNormalization": {"min_rank": 3, "max_opset": 20}, "IsInf": {},
+      "InstanceNormalization": {"constant_inputs": null}, "LayerNormalization": {"max_outputs": 1},
+      "TopK": {"constant_inputs": null}, "Trilu": {"max_rank": null}
+    }}
+  },
+  "tensorrt-10.0": {
+    "extends": "tensorrt-8.6",
+    "tensorrt": {
+      "max_opset": 20, "local_functions": true, "float16_flag": "--stronglyTyped",
+      "types": ["float32", "float16", "bfloat16", "float64", "float8e4m3fn", "int4", "int8", "uint8", "int32",
+                "int64", "bool"],
+      "operators": {
+        "CastLike": {}, "Gelu": {}, "Hardmax": {}, "Mish": {},
+        "Pad": {"max_inputs": null, "constant_inputs": [3], "attribute_values": null},
+        "ReduceL1": {"attribute_values": null}, "ReduceL2": {"attribute_values": null},
+        "ReduceLogSum": {"attribute_values": null}, "ReduceLogSumExp": {"attribute_values": null},
+        "ReduceMax": {"attribute_values": null}, "ReduceMean": {"attribute_values": null},
+        "ReduceMin": {"attribute_values": null}, "ReduceProd": {"attribute_values": null},
+        "ReduceSum": {"attribute_values": null}, "ReduceSumSquare": {"attribute_values": null},
+        "Resize": {"attribute_values": {"axes": null}},
+        "ScatterElements": {"attribute_values": null}, "ScatterND": {"attribute_values": {"reduction": []}},
+        "Shape": {"attribute_values": null}, "Split": {"attribute_values": null}
+      }
+    }
+  },
+  "tensorrt-10.1": {
+    "extends": "tensorrt-10.0",
+    "tensorrt": {"operators": {
+      "DeformConv": {},
+      "Einsum": {"max_inputs": null, "refused_attribute_characters": {"equation": "ABCDEFGHIJKLMNOPQRSTUVWXYZ"}}
+    }}
+  },
+  "tensorrt-10.3": {"extends": "tensorrt-10.1", "tensorrt": {"operators": {"Slice": {"constant_inputs": null}}}},
+  "tensorrt-10.4": {
+    "extends": "tensorrt-10.3",
+    "tensorrt": {"operators": {
+      "BlackmanWindow": {}, "HammingWindow": {}, "HannWindow": {}, "Pad": {"constant_inputs": null}
+    }}
+  },
+  "tensorrt-10.5": {"extends": "tensorrt-10.4", "tensorrt": {"operators": {"STFT": {}}}},
+  "tensorrt-10.7": {
+    "extends": "tensorrt-10.5",
+    "tensorrt": {
+      "plugin_flag": "--dynamicPlugins",
+      "operators": {"Squeeze": {"constant_inputs": null}, "Unsqueeze": {"constant_inputs": null}}
+    }
+  },
+  "tensorrt-10.8": {
+    "extends": "tensorrt-10.7",
+    "tensorrt": {
+      "types": ["float32", "float16", "bfloat16", "float64", "float8e4m3fn", "float4e2m1", "int4", "int8", "uint8",
+                "int32", "int64", "bool"],
+      "operators": {"CumSum": {"constant_inputs": null}}
+    }
+  },
+  "tensorrt-10.9": {
+    "extends": "tensorrt-10.8",
+    "tensorrt": {"operators": {
+      "GroupNormalization": {"max_opset": null}, "ScatterND": {"attribute_values": {"reduction": ["none"]}}
+    }}
+  },
+  "tensorrt-10.12": {"extends": "tensorrt-10.9", "tensorrt": {"operators": {"Pow": {"refused_types": null}}}},
+  "tensorrt-10.14": {
+    "extends": "tensorrt-10.12",
+    "attention_on_request": [{"form": "Attention", "types": ["float16", "bfloat16"], "head_size_multiple": 8,
+                              "max_head_size": 256, "max_batch": 65535, "causal": true, "faster": true}],
+    "tensorrt": {"operators": {"Attention": {
+      "max_inputs": 4, "max_outputs": 1, "min_rank": 4,
+      "attribute_values": {"softcap": ["0"], "softmax_precision": []}
+    }}}
+  },
+  "tensorrt-10.15": {
+    "extends": "tensorrt-10.14",
+    "tensorrt": {"max_opset": 24, "operators": {"RMSNormalization": {}, "RotaryEmbedding": {}, "TensorScatter": {}}}
+  },
+  "tensorrt-11.0": {"extends": "tensorrt-10.15", "tensorrt": {"float16_flag": "", "operators": {"Swish": {}}}}
+})";
+
+}  // namespace onnxfit

@@ -1,0 +1,243 @@
+#include "target/catalog.h"
+
+#include <fmt/ranges.h>
+
+#include <charconv>
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "support/error.h"
+#include "target/builtin.h"
+
+namespace onnxfit {
+namespace {
+
+using Json = nlohmann::json;
+using Version = std::pair<int, int>;
+
+constexpr int kFormat = 1;
+constexpr int kMaxNesting = 8;
+constexpr std::string_view kTensorRt = "tensorrt";
+
+const Json& builtins() {
+  static const Json kAll = Json::parse(kBuiltinTargets);
+  return kAll;
+}
+
+// "tensorrt-10.3.0.26" is 10.3; "tensorrt-10" is 10.0, the strictest of its line.
+std::optional<Version> tensorrt_version(std::string_view name) {
+  if (name == kTensorRt) return Version{std::numeric_limits<int>::max(), 0};
+  if (!name.starts_with(fmt::format("{}-", kTensorRt))) return std::nullopt;
+  name.remove_prefix(kTensorRt.size() + 1);
+  if (name.find_first_not_of("0123456789.") != std::string_view::npos) return std::nullopt;
+  Version version{0, 0};
+  const char* end = name.data() + name.size();
+  const auto major = std::from_chars(name.data(), end, version.first);
+  if (major.ec != std::errc()) return std::nullopt;
+  if (major.ptr != end && std::from_chars(major.ptr + 1, end, version.second).ec != std::errc()) {
+    return std::nullopt;
+  }
+  return version;
+}
+
+const Json* find_builtin(const std::string& name) {
+  const std::optional<Version> wanted = tensorrt_version(name);
+  if (!wanted) return builtins().contains(name) ? &builtins().at(name) : nullptr;
+  const Json* best = nullptr;
+  for (const std::string& known : builtin_target_names()) {
+    if (const auto version = tensorrt_version(known); version && *version <= *wanted)
+      best = &builtins().at(known);
+  }
+  if (best == nullptr)
+    throw InputError("'{}' is older than tensorrt-8.5, the oldest that onnxfit knows", name);
+  return best;
+}
+
+Json read_file(const std::string& path) {
+  std::ifstream file(path);
+  std::error_code ignored;
+  if (!file || std::filesystem::is_directory(path, ignored)) {
+    throw InputError(
+        "'{}' is neither a target nor a readable target file; the targets are portable, ort-cpu, ort-cuda, "
+        "ort-tensorrt, tensorrt and tensorrt-VERSION, as in tensorrt-10.3",
+        path);
+  }
+  const auto shallow = [&](int depth, Json::parse_event_t, Json&) {
+    if (depth > kMaxNesting) throw InputError("target file '{}' nests more than {} deep", path, kMaxNesting);
+    return true;
+  };
+  Json document = Json::parse(file, shallow, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+  if (!document.is_object() || document.value("format", Json()) != kFormat) {
+    throw InputError(R"(target file '{}' needs "format": {}; `onnxfit targets portable` prints an example)",
+                     path, kFormat);
+  }
+  if (!document.contains("extends")) document["extends"] = "portable";
+  return document;
+}
+
+Json flatten(const Json& document) {
+  if (!document.contains("extends")) return document;
+  const auto parent = document.at("extends").get<std::string>();
+  const Json* base = find_builtin(parent);
+  if (base == nullptr) throw InputError(R"("extends" names '{}', which is not a built-in target)", parent);
+  Json merged = flatten(*base);
+  merged.merge_patch(document);
+  merged.erase("extends");
+  return merged;
+}
+
+// Reads the members of one object, and refuses those that nobody asked for: a typo must not lift a limit.
+class Members {
+ public:
+  Members(const Json& object, std::string path) : object_(object), path_(std::move(path)) {
+    if (!object.is_object()) throw InputError("'{}' must be an object, not {}", path_, object.dump());
+  }
+
+  template <typename T>
+  Members& operator()(const std::string& key, T& into) {
+    known_.push_back(key);
+    if (object_.contains(key)) read(object_.at(key), path_.empty() ? key : path_ + "." + key, into);
+    return *this;
+  }
+
+  void finish() const {
+    for (const auto& member : object_.items()) {
+      if (std::ranges::find(known_, member.key()) != known_.end()) continue;
+      throw InputError("unknown key '{}'{}; the keys there are {}", member.key(),
+                       path_.empty() ? "" : " in " + path_, fmt::join(known_, ", "));
+    }
+  }
+
+ private:
+  static void expect(bool right, const Json& json, const std::string& path, std::string_view wanted) {
+    if (!right) throw InputError("'{}' must be {}, not {}", path, wanted, json.dump());
+  }
+
+  static void read(const Json& json, const std::string& path, bool& into) {
+    expect(json.is_boolean(), json, path, "true or false");
+    into = json.get<bool>();
+  }
+  static void read(const Json& json, const std::string& path, std::string& into) {
+    expect(json.is_string(), json, path, "a string");
+    into = json.get<std::string>();
+  }
+  template <std::signed_integral T>
+  static void read(const Json& json, const std::string& path, T& into) {
+    const auto most = static_cast<uint64_t>(std::numeric_limits<T>::max());
+    expect(json.is_number_unsigned() && json.get<uint64_t>() <= most, json, path,
+           fmt::format("a whole number from 0 to {}", most));
+    into = json.get<T>();
+  }
+  static void read(const Json& json, const std::string& path, std::array<int64_t, 2>& into) {
+    expect(json.is_array() && json.size() == 2, json, path, "[least, greatest]");
+    read(json[0], path, into[0]);
+    read(json[1], path, into[1]);
+  }
+  static void read(const Json& json, const std::string& path, DataType& into) {
+    for (int number = 1;; ++number) {
+      into = static_cast<DataType>(number);
+      expect(to_string(into) != to_string(DataType::kUndefined), json, path, "a type such as float16");
+      if (json == to_string(into)) return;
+    }
+  }
+  static void read(const Json& json, const std::string& path, FusedAttention::Form& into) {
+    expect(json == "MultiHeadAttention" || json == "Attention", json, path,
+           "MultiHeadAttention or Attention");
+    into = json == "Attention" ? FusedAttention::Form::kStandard : FusedAttention::Form::kMultiHeadAttention;
+  }
+  template <typename T>
+  static void read(const Json& json, const std::string& path, std::vector<T>& into) {
+    expect(json.is_array(), json, path, "a list");
+    for (const Json& item : json) read(item, path, into.emplace_back());
+  }
+  template <typename T>
+  static void read(const Json& json, const std::string& path, std::map<std::string, T>& into) {
+    expect(json.is_object(), json, path, "an object");
+    for (const auto& member : json.items())
+      read(member.value(), path + "." + member.key(), into[member.key()]);
+  }
+  // clang-format off
+  static void read(const Json& json, const std::string& path, FusedAttention& into) {
+    Members(json, path)("form", into.form)("types", into.types)("head_size_multiple", into.head_size_multiple)
+        ("max_head_size", into.max_head_size)("max_batch", into.max_batch)("min_length", into.min_length)
+        ("unequal_head_sizes", into.unequal_head_sizes)("causal", into.causal)("masks", into.masks)
+        ("faster", into.faster).finish();
+    expect(into.head_size_multiple > 0, 0, path + ".head_size_multiple", "positive");
+  }
+  static void read(const Json& json, const std::string& path, OperatorRule& into) {
+    Members(json, path)("max_opset", into.max_opset)("max_inputs", into.max_inputs)
+        ("max_outputs", into.max_outputs)("min_rank", into.min_rank)("max_rank", into.max_rank)
+        ("refused_types", into.refused_types)("constant_inputs", into.constant_inputs)
+        ("input_ranges", into.input_ranges)("attribute_values", into.attribute_values)
+        ("refused_attribute_characters", into.refused_attribute_characters).finish();
+  }
+  static void read(const Json& json, const std::string& path, std::optional<TensorRt>& optional) {
+    TensorRt& into = optional.emplace();
+    Members(json, path)("max_opset", into.max_opset)("local_functions", into.local_functions)
+        ("types", into.types)("operators", into.operators)("float16_flag", into.float16_flag)
+        ("plugin_flag", into.plugin_flag).finish();
+  }
+  // clang-format on
+
+  const Json& object_;
+  std::string path_;
+  std::vector<std::string> known_;
+};
+
+Target to_target(const Json& document) {
+  Target target;
+  int format = 0;
+  // clang-format off
+  Members(document, "")("format", format)("name", target.name)("max_elements", target.max_elements)
+      ("max_elements_by_op", target.max_elements_by_op)("limits_inputs", target.limits_inputs)
+      ("max_rank", target.max_rank)("loops", target.loops)("fuses_attention", target.fuses_attention)
+      ("attention", target.attention)("attention_on_request", target.attention_on_request)
+      ("tensorrt", target.tensorrt).finish();
+  // clang-format on
+  if (target.max_elements == 0 || target.max_rank == 0) {
+    throw InputError("'max_elements' and 'max_rank' must be positive, not {} and {}", target.max_elements,
+                     target.max_rank);
+  }
+  return target;
+}
+
+std::pair<Json, Target> resolve(const std::string& name_or_file) {
+  const auto complete = [&](const Json& source) {
+    Json document = flatten(source);
+    if (!document.contains("name")) document["name"] = name_or_file;
+    return std::pair(document, to_target(document));
+  };
+  if (const Json* builtin = find_builtin(name_or_file)) return complete(*builtin);
+  const auto in_file = [&](const std::exception& error) {
+    return InputError("target file '{}': {}", name_or_file, error.what());
+  };
+  Json source;
+  try {
+    source = read_file(name_or_file);
+  } catch (const Json::exception& error) {
+    throw in_file(error);
+  }
+  try {
+    return complete(source);
+  } catch (const std::exception& error) {
+    throw in_file(error);
+  }
+}
+
+}  // namespace
+
+Target find_target(const std::string& name_or_file) { return resolve(name_or_file).second; }
+
+std::string target_file_text(const std::string& name_or_file) {
+  return resolve(name_or_file).first.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+std::vector<std::string> builtin_target_names() {
+  std::vector<std::string> names;
+  for (const auto& member : builtins().items()) names.push_back(member.key());
+  std::ranges::stable_sort(names, {}, [](const std::string& name) { return tensorrt_version(name); });
+  return names;
+}
+
+}  // namespace onnxfit
