@@ -1,0 +1,1 @@
+"""Seeded, randomly initialised PyTorch models whose intermediate tensors are oversize."""

@@ -1,0 +1,1 @@
+"""The architectures, with no knowledge of how they are exported."""
