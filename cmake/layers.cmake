@@ -1,0 +1,18 @@
+# onnxfit_layer(NAME [ON layer...] [USES library...])
+#
+# Makes the static library onnxfit_NAME from the sources under src/NAME. A layer with more to say about its
+# build says it in src/NAME/layer.cmake.
+function(onnxfit_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 LAYER "" "" "ON;USES")
+  list(TRANSFORM LAYER_ON PREPEND onnxfit_)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  if(sources)
+    add_library(onnxfit_${name} STATIC ${sources})
+    target_link_libraries(onnxfit_${name} PUBLIC onnxfit_options fmt::fmt ${LAYER_ON} PRIVATE ${LAYER_USES})
+  else()
+    add_library(onnxfit_${name} INTERFACE)
+    target_link_libraries(onnxfit_${name} INTERFACE onnxfit_options fmt::fmt ${LAYER_ON})
+  endif()
+  include(${PROJECT_SOURCE_DIR}/src/${name}/layer.cmake OPTIONAL)
+endfunction()

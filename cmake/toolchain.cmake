@@ -1,0 +1,37 @@
+# Settings for everything that the project compiles.
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_FLAGS_DEV "-O1") # a build type that compiles quickly and keeps assertions
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# The Python module shares its process with other copies of ONNX.
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+add_link_options(LINKER:--gc-sections)
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # Relative paths let checkouts and build folders share results.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+endif()
+
+# Link to this to compile onnxfit's own code.
+add_library(onnxfit_options INTERFACE)
+target_include_directories(onnxfit_options INTERFACE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+target_compile_options(onnxfit_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers
+                                                 $<$<BOOL:${ONNXFIT_WERROR}>:-Werror>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # GCC 12 warns wrongly inside std::string and std::optional.
+  target_compile_options(onnxfit_options INTERFACE -Wno-restrict -Wno-maybe-uninitialized)
+endif()
+if(ONNXFIT_SANITIZE)
+  target_compile_options(onnxfit_options INTERFACE -fsanitize=address,undefined -fno-sanitize-recover=all
+                                                   -D_GLIBCXX_ASSERTIONS)
+  target_link_options(onnxfit_options INTERFACE -fsanitize=address,undefined)
+endif()

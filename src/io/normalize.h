@@ -1,0 +1,14 @@
+// Removes the variety that nothing after reading should have to know of.
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+namespace onnxfit {
+
+inline constexpr int kMinOpset = 11;
+
+// Inlines local functions, upgrades opsets below kMinOpset, and checks each standard operator's inputs,
+// outputs and attributes against its schema. Throws InputError.
+void normalize(onnx::ModelProto& model);
+
+}  // namespace onnxfit

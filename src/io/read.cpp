@@ -1,0 +1,90 @@
+#include "io/read.h"
+
+#include <algorithm>
+
+#include "io/decode.h"
+#include "io/file.h"
+#include "io/foreign_file.h"
+#include "io/normalize.h"
+#include "io/wire.h"
+
+namespace onnxfit {
+namespace {
+
+namespace fs = std::filesystem;
+
+onnx::ModelProto read_skeleton(const Bytes& file, const std::string& name) {
+  if (const auto what = describe_foreign_file(file)) throw InputError("'{}' {}", name, *what);
+  onnx::ModelProto proto;
+  try {
+    if (!proto.ParseFromString(strip_weights(file))) throw MalformedMessage("is not an ONNX model, or is damaged");
+  } catch (const MalformedMessage& error) {
+    throw InputError("'{}' {}", name, error.what());
+  }
+  if (!proto.has_graph()) throw InputError("'{}' has no graph: it is not an ONNX model, or is truncated", name);
+  return proto;
+}
+
+fs::path data_path(const fs::path& model, const std::string& location) {
+  const fs::path relative = fs::path(location).lexically_normal();
+  if (relative.empty() || location.find('\0') != std::string::npos) {
+    throw InputError("it is external, but names no data file");
+  }
+  if (relative.is_absolute() || *relative.begin() == "..") {
+    throw InputError("its data location '{}' is outside the model's folder; save the data beside the model",
+                     location);
+  }
+  // A link to a model may have been made without one to its data.
+  std::error_code error;
+  for (const fs::path& file : {model, fs::canonical(model, error)}) {
+    if (fs::exists(file.parent_path() / relative, error)) return file.parent_path() / relative;
+  }
+  throw InputError("its data file '{}' is missing; copy it there, under that name",
+                   (model.parent_path() / relative).string());
+}
+
+std::shared_ptr<const Bytes> open_data(const fs::path& path) {
+  auto file = std::make_shared<FileBytes>(path);
+  // Raw weights can begin like any other kind of file, but hardly like this one.
+  if (const auto what = describe_foreign_file(*file); what && what->find("LFS") != std::string_view::npos) {
+    throw InputError("its data file '{}' {}", path.string(), *what);
+  }
+  return file;
+}
+
+}  // namespace
+
+Model read_model(const std::shared_ptr<const Bytes>& file, const std::string& name, const LocateData& locate) {
+  onnx::ModelProto proto = read_skeleton(*file, name);
+  std::map<std::string, std::shared_ptr<const Bytes>> opened = {{std::string(kOwnFile), file}};
+  try {
+    normalize(proto);
+    return decode_model(proto, [&](const std::string& location) {
+      std::shared_ptr<const Bytes>& data = opened[location];
+      if (!data) data = locate(location);
+      return data;
+    });
+  } catch (const InputError& error) {
+    throw InputError("'{}': {}", name, error.what());
+  }
+}
+
+Model read_model(const fs::path& path, std::vector<fs::path>* files) {
+  if (path.empty()) throw InputError("the model's path is empty");
+  const fs::path absolute = fs::absolute(path);  // weights are read later, perhaps from another directory
+  if (files != nullptr) files->push_back(absolute);
+  return read_model(std::make_shared<FileBytes>(absolute), path.string(), [&](const std::string& location) {
+    const fs::path data = data_path(absolute, location);
+    if (files != nullptr) files->push_back(data);
+    return open_data(data);
+  });
+}
+
+Model parse_model(std::string serialized) {
+  return read_model(bytes_in_memory(std::move(serialized)), "model",
+                    [](const std::string& location) -> std::shared_ptr<const Bytes> {
+                      throw InputError("its data is in '{}'; give the model by its path", location);
+                    });
+}
+
+}  // namespace onnxfit
