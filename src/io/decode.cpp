@@ -21,7 +21,8 @@ Declaration decode_declaration(const onnx::ValueInfoProto& proto) {
   Declaration declaration{static_cast<DataType>(tensor.elem_type()), std::nullopt, proto.SerializeAsString()};
   if (!tensor.has_shape()) return declaration;
   if (tensor.shape().dim_size() > kMaxRank) {
-    throw InputError("'{}' has rank {}, over the limit of {}", proto.name(), tensor.shape().dim_size(), kMaxRank);
+    throw InputError("'{}' has rank {}, over the limit of {}", proto.name(), tensor.shape().dim_size(),
+                     kMaxRank);
   }
   declaration.dims.emplace();
   for (const auto& dim : tensor.shape().dim()) {
@@ -78,7 +79,8 @@ class Decoder {
     graph.name = proto.name();
     for (const auto& input : proto.input()) graph.inputs.push_back(define(input.name()));
     for (auto& weight : *proto.mutable_initializer()) add_weight(graph, weight.name(), weight);
-    for (auto& weight : *proto.mutable_sparse_initializer()) add_weight(graph, weight.values().name(), weight);
+    for (auto& weight : *proto.mutable_sparse_initializer())
+      add_weight(graph, weight.values().name(), weight);
     for (const auto& node : proto.node()) {
       for (const std::string& output : node.output()) {
         if (!output.empty()) define(output);
@@ -128,7 +130,8 @@ class Decoder {
   template <typename Proto>
   void add_weight(Graph& graph, std::string name, Proto& proto) {
     const auto input = scopes_.back().find(name);
-    Value* value = input != scopes_.back().end() && !input->second->initializer ? input->second : define(name);
+    Value* value =
+        input != scopes_.back().end() && !input->second->initializer ? input->second : define(name);
     value->initializer = read_tensor(proto, name, locate_);
     graph.initializers.push_back(value);
   }

@@ -100,7 +100,8 @@ class Encoder {
       encode_attribute("value", weight->initializer.value(), *constant.add_attribute());
     }
     for (const Node* node : root_.nodes) encode_node(*node, *proto.add_node());
-    for (const std::string& output : output_names(root_, true, *proto.mutable_node())) proto.add_output(output);
+    for (const std::string& output : output_names(root_, true, *proto.mutable_node()))
+      proto.add_output(output);
     domains_.insert("");
     for (const std::string& domain : domains_) {
       onnx::OperatorSetIdProto& import = *proto.add_opset_import();
@@ -112,7 +113,8 @@ class Encoder {
  private:
   const std::string& name_of(const Value* value) {
     const auto [entry, added] = names_.try_emplace(value);
-    if (added && value != nullptr) entry->second = value_names_.claim(value->name.empty() ? "v" : value->name);
+    if (added && value != nullptr)
+      entry->second = value_names_.claim(value->name.empty() ? "v" : value->name);
     return entry->second;
   }
 
@@ -168,7 +170,8 @@ class Encoder {
     domains_.insert(node.domain);
     for (const Value* input : node.inputs) proto.add_input(name_of(input));
     for (const Value* output : node.outputs) proto.add_output(name_of(output));
-    for (const auto& [name, attribute] : node.attributes) encode_attribute(name, attribute, *proto.add_attribute());
+    for (const auto& [name, attribute] : node.attributes)
+      encode_attribute(name, attribute, *proto.add_attribute());
   }
 
   void encode_attribute(const std::string& name, const Attribute& attribute, AttributeProto& proto) {
@@ -230,9 +233,9 @@ class Encoder {
       return;
     }
     proto.set_data_location(onnx::TensorProto::EXTERNAL);
-    for (const auto& [key, value] : {std::pair("location", place->location),
-                                     std::pair("offset", std::to_string(place->offset)),
-                                     std::pair("length", std::to_string(tensor.bytes->size()))}) {
+    for (const auto& [key, value] :
+         {std::pair("location", place->location), std::pair("offset", std::to_string(place->offset)),
+          std::pair("length", std::to_string(tensor.bytes->size()))}) {
       onnx::StringStringEntryProto& entry = *proto.add_external_data();
       entry.set_key(key);
       entry.set_value(value);

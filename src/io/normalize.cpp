@@ -5,6 +5,7 @@
 #include <onnx/version_converter/convert.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 
@@ -16,6 +17,7 @@ namespace onnxfit {
 namespace {
 
 using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
+using Functions = google::protobuf::RepeatedPtrField<onnx::FunctionProto>;
 using Imports = google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>;
 
 constexpr int64_t kIrOfMinOpset = 6;
@@ -48,14 +50,27 @@ void shorten_domains(Imports& imports, Nodes& nodes) {
   });
 }
 
-// Measures what inlining would make, since ONNX's inliner follows calls without any limit.
-class Expansion {
+class Callees {
  public:
-  explicit Expansion(const onnx::ModelProto& model) {
-    for (const auto& function : model.functions()) {
+  explicit Callees(const Functions& functions) {
+    for (const auto& function : functions) {
       functions_[{function.domain(), function.name(), function.overload()}] = &function;
     }
   }
+
+  const onnx::FunctionProto* of(const onnx::NodeProto& node) const {
+    const auto found = functions_.find({node.domain(), node.op_type(), node.overload()});
+    return found == functions_.end() ? nullptr : found->second;
+  }
+
+ private:
+  std::map<std::array<std::string_view, 3>, const onnx::FunctionProto*> functions_;
+};
+
+// Measures what inlining would make, since ONNX's inliner follows calls without any limit.
+class Expansion {
+ public:
+  explicit Expansion(const Functions& functions) : callees_(functions) {}
 
   void add(const Nodes& nodes, int nesting) {
     for (const onnx::NodeProto& node : nodes) {
@@ -67,25 +82,29 @@ class Expansion {
         throw InputError("with its local functions inlined, the model passes the limit of {} nodes",
                          format_count(kMaxNodes));
       }
-      const auto callee = functions_.find({node.domain(), node.op_type(), node.overload()});
-      if (callee != functions_.end()) add_call(node, *callee->second, nesting);
+      if (const auto* callee = callees_.of(node)) add_call(node, *callee, nesting);
       for (const auto& attribute : node.attribute()) add(attribute.g().node(), nesting + 1);
     }
   }
 
  private:
   void add_call(const onnx::NodeProto& call, const onnx::FunctionProto& function, int nesting) {
-    const auto is_graph = [](const auto& attribute) { return attribute.has_g() || !attribute.graphs().empty(); };
+    const auto is_graph = [](const auto& attribute) {
+      return attribute.has_g() || !attribute.graphs().empty();
+    };
     if (std::ranges::any_of(call.attribute(), is_graph) ||
         std::ranges::any_of(function.attribute_proto(), is_graph)) {
       throw InputError("the local function '{}' takes a graph as an attribute, which is not supported",
                        function.name());
     }
+    bytes_ += static_cast<int64_t>(function.ByteSizeLong());
+    if (bytes_ > kMaxMessageBytes)
+      throw InputError("with its local functions inlined, the graph passes 2 GiB");
     add(function.node(), nesting + 1);
   }
 
-  std::map<std::tuple<std::string, std::string, std::string>, const onnx::FunctionProto*> functions_;
-  int64_t nodes_ = 0;
+  Callees callees_;
+  int64_t nodes_ = 0, bytes_ = 0;
 };
 
 // A function may import other versions than its model, so long as its operators mean the same in both.
@@ -100,25 +119,51 @@ void adopt_imports(onnx::ModelProto& model, onnx::FunctionProto& function) {
         return onnx::OpSchemaRegistry::Schema(node.op_type(), opset, node.domain());
       };
       if (node.domain() == import.domain() && schema(theirs) != schema(ours)) {
-        throw InputError("the local function '{}' uses {} of opset {}, but the model has opset {}; export both "
-                         "at one opset", function.name(), node.op_type(), theirs, ours);
+        throw InputError(
+            "the local function '{}' uses {} of opset {}, but the model has opset {}; export both "
+            "at one opset",
+            function.name(), node.op_type(), theirs, ours);
       }
     });
     import.set_version(ours);
   }
 }
 
+// ONNX's inliner ignores the default values of attributes. So it is given one level of calls at a time, under
+// other names, with the defaults spelled out. Returns whether there was any call.
+bool inline_outermost_calls(onnx::ModelProto& model, const Functions& functions) {
+  static constexpr std::string_view kMark = " (outermost)";
+  const Callees callees(functions);
+  std::set<const onnx::FunctionProto*> called;
+  for_each_node(*model.mutable_graph()->mutable_node(), [&](onnx::NodeProto& node) {
+    const onnx::FunctionProto* callee = callees.of(node);
+    if (callee == nullptr) return;
+    for (const onnx::AttributeProto& fallback : callee->attribute_proto()) {
+      if (std::ranges::count(node.attribute(), fallback.name(), &onnx::AttributeProto::name) == 0) {
+        *node.add_attribute() = fallback;
+      }
+    }
+    node.mutable_op_type()->append(kMark);
+    if (called.insert(callee).second) (*model.add_functions() = *callee).mutable_name()->append(kMark);
+  });
+  if (called.empty()) return false;
+  onnx::inliner::InlineLocalFunctions(model);
+  if (!model.functions().empty()) throw InputError("cannot inline '{}'", model.functions(0).name());
+  return true;
+}
+
 void inline_functions(onnx::ModelProto& model) {
+  Functions functions;
+  functions.Swap(model.mutable_functions());
   std::set<std::string> spent_domains;
-  for (onnx::FunctionProto& function : *model.mutable_functions()) {
+  for (onnx::FunctionProto& function : functions) {
     shorten_domains(*function.mutable_opset_import(), *function.mutable_node());
     adopt_imports(model, function);
     function.clear_value_info();  // it describes one call, and may not hold for the others
     spent_domains.insert(function.domain());
   }
-  Expansion(model).add(model.graph().node(), 0);
-  onnx::inliner::InlineLocalFunctions(model);
-  if (!model.functions().empty()) throw InputError("cannot inline '{}'", model.functions(0).name());
+  Expansion(functions).add(model.graph().node(), 0);
+  for (int level = 0; level <= kMaxNesting && inline_outermost_calls(model, functions);) ++level;
 
   spent_domains.erase("");
   for_each_node(*model.mutable_graph()->mutable_node(),

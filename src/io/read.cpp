@@ -17,11 +17,13 @@ onnx::ModelProto read_skeleton(const Bytes& file, const std::string& name) {
   if (const auto what = describe_foreign_file(file)) throw InputError("'{}' {}", name, *what);
   onnx::ModelProto proto;
   try {
-    if (!proto.ParseFromString(strip_weights(file))) throw MalformedMessage("is not an ONNX model, or is damaged");
+    if (!proto.ParseFromString(strip_weights(file)))
+      throw MalformedMessage("is not an ONNX model, or is damaged");
   } catch (const MalformedMessage& error) {
     throw InputError("'{}' {}", name, error.what());
   }
-  if (!proto.has_graph()) throw InputError("'{}' has no graph: it is not an ONNX model, or is truncated", name);
+  if (!proto.has_graph())
+    throw InputError("'{}' has no graph: it is not an ONNX model, or is truncated", name);
   return proto;
 }
 
@@ -54,7 +56,8 @@ std::shared_ptr<const Bytes> open_data(const fs::path& path) {
 
 }  // namespace
 
-Model read_model(const std::shared_ptr<const Bytes>& file, const std::string& name, const LocateData& locate) {
+Model read_model(const std::shared_ptr<const Bytes>& file, const std::string& name,
+                 const LocateData& locate) {
   onnx::ModelProto proto = read_skeleton(*file, name);
   std::map<std::string, std::shared_ptr<const Bytes>> opened = {{std::string(kOwnFile), file}};
   try {

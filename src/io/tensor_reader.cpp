@@ -51,7 +51,8 @@ std::vector<int64_t> checked_dims(const google::protobuf::RepeatedField<int64_t>
 }
 
 template <typename Number>
-void append_narrowed(std::string& bytes, const google::protobuf::RepeatedField<Number>& numbers, size_t width) {
+void append_narrowed(std::string& bytes, const google::protobuf::RepeatedField<Number>& numbers,
+                     size_t width) {
   for (const Number& number : numbers) {
     bytes.append(reinterpret_cast<const char*>(&number), std::min(width, sizeof number));
   }

@@ -52,7 +52,8 @@ class Reuse {
       return relative.string();
     }
     if (warnings_.empty()) {
-      warnings_.push_back(fmt::format("the weights in '{}' were copied, not reused: {}", file.string(), obstacle));
+      warnings_.push_back(
+          fmt::format("the weights in '{}' were copied, not reused: {}", file.string(), obstacle));
     }
     return {};
   }
@@ -106,16 +107,18 @@ class SignalsHeld {
 
 }  // namespace
 
-StagedModel::StagedModel(const Model& model, const fs::path& path, const WriteOptions& options) : model_(path) {
+StagedModel::StagedModel(const Model& model, const fs::path& path, const WriteOptions& options)
+    : model_(path) {
   require_distinct(path, options.inputs);
   const fs::path data_path = path.string() + ".data";
   Reuse reuse(path, options, warnings_);
   DataLayout layout;
   const auto encode = [&](bool external) {
-    return encode_model(model, [&](const std::shared_ptr<const Bytes>& bytes) -> std::optional<ExternalPlace> {
-      if (auto place = reuse.place(*bytes); place || !external) return place;
-      return ExternalPlace{data_path.filename().string(), layout.offset_of(bytes)};
-    });
+    return encode_model(model,
+                        [&](const std::shared_ptr<const Bytes>& bytes) -> std::optional<ExternalPlace> {
+                          if (auto place = reuse.place(*bytes); place || !external) return place;
+                          return ExternalPlace{data_path.filename().string(), layout.offset_of(bytes)};
+                        });
   };
   Rope rope = encode(options.external_data);
   if (rope.size > kMaxMessageBytes && !options.external_data) rope = encode(true);
@@ -124,7 +127,9 @@ StagedModel::StagedModel(const Model& model, const fs::path& path, const WriteOp
   }
 
   int64_t done = 0;
-  const auto advance = [&](int64_t bytes) { options.progress("writing", done += bytes, rope.size + layout.size()); };
+  const auto advance = [&](int64_t bytes) {
+    options.progress("writing", done += bytes, rope.size + layout.size());
+  };
   if (layout.size() > 0) {
     require_distinct(data_path, options.inputs);
     data_ = std::make_unique<OutputFile>(data_path);
@@ -143,7 +148,8 @@ std::vector<fs::path> StagedModel::files() const {
 Model StagedModel::read_back() {
   const auto locate = [&](const std::string& location) {
     const bool is_new = data_ && location == data_->path().filename();
-    return std::make_shared<FileBytes>(is_new ? data_->staged_path() : model_.path().parent_path() / location);
+    return std::make_shared<FileBytes>(is_new ? data_->staged_path()
+                                              : model_.path().parent_path() / location);
   };
   return read_model(std::make_shared<FileBytes>(model_.staged_path()), model_.path().string(), locate);
 }

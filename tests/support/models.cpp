@@ -22,7 +22,9 @@ std::string serialized_from_text(const std::string& text, int opset) {
   return proto.SerializeAsString();
 }
 
-Model model_from_text(const std::string& text, int opset) { return parse_model(serialized_from_text(text, opset)); }
+Model model_from_text(const std::string& text, int opset) {
+  return parse_model(serialized_from_text(text, opset));
+}
 
 std::string to_text(const Model& model) {
   onnx::ModelProto proto;
@@ -34,7 +36,8 @@ Value& value_named(Model& model, const std::string& name) {
   for (const Graph* graph : all_graphs(model.graph())) {
     std::vector<Value*> values = graph->inputs;
     values.insert(values.end(), graph->initializers.begin(), graph->initializers.end());
-    for (const Node* node : graph->nodes) values.insert(values.end(), node->outputs.begin(), node->outputs.end());
+    for (const Node* node : graph->nodes)
+      values.insert(values.end(), node->outputs.begin(), node->outputs.end());
     for (Value* value : values) {
       if (value != nullptr && value->name == name) return *value;
     }
