@@ -1,0 +1,72 @@
+#include "cli/flags.h"
+
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+
+#include "target/catalog.h"
+
+namespace onnxfit {
+namespace {
+
+constexpr auto kProfileGroup =
+    "Profile, as for trtexec (NAME:1x3x64x64,...) or Polygraphy (--trt-max-shapes)";
+
+CLI::Option* add_list(CLI::App& command, const std::string& names, std::vector<std::string>& lists,
+                      const std::string& help) {
+  const auto take = [&lists](const CLI::results_t& values) {
+    lists.insert(lists.end(), values.begin(), values.end());
+    return true;
+  };
+  return command.add_option(names, take, help)->type_name("SHAPES")->take_all()->group(kProfileGroup);
+}
+
+void add_end(CLI::App& command, const std::string& end, std::vector<std::string>& lists,
+             const std::string& help) {
+  add_list(command, fmt::format("--{}Shapes", end), lists, help);
+  add_list(command, fmt::format("--{0}-shapes,--trt_profile_{0}_shapes", end), lists, "")->group("");
+  add_list(command, fmt::format("--trt-{}-shapes", end), lists, "")
+      ->expected(1, -1)
+      ->allow_extra_args()
+      ->group("");
+}
+
+}  // namespace
+
+void ProfileFlags::add_to(CLI::App& command) {
+  add_end(command, "min", text.min, "The smallest shapes");
+  add_end(command, "opt", text.opt, "The usual shapes, for which costs are weighed");
+  add_end(command, "max", text.max, "The largest shapes");
+  add_list(command, "--shapes", text.shapes, "One shape for each input");
+  // Several profiles become the one that covers them, so their numbers do not matter.
+  command.add_option("--profile")->check(CLI::NonNegativeNumber)->take_all()->group("");
+}
+
+void LimitFlags::add_to(CLI::App& command) {
+  command
+      .add_option("--target", target,
+                  "portable (the default), tensorrt, tensorrt-X.Y, ort-cpu, ort-cuda, "
+                  "ort-tensorrt, or a target file")
+      ->type_name("NAME")
+      ->group("Limits");
+  command
+      .add_option("--max-elements", max_elements, "For every computed tensor; replaces the target's limit")
+      ->type_name("N")
+      ->group("Limits");
+  command.add_option("--memory", memory, "For the weights plus the peak of live tensors, as in 8GiB")
+      ->type_name("SIZE")
+      ->group("Limits");
+}
+
+Limits LimitFlags::limits() const {
+  Limits limits{find_target(target)};
+  if (max_elements) limits.max_elements = parse_count(*max_elements);
+  if (memory) limits.memory = parse_bytes(*memory);
+  return limits;
+}
+
+void add_json_flag(CLI::App& command, Console& console) {
+  command.add_flag("--json", console.json, "Print one JSON object and nothing else");
+}
+
+}  // namespace onnxfit

@@ -1,0 +1,104 @@
+#include "pipeline/pipeline.h"
+
+#include <fmt/ranges.h>
+
+#include "io/read.h"
+#include "io/write.h"
+#include "support/units.h"
+
+namespace onnxfit {
+namespace {
+
+void warn_of_declared_sizes(const Inspection& inspection, std::vector<std::string>& warnings) {
+  if (inspection.declared.empty()) return;
+  warnings.push_back(fmt::format(
+      "the size of '{}'{} is taken from the file, unchecked, because onnxfit cannot infer it",
+      inspection.declared.front(),
+      inspection.declared.size() > 1 ? fmt::format(" and {} more", inspection.declared.size() - 1) : ""));
+}
+
+void check_options(const FitOptions& options, const Target& target) {
+  if (options.exact_only && options.precision) {
+    throw InputError("--exact-only forbids the change of precision that --fp16 or --bf16 asks for; drop one");
+  }
+  if (options.attention_operator && target.attention_on_request.empty()) {
+    throw InputError("the target '{}' has no use for --attention-operator; try --target tensorrt",
+                     target.name);
+  }
+}
+
+FitSettings settings_for(const Profile& profile, const Limits& limits, const FitOptions& options) {
+  FitSettings settings{profile, limits, options.kernels, options.exact_only};
+  settings.progress = options.progress;
+  if (options.attention_operator) {
+    std::vector<FusedAttention>& forms = settings.limits.target.attention;
+    const std::vector<FusedAttention>& requested = limits.target.attention_on_request;
+    forms.insert(forms.begin(), requested.begin(), requested.end());
+  }
+  return settings;
+}
+
+// The planner works on the model in memory; this is the check on what was really written.
+void require_fit(const FitResult& result) {
+  const Inspection& after = result.after;
+  if (after.fits) return;
+  if (!after.oversize.empty()) {
+    const TensorSize& tensor = after.oversize.front();
+    throw DoesNotFit(fmt::format("after rewriting, {} '{}' still has {} elements, over the limit of {}",
+                                 tensor.op, tensor.name, format_count(tensor.elements),
+                                 format_count(tensor.limit)));
+  }
+  if (!after.unknown.empty()) {
+    throw DoesNotFit(
+        fmt::format("the size of '{}' is unknown, so no limit can be promised for it; declare its "
+                    "shape in the model's value_info",
+                    after.unknown.front()));
+  }
+  throw DoesNotFit(fmt::format("after rewriting, the peak is still {}, over the budget of {}",
+                               format_bytes(after.peak_bytes),
+                               format_bytes(result.limits.memory.value_or(0))));
+}
+
+}  // namespace
+
+Source load_source(const std::filesystem::path& path) {
+  Source source{.name = path.string()};
+  source.model = read_model(path, &source.files);
+  return source;
+}
+
+InspectResult run_inspect(Source& source, const Profile& profile, const Limits& limits) {
+  InspectResult result{source.name, profile, limits, inspect_model(source.model, profile, limits, true)};
+  warn_of_declared_sizes(result.inspection, result.warnings);
+  return result;
+}
+
+FitResult run_fit(Source source, const std::filesystem::path& output, const Profile& profile,
+                  const Limits& limits, const FitOptions& options) {
+  check_options(options, limits.target);
+  require_distinct(output, source.files);
+  { const OutputFile probe(output); }  // a path that cannot be written fails before the work, not after it
+
+  FitResult result{source.name, profile, limits,
+                   inspect_model(source.model, profile, limits, options.with_growth)};
+  if (const auto& inputs = result.before.unprofiled_inputs; !inputs.empty()) {
+    throw InputError(
+        "these inputs are dynamic but have no shape: '{}'; give their largest with "
+        "--maxShapes={}:AxBx...",
+        fmt::join(inputs, "', '"), inputs.front());
+  }
+  result.rewrites = fit_model(source.model, settings_for(profile, limits, options));
+
+  StagedModel staged(source.model, output,
+                     {options.external_data, options.reuse_data, source.files, options.progress});
+  source.model = staged.read_back();
+  result.after = inspect_model(source.model, profile, limits, options.with_growth);
+  require_fit(result);
+  result.files = staged.files();
+  result.warnings = staged.warnings();
+  warn_of_declared_sizes(result.after, result.warnings);
+  staged.commit();
+  return result;
+}
+
+}  // namespace onnxfit

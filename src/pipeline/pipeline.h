@@ -1,0 +1,59 @@
+// `inspect` and `fit` from file to file, for the command line and the bindings alike.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "driver/fit.h"
+#include "driver/inspect.h"
+#include "precision/precision.h"
+
+namespace onnxfit {
+
+struct Source {
+  Model model;
+  std::string name;                          // for reports: the path as the user gave it
+  std::vector<std::filesystem::path> files;  // the model's, then its data files; none if it came from memory
+};
+
+Source load_source(const std::filesystem::path& path);
+
+struct InspectResult {
+  std::string model;  // Source::name
+  Profile profile;
+  Limits limits;
+  Inspection inspection;
+  std::vector<std::string> warnings;
+};
+
+InspectResult run_inspect(Source& source, const Profile& profile, const Limits& limits);
+
+struct FitOptions {
+  bool kernels = false;
+  bool exact_only = false;
+  bool attention_operator = false;  // allows Target::attention_on_request
+  bool reuse_data = false;
+  bool external_data = false;
+  bool with_growth = false;  // fills Inspection::growth, before and after
+  std::optional<PrecisionOptions> precision;
+  Progress progress = ignore_progress;
+};
+
+struct FitResult {
+  std::string model;
+  Profile profile;
+  Limits limits;
+  Inspection before;
+  Inspection after;  // of the written file, read back; it fits unless a model was only converted
+  std::vector<RewriteRecord> rewrites;
+  std::vector<std::filesystem::path> files;  // those written: the model's, then its data file if it has one
+  std::vector<std::string> warnings;
+};
+
+// Throws DoesNotFit or InputError, and then has written nothing.
+FitResult run_fit(Source source, const std::filesystem::path& output, const Profile& profile,
+                  const Limits& limits, const FitOptions& options);
+
+}  // namespace onnxfit

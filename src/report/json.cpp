@@ -1,0 +1,79 @@
+#include <nlohmann/json.hpp>
+
+#include "report/report.h"
+
+namespace onnxfit {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// Names in a model need not be valid UTF-8.
+std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace); }
+
+Json tensors_json(const std::vector<TensorSize>& tensors) {
+  Json list = Json::array();
+  for (const TensorSize& tensor : tensors) {
+    list.push_back({{"name", tensor.name},
+                    {"op", tensor.op},
+                    {"node", tensor.node},
+                    {"type", to_string(tensor.type)},
+                    {"shape", tensor.shape},
+                    {"formula", tensor.formula},
+                    {"elements", tensor.elements},
+                    {"bytes", tensor.bytes},
+                    {"limit", tensor.limit}});
+  }
+  return list;
+}
+
+Json inspection_json(const Inspection& inspection) {
+  return {{"fits", inspection.fits},
+          {"peak_bytes", inspection.peak_bytes},
+          {"weight_bytes", inspection.weight_bytes},
+          {"largest_elements", inspection.tensors.empty() ? 0 : inspection.tensors.front().elements},
+          {"oversize", tensors_json(inspection.oversize)},
+          {"unknown", inspection.unknown},
+          {"declared", inspection.declared}};
+}
+
+}  // namespace
+
+std::string to_json(const InspectResult& result) {
+  const Inspection& inspection = result.inspection;
+  Json json = inspection_json(inspection);
+  json["unprofiled_inputs"] = inspection.unprofiled_inputs;
+  json["peak_node"] = inspection.peak_node;
+  json["alive_at_peak"] = tensors_json(inspection.alive_at_peak);
+  json["largest_fitting_shapes"] =
+      inspection.largest_fitting_shapes ? Json(*inspection.largest_fitting_shapes) : Json();
+  json["warnings"] = result.warnings;
+  json["tensors"] = tensors_json(inspection.tensors);
+  return dump(json);
+}
+
+std::string to_json(const FitResult& result) {
+  Json json = inspection_json(result.after);
+  for (const auto& file : result.files) json["files"].push_back(file.string());
+  json["before"] = inspection_json(result.before);
+  json["rewrites"] = Json::array();
+  for (const RewriteRecord& rewrite : result.rewrites) {
+    json["rewrites"].push_back({{"kind", rewrite.kind},
+                                {"description", rewrite.description},
+                                {"numerics", to_string(rewrite.numerics)},
+                                {"tensor", rewrite.tensor},
+                                {"elements_before", rewrite.elements_before},
+                                {"elements_after", rewrite.elements_after},
+                                {"tiles", rewrite.tiles},
+                                {"extra_work", rewrite.extra_work}});
+  }
+  json["warnings"] = result.warnings;
+  return dump(json);
+}
+
+std::string failure_json(std::string_view message, bool does_not_fit) {
+  Json json = {{"error", message}};
+  if (does_not_fit) json["fits"] = false;
+  return dump(json);
+}
+
+}  // namespace onnxfit

@@ -1,0 +1,243 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <span>
+
+#include "profile/parse.h"
+#include "report/quote.h"
+#include "report/report.h"
+#include "support/units.h"
+
+namespace onnxfit {
+namespace {
+
+constexpr size_t kRowsShown = 4;
+constexpr size_t kRewritesShown = 12;
+
+class Page {
+ public:
+  template <typename... Args>
+  void line(fmt::format_string<Args...> format, Args&&... args) {
+    text_ += printable(fmt::format(format, std::forward<Args>(args)...)) + "\n";
+  }
+  void heading(std::string_view title) {
+    text_ += "\n";
+    line("{}", title);
+  }
+  const std::string& text() const { return text_; }
+
+ private:
+  std::string text_;
+};
+
+std::string counted(size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", format_count(static_cast<int64_t>(count)), noun, count == 1 ? "" : "s");
+}
+
+std::string shortened(const std::string& text, size_t length) {
+  if (text.size() <= length) return text;
+  while ((text[length] & 0xc0) == 0x80 && length > 0) --length;  // not inside a character
+  return text.substr(0, length) + "...";
+}
+
+std::string some_names(std::span<const std::string> names) {
+  const size_t shown = std::min(names.size(), kRowsShown);
+  return fmt::format("'{}'{}", fmt::join(names.first(shown), "', '"),
+                     shown < names.size() ? fmt::format(" and {} more", names.size() - shown) : "");
+}
+
+// Items with equal keys, in the order of each key's first item.
+template <typename Item, typename Key>
+std::vector<std::vector<const Item*>> grouped(const std::vector<Item>& items, Key key) {
+  std::vector<std::vector<const Item*>> groups;
+  std::map<std::string, size_t> positions;
+  for (const Item& item : items) {
+    const auto [entry, added] = positions.try_emplace(key(item), groups.size());
+    if (added) groups.emplace_back();
+    groups[entry->second].push_back(&item);
+  }
+  return groups;
+}
+
+std::string typed_shape(const TensorSize& tensor) {
+  return fmt::format("{}[{}]", to_string(tensor.type), fmt::join(tensor.shape, ", "));
+}
+
+std::string origin(const std::vector<const TensorSize*>& group) {
+  std::vector<std::string> ops;
+  for (const TensorSize* tensor : group) {
+    if (ops.size() < kRowsShown && std::ranges::count(ops, tensor->op) == 0) ops.push_back(tensor->op);
+  }
+  return fmt::format("{}{} '{}'", fmt::join(ops, ", "), group.size() > 1 ? ", such as" : "",
+                     group.front()->name);
+}
+
+template <typename Show>
+void list_tensors(Page& page, const std::vector<TensorSize>& tensors, Show show) {
+  const auto groups = grouped(tensors, typed_shape);
+  size_t left = tensors.size();
+  for (const auto& group : std::span(groups).first(std::min(groups.size(), kRowsShown))) {
+    show(group);
+    left -= group.size();
+  }
+  if (left > 0) page.line("       and {} smaller", left);
+}
+
+void show_size(Page& page, const std::vector<const TensorSize*>& group) {
+  const TensorSize& tensor = *group.front();
+  const double excess = static_cast<double>(tensor.elements) / static_cast<double>(tensor.limit);
+  page.line("{:>4} x {}: {} elements, {}{}", group.size(), typed_shape(tensor), format_count(tensor.elements),
+            format_bytes(tensor.bytes), excess > 1 ? fmt::format(", {:.2f} times the limit", excess) : "");
+  if (tensor.formula != fmt::format("[{}]", fmt::join(tensor.shape, ", "))) {
+    page.line("       = {}", shortened(tensor.formula, 200));
+  }
+  page.line("       from {}", origin(group));
+}
+
+std::string verdict(const InspectResult& result) {
+  const Inspection& inspection = result.inspection;
+  const Limits& limits = result.limits;
+  if (inspection.fits) return fmt::format("fits the target {}.", limits.target.name);
+  std::vector<std::string> reasons;
+  if (!inspection.oversize.empty()) {
+    reasons.push_back(fmt::format("{} over the limit of {} elements",
+                                  counted(inspection.oversize.size(), "tensor"),
+                                  format_count(inspection.oversize.front().limit)));
+  }
+  if (limits.memory && inspection.peak_bytes > *limits.memory) {
+    reasons.push_back(fmt::format("a peak of {}, over the budget of {}", format_bytes(inspection.peak_bytes),
+                                  format_bytes(*limits.memory)));
+  }
+  const std::string_view fails = reasons.empty() ? "may not fit" : "does not fit";
+  if (!inspection.unknown.empty())
+    reasons.push_back(counted(inspection.unknown.size(), "tensor") + " of unknown size");
+  return fmt::format("{}: it has {}.", fails, fmt::join(reasons, ", and "));
+}
+
+std::string exact_bytes(int64_t bytes) {
+  for (const auto& [shift, unit] : {std::pair(30, "GiB"), std::pair(20, "MiB")}) {
+    if (bytes % (int64_t{1} << shift) == 0) return fmt::format("{}{}", bytes >> shift, unit);
+  }
+  return std::to_string(bytes);
+}
+
+std::string fit_command(const InspectResult& result) {
+  const auto& [model, profile, limits, inspection, warnings] = result;
+  const std::string input = model.starts_with('-') ? "./" + model : model;
+  std::vector<std::string> words = {"onnxfit", "fit", input, "-o",
+                                    std::filesystem::path(input).replace_extension(".fit.onnx")};
+  if (profile.min != profile.max) {
+    words.push_back("--minShapes=" + format_shapes(profile.min));
+    words.push_back("--optShapes=" + format_shapes(profile.opt));
+    words.push_back("--maxShapes=" + format_shapes(profile.max));
+  } else if (!profile.max.empty()) {
+    words.push_back("--shapes=" + format_shapes(profile.max));
+  }
+  if (limits.target.name != "portable") words.push_back("--target=" + limits.target.name);
+  if (limits.max_elements) words.push_back(fmt::format("--max-elements={}", *limits.max_elements));
+  if (limits.memory) words.push_back("--memory=" + exact_bytes(*limits.memory));
+  std::ranges::transform(words, words.begin(), shell_word);
+  return fmt::format("{}", fmt::join(words, " "));
+}
+
+void show_memory(Page& page, const Inspection& inspection) {
+  page.heading(fmt::format("Peak memory: {}{}, of which {} is weights. Alive at '{}':",
+                           inspection.unknown.empty() ? "" : "at least ", format_bytes(inspection.peak_bytes),
+                           format_bytes(inspection.weight_bytes), inspection.peak_node));
+  list_tensors(page, inspection.alive_at_peak, [&](const auto& group) {
+    page.line("{:>4} x {}: {}, from {}", group.size(), typed_shape(*group.front()),
+              format_bytes(group.front()->bytes), origin(group));
+  });
+}
+
+void show_rewrites(Page& page, const std::vector<RewriteRecord>& rewrites) {
+  const auto groups = grouped(rewrites, [](const RewriteRecord& rewrite) { return rewrite.description; });
+  size_t left = rewrites.size();
+  for (const auto& group : std::span(groups).first(std::min(groups.size(), kRewritesShown))) {
+    const RewriteRecord& largest = **std::ranges::max_element(group, {}, &RewriteRecord::elements_before);
+    const Numerics numerics = (*std::ranges::max_element(group, {}, &RewriteRecord::numerics))->numerics;
+    page.line("{:>4} x {} ({})", group.size(), largest.description, to_string(numerics));
+    if (largest.elements_before > 0) {
+      page.line("       {} -> {} elements{}, at '{}'", format_count(largest.elements_before),
+                format_count(largest.elements_after),
+                largest.tiles > 1 ? fmt::format(" in {} tiles", largest.tiles) : "", largest.tensor);
+    }
+    left -= group.size();
+  }
+  if (left > 0) page.line("       and {} more, which --json lists", left);
+}
+
+void show_change(Page& page, const FitResult& result) {
+  const auto largest = [](const Inspection& inspection) {
+    return format_count(inspection.tensors.empty() ? 0 : inspection.tensors.front().elements);
+  };
+  const auto row = [&](std::string_view title, std::string_view before, std::string_view after) {
+    page.line("  {:<26}{:>17}{:>17}", title, before, after);
+  };
+  const auto& [before, after] = std::tie(result.before, result.after);
+  page.line("");
+  row("", "before", "after");
+  if (after.unknown.empty()) {
+    row("largest tensor, elements", largest(before), largest(after));
+    row("peak memory", format_bytes(before.peak_bytes), format_bytes(after.peak_bytes));
+  }
+  row("weights", format_bytes(before.weight_bytes), format_bytes(after.weight_bytes));
+  double extra_work = 0;
+  for (const RewriteRecord& rewrite : result.rewrites) extra_work += rewrite.extra_work;
+  if (extra_work >= 0.005)
+    row("arithmetic, estimated", "100%", fmt::format("{:.0f}%", 100 * (1 + extra_work)));
+}
+
+}  // namespace
+
+std::string_view to_string(Numerics numerics) {
+  if (numerics == Numerics::kSameArithmetic) return "same arithmetic";
+  return numerics == Numerics::kReassociated ? "reassociated" : "lower precision";
+}
+
+std::string to_text(const InspectResult& result) {
+  const Inspection& inspection = result.inspection;
+  Page page;
+  page.line("{} {}", result.model, verdict(result));
+  if (!inspection.unprofiled_inputs.empty()) {
+    page.heading(fmt::format("These inputs are dynamic but have no shape: {}.",
+                             some_names(inspection.unprofiled_inputs)));
+    page.line("Give their largest with --maxShapes=NAME:AxBx..., as for trtexec.");
+    return page.text();
+  }
+  const auto& listed = inspection.oversize.empty() ? inspection.tensors : inspection.oversize;
+  if (!listed.empty()) {
+    page.heading(inspection.oversize.empty() ? "Largest tensors:" : "Too large:");
+    list_tensors(page, listed, [&](const auto& group) { show_size(page, group); });
+    show_memory(page, inspection);
+  }
+  if (!inspection.unknown.empty()) {
+    page.heading(fmt::format("Nothing bounds the size of {}.", some_names(inspection.unknown)));
+  }
+  if (inspection.largest_fitting_shapes) {
+    page.heading("Unchanged, it fits up to " + format_shapes(*inspection.largest_fitting_shapes));
+  }
+  if (!inspection.fits && inspection.unknown.empty()) {
+    page.heading("To make it fit:");
+    page.line("  {}", fit_command(result));
+  }
+  return page.text();
+}
+
+std::string to_text(const FitResult& result) {
+  Page page;
+  if (result.rewrites.empty()) {
+    page.line("{} needs no rewrite.", result.model);
+  } else {
+    page.line("Rewrote {}:", result.model);
+    show_rewrites(page, result.rewrites);
+    show_change(page, result);
+  }
+  const std::vector<std::string> files(result.files.begin(), result.files.end());
+  page.heading(fmt::format(
+      "Wrote {}.{}", fmt::join(files, " and "),
+      result.after.fits ? " Read back, it fits the target " + result.limits.target.name + "." : ""));
+  return page.text();
+}
+
+}  // namespace onnxfit
