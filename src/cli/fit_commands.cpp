@@ -43,7 +43,7 @@ void add_inspect_command(CLI::App& program, Console& console) {
   command.callback([flags, &console] {
     const Profile profile = flags->profile.profile();
     const Limits limits = flags->limits.limits();
-    Source source = load_source(flags->model);
+    ModelFile source = load_model(flags->model);
     const InspectResult result = run_inspect(source, profile, limits);
     show(console, result, result.inspection.fits);
   });
@@ -70,7 +70,7 @@ void add_fit_command(CLI::App& program, Console& console) {
     const Profile profile = flags->profile.profile();
     const Limits limits = flags->limits.limits();
     flags->options.progress = console.progress();
-    show(console, run_fit(load_source(flags->model), flags->output, profile, limits, flags->options), true);
+    show(console, run_fit(load_model(flags->model), flags->output, profile, limits, flags->options), true);
   });
 }
 

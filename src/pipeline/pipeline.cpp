@@ -61,19 +61,19 @@ void require_fit(const FitResult& result) {
 
 }  // namespace
 
-Source load_source(const std::filesystem::path& path) {
-  Source source{.name = path.string()};
+ModelFile load_model(const std::filesystem::path& path) {
+  ModelFile source{.name = path.string()};
   source.model = read_model(path, &source.files);
   return source;
 }
 
-InspectResult run_inspect(Source& source, const Profile& profile, const Limits& limits) {
+InspectResult run_inspect(ModelFile& source, const Profile& profile, const Limits& limits) {
   InspectResult result{source.name, profile, limits, inspect_model(source.model, profile, limits, true)};
   warn_of_declared_sizes(result.inspection, result.warnings);
   return result;
 }
 
-FitResult run_fit(Source source, const std::filesystem::path& output, const Profile& profile,
+FitResult run_fit(ModelFile source, const std::filesystem::path& output, const Profile& profile,
                   const Limits& limits, const FitOptions& options) {
   check_options(options, limits.target);
   require_distinct(output, source.files);

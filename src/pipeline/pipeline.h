@@ -12,23 +12,23 @@
 
 namespace onnxfit {
 
-struct Source {
+struct ModelFile {
   Model model;
   std::string name;                          // for reports: the path as the user gave it
   std::vector<std::filesystem::path> files;  // the model's, then its data files; none if it came from memory
 };
 
-Source load_source(const std::filesystem::path& path);
+ModelFile load_model(const std::filesystem::path& path);
 
 struct InspectResult {
-  std::string model;  // Source::name
+  std::string model;  // ModelFile::name
   Profile profile;
   Limits limits;
   Inspection inspection;
   std::vector<std::string> warnings;
 };
 
-InspectResult run_inspect(Source& source, const Profile& profile, const Limits& limits);
+InspectResult run_inspect(ModelFile& source, const Profile& profile, const Limits& limits);
 
 struct FitOptions {
   bool kernels = false;
@@ -53,7 +53,7 @@ struct FitResult {
 };
 
 // Throws DoesNotFit or InputError, and then has written nothing.
-FitResult run_fit(Source source, const std::filesystem::path& output, const Profile& profile,
+FitResult run_fit(ModelFile source, const std::filesystem::path& output, const Profile& profile,
                   const Limits& limits, const FitOptions& options);
 
 }  // namespace onnxfit
