@@ -13,7 +13,7 @@ onnxfit_layer(analysis ON ops profile)
 onnxfit_layer(rewrite ON analysis target)
 onnxfit_layer(tile ON rewrite)
 onnxfit_layer(driver ON tile)
-onnxfit_layer(precision ON rewrite USES hwy::hwy)
+onnxfit_layer(precision ON rewrite USES hwy::hwy onnx)
 
 onnxfit_layer(log ON target USES ${json})
 onnxfit_layer(pipeline ON driver precision io)

@@ -21,7 +21,42 @@ struct ModelFlags {
   LimitFlags limits;
 };
 
+struct PrecisionFlags {
+  void add_to(CLI::App& command) {
+    CLI::Option* half = command.add_flag("--fp16", fp16, "Compute in float16 wherever that is safe");
+    for (CLI::Option* option :
+         {half, command.add_flag("--bf16", bf16, "Likewise in bfloat16")->excludes(half),
+          command.add_flag("--convert-io", options.convert_io, "Convert the inputs and outputs too"),
+          command
+              .add_option("--keep-nodes", options.keep_nodes,
+                          "Nodes that stay in float32; * matches any text")
+              ->delimiter(',')
+              ->allow_extra_args(false)
+              ->type_name("NAME,"),
+          command.add_option("--keep-ops", options.keep_ops, "Operator types that stay in float32")
+              ->delimiter(',')
+              ->allow_extra_args(false)
+              ->type_name("OP,")}) {
+      option->group("Precision");
+    }
+  }
+
+  std::optional<PrecisionOptions> precision() const {
+    if (fp16 || bf16)
+      return PrecisionOptions{fp16 ? DataType::kFloat16 : DataType::kBfloat16, options.convert_io,
+                              options.keep_nodes, options.keep_ops};
+    if (options.convert_io || !options.keep_nodes.empty() || !options.keep_ops.empty()) {
+      throw InputError("--convert-io, --keep-nodes and --keep-ops need --fp16 or --bf16");
+    }
+    return std::nullopt;
+  }
+
+  bool fp16 = false, bf16 = false;
+  PrecisionOptions options;
+};
+
 struct FitFlags : ModelFlags {
+  PrecisionFlags precision;
   std::string output;
   FitOptions options;
 };
@@ -58,6 +93,7 @@ void add_fit_command(CLI::App& program, Console& console) {
   FitOptions& options = flags->options;
   command.add_option("-o,--output", flags->output, "Where to write the model")->required()->type_name("OUT");
   flags->add_to(command, console);
+  flags->precision.add_to(command);
   command.add_flag("--kernels", options.kernels, "Call onnxfit's own attention kernel, with a fallback");
   command.add_flag("--attention-operator", options.attention_operator,
                    "Use the Attention operator of opset 23, for TensorRT 10.14 and later");
@@ -69,6 +105,7 @@ void add_fit_command(CLI::App& program, Console& console) {
   command.callback([flags, &console] {
     const Profile profile = flags->profile.profile();
     const Limits limits = flags->limits.limits();
+    flags->options.precision = flags->precision.precision();
     flags->options.progress = console.progress();
     show(console, run_fit(load_model(flags->model), flags->output, profile, limits, flags->options), true);
   });

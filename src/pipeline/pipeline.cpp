@@ -30,6 +30,11 @@ void check_options(const FitOptions& options, const Target& target) {
 FitSettings settings_for(const Profile& profile, const Limits& limits, const FitOptions& options) {
   FitSettings settings{profile, limits, options.kernels, options.exact_only};
   settings.progress = options.progress;
+  if (options.precision) {
+    settings.lower_precision = [precision = *options.precision](Model& model) {
+      return lower_precision(model, precision);
+    };
+  }
   if (options.attention_operator) {
     std::vector<FusedAttention>& forms = settings.limits.target.attention;
     const std::vector<FusedAttention>& requested = limits.target.attention_on_request;
@@ -81,21 +86,30 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
 
   FitResult result{source.name, profile, limits,
                    inspect_model(source.model, profile, limits, options.with_growth)};
-  if (const auto& inputs = result.before.unprofiled_inputs; !inputs.empty()) {
+  const auto& inputs = result.before.unprofiled_inputs;
+  // Without a profile or a limit, there is nothing to promise about sizes.
+  const bool only_converts = options.precision && !result.before.unknown.empty() && profile.max.empty() &&
+                             !limits.max_elements && !limits.memory;
+  if (!inputs.empty() && !only_converts) {
     throw InputError(
         "these inputs are dynamic but have no shape: '{}'; give their largest with "
         "--maxShapes={}:AxBx...",
         fmt::join(inputs, "', '"), inputs.front());
   }
-  result.rewrites = fit_model(source.model, settings_for(profile, limits, options));
+  result.rewrites = only_converts ? lower_precision(source.model, *options.precision)
+                                  : fit_model(source.model, settings_for(profile, limits, options));
 
   StagedModel staged(source.model, output,
                      {options.external_data, options.reuse_data, source.files, options.progress});
   source.model = staged.read_back();
   result.after = inspect_model(source.model, profile, limits, options.with_growth);
-  require_fit(result);
+  if (!only_converts) require_fit(result);
   result.files = staged.files();
   result.warnings = staged.warnings();
+  if (only_converts)
+    result.warnings.emplace_back(
+        "the model was converted but not fitted, since its sizes are unknown; give --maxShapes to fit it "
+        "too");
   warn_of_declared_sizes(result.after, result.warnings);
   staged.commit();
   return result;

@@ -13,7 +13,7 @@ struct PrecisionOptions {
   DataType type = DataType::kFloat16;
   bool convert_io = false;  // the model's inputs and outputs change type too
   std::vector<std::string>
-      keep_nodes;                     // stay in float32: a node's or its result's name, with `*` for any text
+      keep_nodes;  // stay in float32, by their name, their result's or a weight's; `*` is any text
   std::vector<std::string> keep_ops;  // likewise, by operator type
 };
 

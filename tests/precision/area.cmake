@@ -1,0 +1,1 @@
+target_link_libraries(precision_tests PRIVATE hwy::hwy)
