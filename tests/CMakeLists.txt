@@ -13,6 +13,7 @@ foreach(area ${areas})
   add_executable(${area}_tests ${sources})
   target_link_libraries(${area}_tests PRIVATE onnxfit_${area} onnxfit_test_support GTest::gtest_main)
   target_compile_options(${area}_tests PRIVATE -O0)
+  add_dependencies(unit_tests ${area}_tests)
   include(${area}/area.cmake OPTIONAL)
   gtest_discover_tests(${area}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                        WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -1,0 +1,15 @@
+# What pip puts in the wheel, and what `cmake --install` puts in a prefix.
+if(SKBUILD)
+  set(program_folder ${SKBUILD_SCRIPTS_DIR})
+  set(library_folder onnxfit)
+else()
+  set(program_folder bin)
+  set(library_folder lib)
+endif()
+
+install(TARGETS onnxfit DESTINATION ${program_folder})
+foreach(library onnxfit_kernels onnxfit_tensorrt)
+  if(TARGET ${library})
+    install(TARGETS ${library} DESTINATION ${library_folder})
+  endif()
+endforeach()

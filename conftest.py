@@ -1,0 +1,31 @@
+"""Gives every test the program: $ONNXFIT, else `onnxfit` on the PATH, else the one in build/."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+BUILT = Path(__file__).parent / "build" / "onnxfit"
+os.environ["ONNXFIT"] = os.path.abspath(os.environ.get("ONNXFIT") or shutil.which("onnxfit") or BUILT)
+
+
+class Program:
+    path = os.environ["ONNXFIT"]
+
+    def __call__(self, *arguments, status=0, **options):
+        """Runs the program and checks its exit status, unless that is None."""
+        command = [self.path, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", **options)
+        assert status in (None, done.returncode), f"exit {done.returncode}: {done.stdout}{done.stderr}"
+        return done
+
+    def json(self, *arguments, **options):
+        return json.loads(self(*arguments, "--json", **options).stdout)
+
+
+@pytest.fixture(scope="session")
+def cli():
+    return Program()

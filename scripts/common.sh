@@ -1,0 +1,35 @@
+# Shared by the scripts in this folder. Moves to the project's root and puts .venv first on the PATH.
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+export PATH="$PWD/.venv/bin:$PATH"
+
+apt_install() {
+  local package missing=() sudo=()
+  for package; do
+    [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>&1) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || sudo=(sudo)
+  "${sudo[@]}" apt-get update --quiet --quiet
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install --quiet --quiet --no-install-recommends "${missing[@]}"
+}
+
+install_build_tools() {
+  apt_install ca-certificates ccache cmake g++ ninja-build python3-dev python3-venv libcli11-dev libfmt-dev \
+    libhwy-dev libminizip-dev libprotobuf-dev nlohmann-json3-dev protobuf-compiler zlib1g-dev
+  [[ -x .venv/bin/pip ]] || python3 -m venv .venv
+  pip install --quiet --disable-pip-version-check 'pip>=23.1' --requirement scripts/requirements.txt
+}
+
+# Builds in build/, so that a second run compiles only what has changed. Arguments go to pip.
+install_onnxfit() {
+  install_build_tools
+  echo "Building onnxfit. The first time, this takes about 15 minutes on two cores."
+  CMAKE_BUILD_PARALLEL_LEVEL=$(nproc) pip install --quiet --disable-pip-version-check --no-build-isolation \
+    -Cbuild-dir=build "$@" .
+}
+
+# Shows what fails or is skipped, and the totals.
+run_unit_tests() {
+  ctest --test-dir "$1" --parallel "$(nproc)" --output-on-failure --no-tests=error |
+    sed --regexp-extended '/^ *Start +[0-9]+:| Passed +[0-9.]+ sec$/d'
+}
