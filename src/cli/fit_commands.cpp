@@ -1,9 +1,12 @@
+#include <fmt/ranges.h>
+
 #include <CLI/CLI.hpp>
 #include <memory>
 
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "report/report.h"
+#include "target/catalog.h"
 
 namespace onnxfit {
 namespace {
@@ -11,14 +14,15 @@ namespace {
 struct ModelFlags {
   void add_to(CLI::App& command, Console& console) {
     command.add_option("MODEL", model, "The .onnx file")->required()->type_name("");
-    profile.add_to(command);
-    limits.add_to(command);
+    add_profile_flags(command, job);
+    add_limit_flags(command, job);
+    command.add_option("--html", job.html, "Also write a page that shows where the memory goes")
+        ->type_name("FILE");
     add_json_flag(command, console);
   }
 
   std::string model;
-  ProfileFlags profile;
-  LimitFlags limits;
+  Job job;
 };
 
 struct PrecisionFlags {
@@ -76,10 +80,7 @@ void add_inspect_command(CLI::App& program, Console& console) {
   const auto flags = std::make_shared<ModelFlags>();
   flags->add_to(command, console);
   command.callback([flags, &console] {
-    const Profile profile = flags->profile.profile();
-    const Limits limits = flags->limits.limits();
-    ModelFile source = load_model(flags->model);
-    const InspectResult result = run_inspect(source, profile, limits);
+    const InspectResult result = inspect_job(load_model(flags->model), flags->job);
     show(console, result, result.inspection.fits);
   });
 }
@@ -103,11 +104,22 @@ void add_fit_command(CLI::App& program, Console& console) {
                    "Refer to the input's data file instead of copying it");
   command.add_flag("--external-data", options.external_data, "Put the weights in OUT.data even below 2 GB");
   command.callback([flags, &console] {
-    const Profile profile = flags->profile.profile();
-    const Limits limits = flags->limits.limits();
     flags->options.precision = flags->precision.precision();
     flags->options.progress = console.progress();
-    show(console, run_fit(load_model(flags->model), flags->output, profile, limits, flags->options), true);
+    show(console, fit_job(load_model(flags->model), flags->output, flags->job, flags->options), true);
+  });
+}
+
+void add_targets_command(CLI::App& program, Console& console) {
+  CLI::App& command =
+      *program.add_subcommand("targets", "List the targets, or print one's rules as a target file");
+  command.footer("Example:\n  onnxfit targets tensorrt-10.3 > mine.json");
+  const auto name = std::make_shared<std::string>();
+  command.add_option("NAME", *name, "A target, or a target file")->type_name("");
+  command.callback([name, &console] {
+    console.finish(
+        name->empty() ? fmt::format("{}", fmt::join(builtin_target_names(), "\n")) : target_file_text(*name),
+        true);
   });
 }
 

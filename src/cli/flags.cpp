@@ -4,8 +4,6 @@
 
 #include <CLI/CLI.hpp>
 
-#include "target/catalog.h"
-
 namespace onnxfit {
 namespace {
 
@@ -33,36 +31,34 @@ void add_end(CLI::App& command, const std::string& end, std::vector<std::string>
 
 }  // namespace
 
-void ProfileFlags::add_to(CLI::App& command) {
+void add_profile_flags(CLI::App& command, Job& job) {
+  ProfileText& text = job.profile;
   add_end(command, "min", text.min, "The smallest shapes");
   add_end(command, "opt", text.opt, "The usual shapes, for which costs are weighed");
   add_end(command, "max", text.max, "The largest shapes");
   add_list(command, "--shapes", text.shapes, "One shape for each input");
+  command.add_option("--from-log", job.log, "Take these from a failed build's log, and explain the failure")
+      ->type_name("FILE")
+      ->group(kProfileGroup);
   // Several profiles become the one that covers them, so their numbers do not matter.
   command.add_option("--profile")->check(CLI::NonNegativeNumber)->take_all()->group("");
 }
 
-void LimitFlags::add_to(CLI::App& command) {
+void add_limit_flags(CLI::App& command, Job& job) {
   command
-      .add_option("--target", target,
+      .add_option("--target", job.target,
                   "portable (the default), tensorrt, tensorrt-X.Y, ort-cpu, ort-cuda, "
                   "ort-tensorrt, or a target file")
       ->type_name("NAME")
       ->group("Limits");
   command
-      .add_option("--max-elements", max_elements, "For every computed tensor; replaces the target's limit")
+      .add_option("--max-elements", job.max_elements,
+                  "For every computed tensor; replaces the target's limit")
       ->type_name("N")
       ->group("Limits");
-  command.add_option("--memory", memory, "For the weights plus the peak of live tensors, as in 8GiB")
+  command.add_option("--memory", job.memory, "For the weights plus the peak of live tensors, as in 8GiB")
       ->type_name("SIZE")
       ->group("Limits");
-}
-
-Limits LimitFlags::limits() const {
-  Limits limits{find_target(target)};
-  if (max_elements) limits.max_elements = parse_count(*max_elements);
-  if (memory) limits.memory = parse_bytes(*memory);
-  return limits;
 }
 
 void add_json_flag(CLI::App& command, Console& console) {

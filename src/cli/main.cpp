@@ -30,6 +30,9 @@ void run(std::vector<std::string> arguments, Console& console) {
   program.get_formatter()->column_width(26);
   add_inspect_command(program, console);
   add_fit_command(program, console);
+  add_verify_command(program, console);
+  add_bench_command(program, console);
+  add_targets_command(program, console);
   program.footer(
       "Exit status: 0 fits or agrees; 1 does not fit or disagrees; 2 bad input or usage.\n"
       "'onnxfit COMMAND --help' shows a command's flags and an example.");

@@ -2,9 +2,14 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
+#include "analysis/inference.h"
 #include "io/read.h"
 #include "io/write.h"
 #include "support/units.h"
+#include "target/decompose.h"
+#include "target/trtexec.h"
 
 namespace onnxfit {
 namespace {
@@ -24,6 +29,9 @@ void check_options(const FitOptions& options, const Target& target) {
   if (options.attention_operator && target.attention_on_request.empty()) {
     throw InputError("the target '{}' has no use for --attention-operator; try --target tensorrt",
                      target.name);
+  }
+  if (options.kernels && target.tensorrt && !target.tensorrt->local_functions) {
+    throw InputError("--kernels needs TensorRT 10 or later, not the target '{}'; drop the flag", target.name);
   }
 }
 
@@ -64,6 +72,19 @@ void require_fit(const FitResult& result) {
                                format_bytes(result.limits.memory.value_or(0))));
 }
 
+// What the original was refused for is a warning. Anything else would be our own doing.
+void check_conformance(const Model& written, const std::vector<Refusal>& inherited, FitResult& result) {
+  const Target& target = result.limits.target;
+  for (const Refusal& refusal : refusals(written, target)) {
+    const std::string message = fmt::format("in {}, {}", target.name, to_string(refusal));
+    if (std::ranges::find(inherited, refusal.op, &Refusal::op) == inherited.end()) {
+      throw DoesNotFit("the rewritten model would not load: " + message);
+    }
+    result.warnings.push_back(message);
+  }
+  if (const auto stretch = overweight_stretch(written, target)) result.warnings.push_back(*stretch);
+}
+
 }  // namespace
 
 ModelFile load_model(const std::filesystem::path& path) {
@@ -75,6 +96,7 @@ ModelFile load_model(const std::filesystem::path& path) {
 InspectResult run_inspect(ModelFile& source, const Profile& profile, const Limits& limits) {
   InspectResult result{source.name, profile, limits, inspect_model(source.model, profile, limits, true)};
   warn_of_declared_sizes(result.inspection, result.warnings);
+  result.refusals = refusals(source.model, limits.target);
   return result;
 }
 
@@ -96,8 +118,16 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
         "--maxShapes={}:AxBx...",
         fmt::join(inputs, "', '"), inputs.front());
   }
+  const std::vector<Refusal> inherited = refusals(source.model, limits.target);
+  const auto decomposed = decompose_refused(source.model, limits.target);
+  if (only_converts && !decomposed.empty()) infer(source.model, profile);
   result.rewrites = only_converts ? lower_precision(source.model, *options.precision)
                                   : fit_model(source.model, settings_for(profile, limits, options));
+  for (const auto& [op, count] : decomposed) {
+    result.rewrites.insert(result.rewrites.end(), count,
+                           {"decomposition", fmt::format("{} spelled out for this parser", op)});
+  }
+  const bool calls_kernel = !source.model.functions.empty();
 
   StagedModel staged(source.model, output,
                      {options.external_data, options.reuse_data, source.files, options.progress});
@@ -111,6 +141,11 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
         "the model was converted but not fitted, since its sizes are unknown; give --maxShapes to fit it "
         "too");
   warn_of_declared_sizes(result.after, result.warnings);
+  check_conformance(source.model, inherited, result);
+  if (const auto& version = limits.target.tensorrt) {
+    result.trtexec =
+        trtexec_command(source.model, output, profile, *version, {calls_kernel, options.builder_float16});
+  }
   staged.commit();
   return result;
 }

@@ -8,7 +8,9 @@
 
 #include "driver/fit.h"
 #include "driver/inspect.h"
+#include "log/diagnosis.h"
 #include "precision/precision.h"
+#include "target/conformance.h"
 
 namespace onnxfit {
 
@@ -26,6 +28,8 @@ struct InspectResult {
   Limits limits;
   Inspection inspection;
   std::vector<std::string> warnings;
+  std::vector<Refusal> refusals;
+  std::optional<Diagnosis> diagnosis;  // of a log
 };
 
 InspectResult run_inspect(ModelFile& source, const Profile& profile, const Limits& limits);
@@ -36,7 +40,8 @@ struct FitOptions {
   bool attention_operator = false;  // allows Target::attention_on_request
   bool reuse_data = false;
   bool external_data = false;
-  bool with_growth = false;  // fills Inspection::growth, before and after
+  bool with_growth = false;      // fills Inspection::growth, before and after
+  bool builder_float16 = false;  // the trtexec command lets TensorRT lower precision
   std::optional<PrecisionOptions> precision;
   Progress progress = ignore_progress;
 };
@@ -50,6 +55,8 @@ struct FitResult {
   std::vector<RewriteRecord> rewrites;
   std::vector<std::filesystem::path> files;  // those written: the model's, then its data file if it has one
   std::vector<std::string> warnings;
+  std::vector<std::string> trtexec;    // the words of the command that builds it, for a TensorRT target
+  std::optional<Diagnosis> diagnosis;  // of a log
 };
 
 // Throws DoesNotFit or InputError, and then has written nothing.

@@ -36,6 +36,15 @@ Json inspection_json(const Inspection& inspection) {
           {"declared", inspection.declared}};
 }
 
+// What a log may have supplied.
+void add_settings(Json& json, const Limits& limits, const std::optional<Diagnosis>& diagnosis) {
+  json["target"] = limits.target.name;
+  json["memory"] = limits.memory ? Json(*limits.memory) : Json();
+  if (!diagnosis) return;
+  json["diagnosis"] = {
+      {"cause", diagnosis->cause}, {"tensor", diagnosis->tensor}, {"explanation", diagnosis->explanation}};
+}
+
 }  // namespace
 
 std::string to_json(const InspectResult& result) {
@@ -47,6 +56,11 @@ std::string to_json(const InspectResult& result) {
   json["largest_fitting_shapes"] =
       inspection.largest_fitting_shapes ? Json(*inspection.largest_fitting_shapes) : Json();
   json["warnings"] = result.warnings;
+  json["refused"] = Json::array();
+  for (const Refusal& refusal : result.refusals) {
+    json["refused"].push_back({{"op", refusal.op}, {"reason", refusal.reason}, {"count", refusal.count}});
+  }
+  add_settings(json, result.limits, result.diagnosis);
   json["tensors"] = tensors_json(inspection.tensors);
   return dump(json);
 }
@@ -67,6 +81,8 @@ std::string to_json(const FitResult& result) {
                                 {"extra_work", rewrite.extra_work}});
   }
   json["warnings"] = result.warnings;
+  add_settings(json, result.limits, result.diagnosis);
+  if (!result.trtexec.empty()) json["trtexec"] = result.trtexec;
   return dump(json);
 }
 

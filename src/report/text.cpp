@@ -4,6 +4,7 @@
 #include <span>
 
 #include "profile/parse.h"
+#include "report/grouping.h"
 #include "report/quote.h"
 #include "report/report.h"
 #include "support/units.h"
@@ -44,19 +45,6 @@ std::string some_names(std::span<const std::string> names) {
   const size_t shown = std::min(names.size(), kRowsShown);
   return fmt::format("'{}'{}", fmt::join(names.first(shown), "', '"),
                      shown < names.size() ? fmt::format(" and {} more", names.size() - shown) : "");
-}
-
-// Items with equal keys, in the order of each key's first item.
-template <typename Item, typename Key>
-std::vector<std::vector<const Item*>> grouped(const std::vector<Item>& items, Key key) {
-  std::vector<std::vector<const Item*>> groups;
-  std::map<std::string, size_t> positions;
-  for (const Item& item : items) {
-    const auto [entry, added] = positions.try_emplace(key(item), groups.size());
-    if (added) groups.emplace_back();
-    groups[entry->second].push_back(&item);
-  }
-  return groups;
 }
 
 std::string typed_shape(const TensorSize& tensor) {
@@ -121,8 +109,13 @@ std::string exact_bytes(int64_t bytes) {
   return std::to_string(bytes);
 }
 
+std::string shell_command(std::vector<std::string> words) {
+  std::ranges::transform(words, words.begin(), shell_word);
+  return fmt::format("{}", fmt::join(words, " "));
+}
+
 std::string fit_command(const InspectResult& result) {
-  const auto& [model, profile, limits, inspection, warnings] = result;
+  const auto& [model, profile, limits] = std::tie(result.model, result.profile, result.limits);
   const std::string input = model.starts_with('-') ? "./" + model : model;
   std::vector<std::string> words = {"onnxfit", "fit", input, "-o",
                                     std::filesystem::path(input).replace_extension(".fit.onnx")};
@@ -136,8 +129,7 @@ std::string fit_command(const InspectResult& result) {
   if (limits.target.name != "portable") words.push_back("--target=" + limits.target.name);
   if (limits.max_elements) words.push_back(fmt::format("--max-elements={}", *limits.max_elements));
   if (limits.memory) words.push_back("--memory=" + exact_bytes(*limits.memory));
-  std::ranges::transform(words, words.begin(), shell_word);
-  return fmt::format("{}", fmt::join(words, " "));
+  return shell_command(words);
 }
 
 void show_memory(Page& page, const Inspection& inspection) {
@@ -199,6 +191,7 @@ std::string to_text(const InspectResult& result) {
   const Inspection& inspection = result.inspection;
   Page page;
   page.line("{} {}", result.model, verdict(result));
+  if (result.diagnosis) page.heading(result.diagnosis->explanation);
   if (!inspection.unprofiled_inputs.empty()) {
     page.heading(fmt::format("These inputs are dynamic but have no shape: {}.",
                              some_names(inspection.unprofiled_inputs)));
@@ -214,6 +207,9 @@ std::string to_text(const InspectResult& result) {
   if (!inspection.unknown.empty()) {
     page.heading(fmt::format("Nothing bounds the size of {}.", some_names(inspection.unknown)));
   }
+  if (!result.refusals.empty())
+    page.heading(fmt::format("The parser of {} would refuse:", result.limits.target.name));
+  for (const Refusal& refusal : result.refusals) page.line("  {}", to_string(refusal));
   if (inspection.largest_fitting_shapes) {
     page.heading("Unchanged, it fits up to " + format_shapes(*inspection.largest_fitting_shapes));
   }
@@ -226,6 +222,10 @@ std::string to_text(const InspectResult& result) {
 
 std::string to_text(const FitResult& result) {
   Page page;
+  if (result.diagnosis) {
+    page.line("{}", result.diagnosis->explanation);
+    page.line("");
+  }
   if (result.rewrites.empty()) {
     page.line("{} needs no rewrite.", result.model);
   } else {
@@ -237,6 +237,10 @@ std::string to_text(const FitResult& result) {
   page.heading(fmt::format(
       "Wrote {}.{}", fmt::join(files, " and "),
       result.after.fits ? " Read back, it fits the target " + result.limits.target.name + "." : ""));
+  if (!result.trtexec.empty()) {
+    page.heading("To build it:");
+    page.line("  {}", shell_command(result.trtexec));
+  }
   return page.text();
 }
 

@@ -23,7 +23,7 @@ inline constexpr std::string_view kBuiltinTargets = R"({
                   {"form": "MultiHeadAttention", "types": ["float32"], "head_size_multiple": 8,
                    "max_head_size": 256, "max_batch": 65535, "min_length": 256}]
   },
-  "ort-tensorrt": {"extends": "ort-cuda", "loops": false},
+  "ort-tensorrt": {"extends": "ort-cuda", "loops": false, "max_stretch_bytes": 2147483647},
   "tensorrt-8.5": {
     "extends": "portable",
     "tensorrt": {

@@ -1,0 +1,105 @@
+#include "api/job.h"
+
+#include "html/page.h"
+#include "io/file.h"
+#include "target/catalog.h"
+
+namespace onnxfit {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Reading {
+  Log log;
+  Profile profile;
+  Limits limits;
+  std::optional<Diagnosis> diagnosis;
+};
+
+Profile profile_of(const Job& job, const Log& log) {
+  const Profile given = parse_profile(job.profile);
+  return given.max.empty() ? parse_profile(log.profile) : given;
+}
+
+Reading read_job(const Job& job, Model& model) {
+  Reading reading{job.log ? read_log(*job.log) : Log{}};
+  reading.profile = profile_of(job, reading.log);
+  Limits& limits = reading.limits;
+  limits.target =
+      find_target(job.target.value_or(reading.log.target.empty() ? "portable" : reading.log.target));
+  if (job.max_elements) limits.max_elements = parse_count(*job.max_elements);
+  if (job.log) {
+    reading.diagnosis = diagnose(reading.log, model, reading.profile, limits);
+    limits.memory = reading.diagnosis->memory;
+  }
+  if (job.memory) limits.memory = parse_bytes(*job.memory);
+  return reading;
+}
+
+// The files that the job reads.
+std::vector<fs::path> inputs_of(const ModelFile& source, const Job& job) {
+  std::vector<fs::path> files = source.files;
+  for (const auto& other : {job.log, job.target}) {
+    if (other && fs::exists(*other)) files.emplace_back(*other);
+  }
+  return files;
+}
+
+// Opened before the work, so that a path that will not do fails at once.
+std::unique_ptr<OutputFile> open_page(const ModelFile& source, const Job& job) {
+  if (!job.html) return nullptr;
+  require_distinct(*job.html, inputs_of(source, job));
+  return std::make_unique<OutputFile>(*job.html);
+}
+
+template <typename Result>
+void write_page(OutputFile* page, const Result& result) {
+  if (page == nullptr) return;
+  page->append(to_html(result));
+  page->commit();
+}
+
+}  // namespace
+
+Profile profile_of(const Job& job) { return profile_of(job, job.log ? read_log(*job.log) : Log{}); }
+
+InspectResult inspect_job(ModelFile source, const Job& job) {
+  const auto page = open_page(source, job);
+  const Reading reading = read_job(job, source.model);
+  InspectResult result = run_inspect(source, reading.profile, reading.limits);
+  result.diagnosis = reading.diagnosis;
+  write_page(page.get(), result);
+  return result;
+}
+
+FitResult fit_job(ModelFile source, const fs::path& output, const Job& job, FitOptions options) {
+  for (const fs::path& written : {output, fs::path(output) += ".data"}) {
+    if (job.html &&
+        fs::weakly_canonical(fs::absolute(*job.html)) == fs::weakly_canonical(fs::absolute(written))) {
+      throw InputError("the page and the model would both be written to '{}'; give --html another name",
+                       *job.html);
+    }
+  }
+  require_distinct(output, inputs_of(source, job));
+  const auto page = open_page(source, job);
+  const Reading reading = read_job(job, source.model);
+  options.with_growth = job.html.has_value();
+  options.builder_float16 = reading.log.float16;
+  FitResult result = run_fit(std::move(source), output, reading.profile, reading.limits, options);
+  result.diagnosis = reading.diagnosis;
+  write_page(page.get(), result);
+  return result;
+}
+
+Verification verify_job(VerifySettings settings, const Job& job) {
+  settings.profile = profile_of(job);
+  if (job.memory) settings.memory = parse_bytes(*job.memory);
+  return verify(settings);
+}
+
+Provider parse_provider(std::string_view name) {
+  if (name != "cpu" && name != "cuda") throw InputError("the provider is cpu or cuda, not '{}'", name);
+  return name == "cuda" ? Provider::kCuda : Provider::kCpu;
+}
+
+}  // namespace onnxfit

@@ -1,0 +1,217 @@
+#include "log/log.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+
+#include "io/file.h"
+#include "log/scanner.h"
+#include "support/arithmetic.h"
+#include "support/units.h"
+
+namespace onnxfit {
+namespace {
+
+constexpr int64_t kMaxLogBytes = int64_t{1} << 28;
+constexpr int64_t kMiB = 1 << 20;
+
+using Lists = std::array<std::vector<std::string>*, 4>;
+Lists lists_of(ProfileText& profile) { return {&profile.min, &profile.opt, &profile.max, &profile.shapes}; }
+
+bool is_empty(const ProfileText& profile) {
+  return profile.min.empty() && profile.opt.empty() && profile.max.empty() && profile.shapes.empty();
+}
+
+std::string entry(std::string_view name, const std::vector<int64_t>& dims) {
+  name.remove_prefix(std::min(name.find_first_not_of("'\""), name.size()));
+  name = name.substr(0, name.find_last_not_of("'\"") + 1);
+  return format_shapes({{std::string(name), dims}});
+}
+
+// "a:1x3,b:0:scalar" or "a:[1,3]b:[]". With no white space to go by, a list ends where its syntax does.
+std::string read_shape_list(Scanner& scanner) {
+  std::vector<std::string> entries;
+  scanner.skip_any("=:'\"");
+  for (std::string name; const auto part = scanner.until(":");) {
+    name += *part;
+    if (name.find("--") != std::string::npos || name.find_first_of("[]") != std::string::npos) break;
+    Scanner ahead = scanner;
+    const bool bracketed = ahead.take("[");
+    const std::vector<int64_t> dims = ahead.numbers(bracketed ? "," : "x");
+    const bool complete = bracketed ? ahead.take("]") : ahead.take("scalar") || !dims.empty();
+    if (!complete || ahead.rest_of_record().starts_with(':') || ahead.rest_of_record().starts_with("':")) {
+      name += ':';
+      continue;
+    }
+    entries.push_back(entry(std::exchange(name, ""), dims));
+    scanner = ahead;
+    if (!bracketed && !scanner.take(",")) break;
+  }
+  return fmt::format("{}", fmt::join(entries, ","));
+}
+
+ProfileText from_flags(std::string_view text) {
+  constexpr std::array<std::array<std::string_view, 3>, 4> kFlags = {{
+      {"--minShapes", "--trt-min-shapes", "trt_profile_min_shapes"},
+      {"--optShapes", "--trt-opt-shapes", "trt_profile_opt_shapes"},
+      {"--maxShapes", "--trt-max-shapes", "trt_profile_max_shapes"},
+      {"--shapes", "--input-shapes", "--model-inputs"},
+  }};
+  ProfileText profile;
+  for (size_t end = 0; end < kFlags.size(); ++end) {
+    for (const std::string_view flag : kFlags[end]) {
+      after_each(text, flag, [&](Scanner scanner) {
+        if (std::string list = read_shape_list(scanner); !list.empty())
+          lists_of(profile)[end]->push_back(list);
+      });
+    }
+  }
+  return profile;
+}
+
+void add_range(ProfileText& profile, std::string_view name,
+               const std::array<std::vector<int64_t>, 3>& range) {
+  for (size_t end = 0; end < range.size(); ++end) {
+    std::vector<std::string>& lists = *lists_of(profile)[end];
+    (lists.empty() ? lists.emplace_back() : lists.back() += ',') += entry(name, range[end]);
+  }
+}
+
+// What the tools print of the profile that they were given.
+ProfileText from_echo(std::string_view text) {
+  ProfileText profile;
+  after_each(text, "Inputbuildshape", [&](Scanner scanner) {
+    const auto name = scanner.until(":") ? scanner.until("=") : std::nullopt;
+    std::array<std::vector<int64_t>, 3> range;
+    for (size_t end = 0; name && end < range.size(); ++end) {
+      range[end] = scanner.numbers("x");
+      scanner.take("scalar");
+      if (end == 2) add_range(profile, *name, range);
+      if (!scanner.take("+")) break;
+    }
+  });
+  after_each(text, "min=", [&](Scanner scanner) {
+    std::string_view name = scanner.record_so_far();
+    name.remove_suffix(std::min(name.size(), std::string_view(",min=").size()));
+    name.remove_prefix(name.find_last_of("({,") + 1);
+    std::array<std::vector<int64_t>, 3> range;
+    for (size_t end = 0; end < range.size(); ++end) {
+      scanner.skip_any("[(");
+      range[end] = scanner.numbers(",");
+      scanner.skip_any(",)]");
+      if (end == 2) add_range(profile, name, range);
+      if (!scanner.take(end == 0 ? "opt=" : "max=")) break;
+    }
+  });
+  return profile;
+}
+
+std::string find_target_name(std::string_view text) {
+  const auto says = [&](std::string_view words) { return text.find(words) != std::string_view::npos; };
+  if (says("onnxruntime") || says("ONNXRuntimeError") || says("trt_profile_")) {
+    if (says("TensorrtExecutionProvider") || says("tensorrt_execution_provider") || says("trt_profile_"))
+      return "ort-tensorrt";
+    if (!says("TensorRT") && !says("tensorrt")) return says("CUDA") || says("cuda") ? "ort-cuda" : "ort-cpu";
+  }
+  std::vector<int64_t> version;
+  // 8502 is 8.5.2, and 100300 is 10.3.0.
+  after_each(text, "[TensorRTv", [&](Scanner scanner) {
+    const int64_t code = scanner.number().value_or(0);
+    if (code >= 1000)
+      version = code < 100000 ? std::vector{code / 1000, code / 100 % 10}
+                              : std::vector{code / 10000, code / 100 % 100};
+  });
+  for (const std::string_view landmark :
+       {"TensorRTversion:", "TensorRTVersion:", "tensorrt|Version:", "TensorRT-"}) {
+    after_each(text, landmark, [&](Scanner scanner) {
+      if (version.size() < 2) version = scanner.numbers(".");
+    });
+  }
+  if (version.size() >= 2) {
+    const auto [major, minor] = std::max(std::pair(version[0], version[1]), {8, 5});
+    return fmt::format("tensorrt-{}.{}", major, minor);
+  }
+  return says("tensorvolumeexceeds(2^31)") ? "tensorrt-8.5"
+         : says("tensorvolumeexceeds")     ? "tensorrt-10.0"
+                                           : "";
+}
+
+void find_memory(std::string_view text, Log& log) {
+  const auto amount = [&](std::string_view landmark, int64_t unit, std::optional<int64_t>& largest) {
+    after_each(text, landmark, [&](Scanner scanner) {
+      if (const auto count = scanner.number())
+        largest = std::max(largest.value_or(0), saturating_mul(*count, unit));
+    });
+  };
+  amount("DeviceGlobalMemory:", kMiB, log.card_bytes);
+  amount("MemoryPools:workspace:", kMiB, log.workspace_bytes);
+  amount("TacticDevicerequest:", kMiB, log.failed_bytes);
+  for (const std::string_view landmark :
+       {"RequestedamountofGPUmemory(", "memoryonrequestedsizeof", "requestedbufferofsize",
+        "smallerthanrequestedbytesof", "CUDAerror2for", "CUDAerror2allocating"}) {
+    amount(landmark, 1, log.failed_bytes);
+  }
+  after_each(text, "Exceededmembudgetof", [&](Scanner scanner) {
+    if (scanner.until("Need"))
+      log.failed_bytes = std::max(log.failed_bytes.value_or(0), scanner.number().value_or(0));
+  });
+  for (const std::string_view words :
+       {"outofmemory", "OutOfMemory", "bad_alloc", "badallocation", "Failedtoallocatememory"}) {
+    if (text.find(words) != std::string_view::npos) log.failed_bytes = log.failed_bytes.value_or(0);
+  }
+}
+
+void find_failure(std::string_view text, Log& log) {
+  constexpr std::string_view kVolume = "tensorvolumeexceeds";
+  after_each(text, kVolume, [&](Scanner scanner) {
+    const std::string_view before = scanner.record_so_far();
+    if (!log.over_volume) log.over_volume = before.substr(0, before.size() - kVolume.size());
+  });
+  after_each(text, "node.Name:'", [&](Scanner scanner) {
+    if (const auto name = scanner.until("'")) log.nodes = {std::string(*name)};
+  });
+  after_each(text, "Couldnotfindanyimplementationfornode", [&](Scanner scanner) {
+    log.no_implementation = true;
+    const auto fused = scanner.take("{ForeignNode[") ? scanner.until("]}") : std::nullopt;
+    const std::string_view names = fused ? *fused : scanner.until(".)").value_or(scanner.rest_of_record());
+    log.nodes.clear();
+    // A layer is named after its nodes: "first...last", "a + b", "PWN(a, b)".
+    for (size_t start = 0; start < names.size();) {
+      const size_t dots = names.find("...", start);
+      const size_t end = std::min({dots, names.find_first_of("+,()", start), names.size()});
+      if (end > start) log.nodes.emplace_back(names.substr(start, end - start));
+      start = end + (end == dots ? 3 : 1);
+    }
+  });
+}
+
+}  // namespace
+
+Log parse_log(std::string_view pasted) {
+  const std::string text = unwrap(pasted);
+  Log log{.profile = from_flags(text), .target = find_target_name(text)};
+  if (is_empty(log.profile)) log.profile = from_echo(text);
+  for (const std::string_view words : {"--fp16", "--best", "Precision:FP32+FP16", "Flags|[FP16"}) {
+    log.float16 = log.float16 || text.find(words) != std::string::npos;
+  }
+  find_memory(text, log);
+  find_failure(text, log);
+  if (is_empty(log.profile) && log.target.empty() && !log.failed_bytes && !log.no_implementation) {
+    throw InputError(
+        "the log has no shapes, version or failure of trtexec, Polygraphy or ONNX Runtime; save their whole "
+        "output, as in `trtexec ... > build.log 2>&1`");
+  }
+  return log;
+}
+
+Log read_log(const std::filesystem::path& path) {
+  const FileBytes file(path);
+  if (file.size() > kMaxLogBytes) {
+    throw InputError("the log '{}' takes {}, over the limit of {}; keep its start and its end", path.string(),
+                     format_bytes(file.size()), format_bytes(kMaxLogBytes));
+  }
+  return parse_log(read_all(file));
+}
+
+}  // namespace onnxfit

@@ -1,0 +1,31 @@
+// What a pasted log of trtexec, Polygraphy or ONNX Runtime says.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "profile/parse.h"
+
+namespace onnxfit {
+
+// Names have lost their white space.
+struct Log {
+  ProfileText profile;
+  std::string target;    // empty if the log does not tell
+  bool float16 = false;  // the builder was allowed to lower precision
+  std::optional<int64_t> card_bytes;
+  std::optional<int64_t> workspace_bytes;
+
+  std::optional<std::string> over_volume;  // the text before "tensor volume exceeds", which ends in a name
+  std::optional<int64_t> failed_bytes;     // the largest allocation that failed; 0 if its size is not given
+  bool no_implementation = false;
+  std::vector<std::string> nodes;  // the one that failed, or the ends of a fused stretch
+};
+
+// Both throw InputError if the log holds nothing of the above.
+Log parse_log(std::string_view text);
+Log read_log(const std::filesystem::path& path);
+
+}  // namespace onnxfit

@@ -1,0 +1,63 @@
+#include "target/trtexec.h"
+
+#include <algorithm>
+
+#include "profile/parse.h"
+
+namespace onnxfit {
+namespace {
+
+bool matches(std::string_view pattern, std::string_view name) {
+  const size_t star = pattern.find('*');
+  return star != std::string_view::npos && name.size() + 1 >= pattern.size() &&
+         name.starts_with(pattern.substr(0, star)) && name.ends_with(pattern.substr(star + 1));
+}
+
+// trtexec refuses shapes for a static model, and older ones know no wildcard.
+InputShapes for_dynamic_inputs(const Model& model, const InputShapes& given) {
+  InputShapes shapes;
+  for (const Value* input : model.graph().inputs) {
+    const auto* dims = input->declaration && input->declaration->dims ? &*input->declaration->dims : nullptr;
+    const bool fixed =
+        dims != nullptr && std::ranges::all_of(*dims, [](const auto& dim) { return dim.size > 0; });
+    if (input->initializer || (fixed && !input->fact.contents)) continue;
+    auto entry = given.find(input->name);
+    if (entry == given.end())
+      entry = std::ranges::find_if(given, [&](auto& other) { return matches(other.first, input->name); });
+    if (entry == given.end()) continue;
+    shapes[input->name.find(':') == std::string::npos ? input->name : "'" + input->name + "'"] =
+        entry->second;
+  }
+  return shapes;
+}
+
+}  // namespace
+
+std::vector<std::string> trtexec_command(const Model& model, const std::filesystem::path& path,
+                                         const Profile& profile, const TensorRt& version,
+                                         const EngineOptions& options) {
+  std::vector<std::string> words = {
+      "trtexec", "--onnx=" + path.string(),
+      "--saveEngine=" + std::filesystem::path(path).replace_extension(".engine").string()};
+  for (const auto& [flag, shapes] :
+       {std::pair("--minShapes=", &profile.min), std::pair("--optShapes=", &profile.opt),
+        std::pair("--maxShapes=", &profile.max)}) {
+    const InputShapes dynamic = for_dynamic_inputs(model, *shapes);
+    if (!dynamic.empty()) words.push_back(flag + format_shapes(dynamic));
+  }
+  const std::vector<Node*>& nodes = model.graph().nodes;
+  const bool has_halves = std::ranges::any_of(nodes, [](const Node* node) {
+    return node->output() != nullptr && is_floating(node->output()->type()) &&
+           bit_width(node->output()->type()) == 16;
+  });
+  if (!version.float16_flag.empty() && (has_halves || options.float16))
+    words.push_back(has_halves ? version.float16_flag : "--fp16");
+  if (options.plugin && !version.plugin_flag.empty())
+    words.push_back(version.plugin_flag + "=libonnxfit_tensorrt.so");
+  // Without this, the build fails on a card that has no fused kernel for the node.
+  if (std::ranges::any_of(nodes, [](const Node* node) { return node->is("Attention"); }))
+    words.emplace_back("--decomposableAttentions=*");
+  return words;
+}
+
+}  // namespace onnxfit

@@ -1,0 +1,137 @@
+#include "verify/bench.h"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "analysis/inference.h"
+#include "analysis/memory.h"
+#include "io/read.h"
+#include "runtime/host_memory.h"
+#include "support/units.h"
+#include "verify/agreement.h"
+#include "verify/inputs.h"
+#include "verify/shapes.h"
+
+namespace onnxfit {
+namespace {
+
+using Json = nlohmann::json;
+using File = std::unique_ptr<FILE, int (*)(FILE*)>;
+
+// The child's answer is one line of JSON, then the bytes of each output.
+void measure(const std::filesystem::path& path, const Session::Options& options, const Arrays& inputs,
+             int runs, FILE* answer) {
+  Json report;
+  Session::Timing timing;
+  try {
+    start_runtime(options.runtime);
+    int64_t idle = resident_bytes();
+    for (const auto& [name, array] : inputs) idle -= array.bytes();
+    timing = Session(path, options).time(inputs, runs);
+    std::ranges::sort(timing.seconds);
+    report = {{"seconds", timing.seconds[runs / 2]},
+              {"peak_bytes", timing.device_peak_bytes.value_or(peak_resident_bytes() - idle)}};
+    for (const auto& [name, array] : timing.outputs)
+      report["outputs"].push_back({name, array.type, array.dims});
+  } catch (const InputError& error) {
+    report = {{"usage", error.what()}};
+  } catch (const OutOfMemory& error) {
+    report = {{"failure", fmt::format("out of memory: {}", error.what())}};
+  } catch (const std::exception& error) {
+    report = {{"failure", error.what()}};
+  }
+  fmt::print(answer, "{}\n", report.dump(-1, ' ', true, Json::error_handler_t::replace));
+  for (const auto& [name, array] : timing.outputs) std::fwrite(array.data(), 1, array.bytes(), answer);
+  std::fflush(answer);
+}
+
+Arrays measure_in_child(const Session::Options& options, const Arrays& inputs, int runs, BenchRow& row) {
+  std::array<int, 2> ends{};
+  const pid_t child = pipe(ends.data()) == 0 ? fork() : -1;
+  if (child < 0) throw InputError("cannot start a process: {}", std::strerror(errno));
+  if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    measure(row.model, options, inputs, runs, fdopen(ends[1], "w"));
+    _exit(0);
+  }
+  close(ends[1]);
+  const File answer(fdopen(ends[0], "r"), std::fclose);
+  std::string line;
+  for (int c = 0; (c = std::fgetc(answer.get())) != EOF && c != '\n';) line += static_cast<char>(c);
+  const Json report = Json::accept(line) ? Json::parse(line) : Json::object();
+  Arrays outputs;
+  for (const Json& output : report.value("outputs", Json::array())) {
+    const Array array = Array::uninitialized(output[1], output[2]);
+    if (std::fread(array.data(), 1, array.bytes(), answer.get()) == static_cast<size_t>(array.bytes()))
+      outputs[output[0]] = array;
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  if (report.contains("usage")) throw InputError("{}", report["usage"].get<std::string>());
+  row.failure = report.value("failure", report.empty() ? "the runtime stopped without a word" : "");
+  if (WIFSIGNALED(status)) {
+    row.failure = WTERMSIG(status) == SIGKILL
+                      ? "killed, probably for want of memory"
+                      : fmt::format("the runtime crashed: {}", strsignal(WTERMSIG(status)));
+  }
+  row.seconds = report.value("seconds", 0.0);
+  row.peak_bytes = report.value("peak_bytes", int64_t{0});
+  return outputs;
+}
+
+std::optional<double> largest_error(const Arrays& want, const Arrays& got) {
+  std::optional<double> largest;
+  for (const auto& [name, array] : want) {
+    if (!got.contains(name)) continue;
+    double error = INFINITY;
+    if (got.at(name).dims == array.dims) {
+      const Difference difference = measure_difference(array, got.at(name), array.type);
+      if (difference.not_finite == 0) error = difference.relative_rms;
+    }
+    largest = std::max(largest.value_or(0), error);
+  }
+  return largest;
+}
+
+}  // namespace
+
+Benchmark bench(const BenchSettings& settings) {
+  std::vector<Model> models;
+  for (const auto& path : settings.models) models.push_back(read_model(path));
+  Model& first = models.at(0);
+  const auto& [input_values, output_values] = std::pair(first.graph().inputs, first.graph().outputs);
+  Arrays reference = match_names(settings.expected, {output_values.begin(), output_values.end()}, "outputs");
+  Arrays inputs = match_names(settings.inputs, {input_values.begin(), input_values.end()}, "inputs");
+  Benchmark benchmark;
+  if (inputs.empty()) {
+    benchmark.shapes = ShapePicker(first, settings.profile).opt();
+    inputs = generate_inputs(first, infer_at(first, benchmark.shapes));
+  } else {
+    infer(first, settings.profile);
+    benchmark.shapes = shapes_of(first, as_inputs_of(first, inputs));
+  }
+  for (size_t i = 0; i < models.size(); ++i) {
+    BenchRow& row = benchmark.rows.emplace_back(BenchRow{settings.models[i]});
+    const int64_t needed =
+        memory_use(models[i].graph(), at_point(infer_at(models[i], benchmark.shapes))).peak_bytes();
+    if (settings.runtime.provider == Provider::kCpu && needed > free_host_bytes()) {
+      row.failure = fmt::format("needs {} of memory, and {} is free", format_bytes(needed),
+                                format_bytes(free_host_bytes()));
+      continue;
+    }
+    Session::Options options{.runtime = settings.runtime, .kernels = uses_kernels(models[i])};
+    if (!settings.trace.empty()) options.trace = std::filesystem::path(settings.trace) / row.model.stem();
+    Arrays outputs = measure_in_child(options, as_inputs_of(models[i], inputs), settings.runs, row);
+    row.error = largest_error(reference, outputs);
+    if (reference.empty()) reference = std::move(outputs);
+  }
+  return benchmark;
+}
+
+}  // namespace onnxfit

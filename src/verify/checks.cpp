@@ -1,0 +1,213 @@
+#include "verify/checks.h"
+
+#include <algorithm>
+#include <set>
+
+#include "runtime/host_memory.h"
+#include "verify/inputs.h"
+#include "verify/sampling/samples.h"
+
+namespace onnxfit {
+namespace {
+
+using Regions = std::span<const Region>;
+
+DataType precision_of(const Trial& trial) {
+  return coarser(precision_of(trial.original.model()), precision_of(trial.fitted.model()));
+}
+
+std::vector<Region> regions_of(const Trial& trial) {
+  return changed_regions(trial.original.model(), trial.original.point(), trial.fitted.model(),
+                         trial.fitted.point());
+}
+
+// Keeps the first verdict that disagrees, or else the one that is furthest off.
+class Worst {
+ public:
+  void add(const std::string& name, Verdict verdict) {
+    if (!name_.empty() && (!verdict_.agrees || (verdict.agrees && distance(verdict) <= distance(verdict_))))
+      return;
+    name_ = name;
+    verdict_ = std::move(verdict);
+  }
+  bool agrees() const { return verdict_.agrees; }
+  const std::string& name() const { return name_; }
+  std::string finding() const { return fmt::format("'{}' {}.", name_, verdict_.reason); }
+
+ private:
+  static double distance(const Verdict& verdict) { return verdict.difference.relative_rms; }
+  std::string name_;
+  Verdict verdict_;
+};
+
+// `rerun` gives, for nudged inputs, what is `baseline` for the real ones.
+Worst compare(const std::vector<std::string>& names, const Arrays& want, const Arrays& got,
+              DataType precision, const Arrays& baseline, const std::function<Arrays()>& rerun) {
+  Worst worst;
+  std::optional<Arrays> moved;
+  for (const std::string& name : names) {
+    if (!want.contains(name) || !got.contains(name) || !worst.agrees()) continue;
+    worst.add(name, judge(want.at(name), got.at(name), precision, [&] {
+                if (!moved) moved = rerun();
+                const bool comparable = moved->at(name).dims == baseline.at(name).dims;
+                return comparable ? measure_difference(baseline.at(name), moved->at(name), precision)
+                                  : Difference{};
+              }));
+  }
+  return worst;
+}
+
+std::vector<std::string> output_names(const Model& model) {
+  std::vector<std::string> names;
+  for (const Value* output : model.graph().outputs) names.push_back(output->name);
+  return names;
+}
+
+// Takes from the front as many regions as there is room to hold the tensors of.
+Regions next_batch(Regions regions, const Point& point, int64_t room) {
+  std::unordered_set<const Value*> held;
+  size_t count = 0;
+  for (; count < regions.size(); ++count) {
+    std::vector<const Value*> values = regions[count].inputs;
+    values.push_back(regions[count].result);
+    for (const Value* value : values) {
+      const auto dims = dims_at(*value, point);
+      if (dims && held.insert(value).second)
+        room -= std::min(room + 1, byte_size(value->type(), element_count(*dims)));
+    }
+    if (room < 0) break;
+  }
+  return regions.first(std::max<size_t>(count, 1));
+}
+
+std::string describe(const Region& region) {
+  return fmt::format("'{}', the result of {} and the {} nodes before it", region.result->name,
+                     region.nodes.front()->describe(), region.nodes.size() - 1);
+}
+
+void find_first_divergence(const Trial& trial, Check& check) {
+  const std::vector<Region> regions = regions_of(trial);
+  const DataType precision = precision_of(trial);
+  const int64_t room = std::max<int64_t>(MemoryCap::bytes_left() - trial.original.needed_bytes(), 0) / 3;
+  for (Regions left = regions; !left.empty();) {
+    const Regions batch = next_batch(left, trial.original.point(), room);
+    left = left.subspan(batch.size());
+    std::vector<std::string> names;
+    for (const Region& region : batch) names.push_back(region.result->name);
+    const Arrays want = trial.original.run_for(names, trial.inputs);
+    const Worst worst = compare(names, want, trial.fitted.run_for(names, trial.inputs), precision, want, [&] {
+      return trial.original.run_for(names, nudged(trial.inputs, precision));
+    });
+    if (worst.agrees()) continue;
+    check.region = worst.name();
+    check.finding += fmt::format(" The first region that diverges ends in {}.",
+                                 describe(batch[std::ranges::find(names, worst.name()) - names.begin()]));
+    return;
+  }
+}
+
+// The fitted model's real activations around these regions. The last batch runs the model to its end.
+Arrays activations_around(const Trial& trial, Regions batch, bool last) {
+  std::set<std::string> names;
+  for (const Region& region : batch) {
+    names.insert(region.result->name);
+    for (const Value* input : region.inputs) names.insert(input->name);
+  }
+  for (const Value* output : trial.fitted.model().graph().outputs) {
+    if (last && output->producer != nullptr) names.insert(output->name);
+  }
+  Arrays activations = trial.fitted.run_for({names.begin(), names.end()}, trial.inputs);
+  activations.insert(trial.inputs.begin(), trial.inputs.end());
+  return activations;
+}
+
+}  // namespace
+
+void check_whole_model(const Trial& trial, Check& check) {
+  const auto run_original = [&](const Arrays& inputs) {
+    try {
+      return trial.original.run(inputs);
+    } catch (const RunFailed& error) {
+      throw OriginalFails(error.what());
+    }
+  };
+  {
+    const DataType precision = precision_of(trial);
+    const Arrays want = run_original(trial.inputs);
+    if (want.empty()) throw OriginalFails("none of its outputs is a tensor of numbers");
+    const Worst worst =
+        compare(output_names(trial.original.model()), want, trial.fitted.run(trial.inputs), precision, want,
+                [&] { return run_original(nudged(trial.inputs, precision)); });
+    check.agrees = worst.agrees();
+    check.finding = worst.finding();
+  }
+  try {
+    if (!check.agrees) find_first_divergence(trial, check);
+  } catch (const std::runtime_error& error) {
+    check.finding += fmt::format(" The region at fault could not be found: {}", error.what());
+  }
+}
+
+void check_expected(const Trial& trial, const Arrays& expected, Check& check) {
+  DataType precision = precision_of(trial);
+  for (const auto& [name, array] : expected) precision = coarser(precision, array.type);
+  const Arrays got = trial.fitted.run(trial.inputs);
+  const Worst worst = compare(output_names(trial.fitted.model()), expected, got, precision, got,
+                              [&] { return trial.fitted.run(nudged(trial.inputs, precision)); });
+  check.agrees = worst.agrees();
+  check.finding = worst.finding();
+}
+
+std::vector<std::string> check_regions(const Trial& trial, Check& check) {
+  const std::vector<Region> regions = regions_of(trial);
+  if (regions.empty()) {
+    trial.fitted.run(trial.inputs);
+    check.finding = "The two models have the same nodes, and the fitted one runs.";
+    return {};
+  }
+  std::unordered_map<const Node*, size_t> order;
+  for (const Node* node : trial.original.model().graph().nodes) order.emplace(node, order.size());
+  const DataType precision = precision_of(trial);
+  int64_t room = std::max<int64_t>(MemoryCap::bytes_left() - trial.fitted.needed_bytes(), 0) / 2;
+  Worst worst;
+  std::vector<std::string> skipped;
+  for (Regions left = regions; !left.empty();) {
+    const Regions batch = next_batch(left, trial.original.point(), room);
+    Arrays activations;
+    try {
+      activations = activations_around(trial, batch, batch.size() == left.size());
+    } catch (const OutOfMemory&) {
+      if (batch.size() == 1) throw;
+      room /= 4;
+      continue;
+    }
+    left = left.subspan(batch.size());
+    const Reference::Setting setting{trial.original.model(),
+                                     trial.original.point(),
+                                     order,
+                                     {Provider::kCpu, trial.settings.runtime.library},
+                                     std::clamp<int64_t>(MemoryCap::bytes_left() / 128, 1 << 16, 1 << 23),
+                                     trial.settings.progress};
+    for (const Region& region : batch) {
+      try {
+        worst.add(region.result->name, check_samples(setting, region, activations, precision));
+      } catch (const CannotSample& error) {
+        skipped.push_back(fmt::format("'{}': {}", region.result->name, error.what()));
+      } catch (const OutOfMemory& error) {
+        skipped.push_back(fmt::format("'{}': {}", region.result->name, error.what()));
+      }
+      if (worst.agrees()) continue;
+      check.agrees = false;
+      check.region = region.result->name;
+      check.finding =
+          fmt::format("{} The first region that diverges ends in {}.", worst.finding(), describe(region));
+      return skipped;
+    }
+  }
+  check.finding =
+      fmt::format("Sampled {} of {} changed regions.", regions.size() - skipped.size(), regions.size());
+  if (skipped.size() < regions.size()) check.finding += " At worst, " + worst.finding();
+  return skipped;
+}
+
+}  // namespace onnxfit

@@ -1,0 +1,15 @@
+// Which elements of a region's result are checked.
+#pragma once
+
+#include "verify/agreement.h"
+#include "verify/sampling/reference.h"
+
+namespace onnxfit {
+
+// Compares the region's result in `activations` with the original's on a sparse grid, on a whole line along
+// each axis, which crosses every border between tiles, and on an element that is not finite, if there is one.
+// Throws CannotSample.
+Verdict check_samples(const Reference::Setting& setting, const Region& region, const Arrays& activations,
+                      DataType precision);
+
+}  // namespace onnxfit

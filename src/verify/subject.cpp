@@ -1,0 +1,63 @@
+#include "verify/subject.h"
+
+#include <algorithm>
+
+#include "analysis/inference.h"
+#include "analysis/memory.h"
+#include "io/read.h"
+#include "verify/agreement.h"
+#include "verify/inputs.h"
+#include "verify/regions.h"
+
+namespace onnxfit {
+
+Subject::Subject(std::filesystem::path path, Runtime runtime, Progress progress)
+    : path_(std::move(path)),
+      model_(read_model(path_)),
+      options_{.runtime = std::move(runtime), .kernels = uses_kernels(model_), .checking = true},
+      progress_(std::move(progress)) {}
+
+int64_t Subject::weight_bytes() const {
+  int64_t bytes = 0;
+  for (const Graph* graph : all_graphs(model_.graph())) {
+    for (const Value* weight : graph->initializers) {
+      if (weight->initializer && weight->initializer->bytes) bytes += weight->initializer->bytes->size();
+    }
+  }
+  return bytes;
+}
+
+void Subject::set_shapes(const InputShapes& shapes) {
+  const Domain domain = infer(model_, {shapes, shapes, shapes});
+  const Measure measure = over_profile(domain);
+  point_ = domain.at_max();
+  // The CPU provider computes halves in float32.
+  const bool widens = options_.runtime.provider == Provider::kCpu && bit_width(precision_of(model_)) == 16;
+  const MemoryUse use = memory_use(model_.graph(), measure);
+  needed_bytes_ = saturating_mul(use.peak_bytes(), widens ? 2 : 1);
+  largest_elements_ = 0;
+  for (const auto& [name, value] : computed_by_name(model_)) {
+    const int64_t elements = elements_of(value->fact, measure);
+    if (elements != kUnbounded) largest_elements_ = std::max(largest_elements_, elements);
+  }
+}
+
+Arrays Subject::run(const Arrays& inputs) const {
+  return Session(path_, options_).run(as_inputs_of(model_, inputs), progress_);
+}
+
+Arrays Subject::run_for(const std::vector<std::string>& names, const Arrays& inputs) {
+  const auto values = computed_by_name(model_);
+  const auto restore = [saved = model_.graph()](Graph* graph) { *graph = saved; };
+  const std::unique_ptr<Graph, decltype(restore)> graph(&model_.graph(), restore);
+  graph->outputs.clear();
+  for (const std::string& name : names) {
+    Value* value = values.at(name);
+    value->declaration = Declaration{value->type()};
+    graph->outputs.push_back(value);
+  }
+  remove_unused(*graph);
+  return Session(model_, options_).run(as_inputs_of(model_, inputs), progress_);
+}
+
+}  // namespace onnxfit

@@ -1,0 +1,38 @@
+// One of the models under test.
+#pragma once
+
+#include "profile/profile.h"
+#include "runtime/session.h"
+#include "sym/ranges.h"
+
+namespace onnxfit {
+
+class Subject {
+ public:
+  Subject(std::filesystem::path path, Runtime runtime, Progress progress);
+
+  Model& model() { return model_; }
+  int64_t weight_bytes() const;
+
+  // Infers the facts at these shapes. The next three members speak of the latest ones.
+  void set_shapes(const InputShapes& shapes);
+  const Point& point() const { return point_; }
+  int64_t needed_bytes() const { return needed_bytes_; }  // an estimate, with the weights
+  int64_t largest_elements() const { return largest_elements_; }
+
+  // Runs the file as it is. These throw RunFailed and OutOfMemory.
+  Arrays run(const Arrays& inputs) const;
+  // Runs only what these computed tensors need, and returns them.
+  Arrays run_for(const std::vector<std::string>& names, const Arrays& inputs);
+
+ private:
+  std::filesystem::path path_;
+  Model model_;
+  Session::Options options_;
+  Progress progress_;
+  Point point_;
+  int64_t needed_bytes_ = 0;
+  int64_t largest_elements_ = 0;
+};
+
+}  // namespace onnxfit
