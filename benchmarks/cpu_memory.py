@@ -17,7 +17,10 @@ ALLOWED = 1.15
 
 def measure(model: Path, options: argparse.Namespace) -> bool:
     description = json.loads(model.with_suffix(".json").read_text())
-    shapes = ["--shapes", description.get(options.shape, options.shape or description.get("medium", description["opt"]))]
+    shapes = [
+        "--shapes",
+        description.get(options.shape, options.shape or description.get("medium", description["opt"])),
+    ]
     needs = onnxfit("inspect", model, *shapes)
     budget = options.memory << 20 or needs["weight_bytes"] + (needs["peak_bytes"] - needs["weight_bytes"]) // 4
     with tempfile.TemporaryDirectory() as scratch:

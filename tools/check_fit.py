@@ -9,6 +9,7 @@ For each MODEL.onnx, with MODEL.json beside it:
           keeps that limit and agrees with the original there.
 The command is $ONNXFIT, or `onnxfit` on the PATH. Other flags, such as --kernels, are passed on to it.
 """
+
 import argparse
 import json
 import math

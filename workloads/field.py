@@ -55,9 +55,7 @@ class Case:
 
     def sample(self, size: str) -> tuple[Tensor, ...]:
         return tuple(
-            torch.randint(self.ranges[n][0], self.ranges[n][1] + 1, shape)
-            if n in self.ranges
-            else torch.randn(shape)
+            torch.randint(self.ranges[n][0], self.ranges[n][1] + 1, shape) if n in self.ranges else torch.randn(shape)
             for n, shape in self.shapes(size).items()
         )
 
@@ -190,8 +188,7 @@ CASES = {
 def export(name: str, case: Case, directory: Path) -> None:
     path = directory / f"{name}.onnx"
     dynamic = {
-        input_name: {i: d for i, d in enumerate(dims) if isinstance(d, str)}
-        for input_name, dims in case.inputs.items()
+        input_name: {i: d for i, d in enumerate(dims) if isinstance(d, str)} for input_name, dims in case.inputs.items()
     }
     program = torch.onnx.export(
         case.build(),

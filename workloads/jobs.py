@@ -138,8 +138,7 @@ def sr_rrdb(full: bool) -> Workload:
 
 
 WORKLOADS: dict[str, Callable[[bool], Workload]] = {
-    make.__name__: make
-    for make in (tryon_unet, ldm_unet, video_unet, unet3d, netvlad, big_unet, vae_decoder, sr_rrdb)
+    make.__name__: make for make in (tryon_unet, ldm_unet, video_unet, unet3d, netvlad, big_unet, vae_decoder, sr_rrdb)
 }
 
 

@@ -82,14 +82,10 @@ class RRDBNet(nn.Module):
     def __init__(self, groups: int, width: int = 64) -> None:
         super().__init__()
         self.stem, self.trunk = conv3x3(3, width), conv3x3(width, width)
-        self.groups = nn.ModuleList(
-            nn.Sequential(*(DenseBlock(width) for _ in range(3))) for _ in range(groups)
-        )
+        self.groups = nn.ModuleList(nn.Sequential(*(DenseBlock(width) for _ in range(3))) for _ in range(groups))
         self.head = nn.Sequential()
         for _ in range(2):
-            self.head.extend(
-                [nn.Upsample(scale_factor=2), conv3x3(width, width), nn.LeakyReLU(0.2)]
-            )
+            self.head.extend([nn.Upsample(scale_factor=2), conv3x3(width, width), nn.LeakyReLU(0.2)])
         self.head.extend([conv3x3(width, width), nn.LeakyReLU(0.2), conv3x3(width, 3)])
 
     def forward(self, x: Tensor) -> Tensor:

@@ -29,8 +29,12 @@ class PixelShuffleSr(nn.Module):
         self.stem = conv(3, 32)
         self.body = nn.Sequential(conv(32, 32), nn.PReLU(32), conv(32, 32))
         self.enlarge = nn.Sequential(
-            conv(32, 128), nn.PixelShuffle(2), nn.LeakyReLU(0.1),
-            conv(32, 128), nn.PixelShuffle(2), nn.LeakyReLU(0.1),
+            conv(32, 128),
+            nn.PixelShuffle(2),
+            nn.LeakyReLU(0.1),
+            conv(32, 128),
+            nn.PixelShuffle(2),
+            nn.LeakyReLU(0.1),
             conv(32, 3),
         )
 

@@ -109,10 +109,7 @@ class DualSoftmax(nn.Module):
         self.encode = nn.Conv2d(3, 16, 8, stride=8)
 
     def forward(self, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        a, b = (
-            F.normalize(self.encode(image).flatten(2).transpose(1, 2), dim=2)
-            for image in (first, second)
-        )
+        a, b = (F.normalize(self.encode(image).flatten(2).transpose(1, 2), dim=2) for image in (first, second))
         similarity = torch.einsum("bic,bjc->bij", a, b) / 0.04
         confidence = similarity.softmax(1) * similarity.softmax(2)
         return confidence.amax(2), confidence.amax(1), confidence @ b

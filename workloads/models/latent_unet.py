@@ -128,9 +128,7 @@ class LatentUNet(nn.Module):
         super().__init__()
         self.config = config
         base, last = config.widths[0], len(config.widths) - 1
-        self.time = nn.Sequential(
-            nn.Linear(base, 4 * base), nn.SiLU(), nn.Linear(4 * base, 4 * base)
-        )
+        self.time = nn.Sequential(nn.Linear(base, 4 * base), nn.SiLU(), nn.Linear(4 * base, 4 * base))
         self.down = nn.ModuleList([nn.Conv2d(config.in_channels, base, 3, padding=1)])
         skips = [base]
         for level, width in enumerate(config.widths):

@@ -39,9 +39,7 @@ class GarmentBlock(nn.Module):
         for name, child in block.named_children():
             self.add_module(name, child)
 
-    def forward(
-        self, x: Tensor, encoder_hidden_states: Tensor, cross_attention_kwargs: Any, **_: Any
-    ) -> Tensor:
+    def forward(self, x: Tensor, encoder_hidden_states: Tensor, cross_attention_kwargs: Any, **_: Any) -> Tensor:
         x = torch.cat([x, cross_attention_kwargs["garments"][self.index]], dim=1)
         x = (x + self.attn1(self.norm1(x))).chunk(2, dim=1)[0]
         x = x + self.attn2(self.norm2(x), encoder_hidden_states)

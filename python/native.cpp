@@ -1,0 +1,151 @@
+// The bridge under python/onnxfit. It takes words and bytes, and gives back each report as text and as JSON.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "api/job.h"
+#include "io/read.h"
+#include "report/report.h"
+#include "runtime/libraries.h"
+#include "runtime/npz.h"
+#include "verify/report.h"
+
+namespace onnxfit {
+namespace {
+
+namespace nb = nanobind;
+using Path = std::filesystem::path;
+using Words = std::vector<std::string>;
+using NumpyArrays = std::map<std::string, std::tuple<std::string, Dims, nb::bytes>>;
+
+// Names in a model need not be valid UTF-8.
+nb::object lenient(const std::string& text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+}
+
+template <typename Error>
+void add_exception(nb::module_& module, const char* name, nb::handle bases) {
+  PyObject* type = PyErr_NewException(fmt::format("onnxfit.{}", name).c_str(), bases.ptr(), nullptr);
+  module.attr(name) = nb::borrow(type);
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* payload) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const Error& error) {
+          PyErr_SetObject(static_cast<PyObject*>(payload), lenient(error.what()).ptr());
+        }
+      },
+      type);
+}
+
+// Not a std::exception, so that nothing takes it for a failure of its own.
+struct Interrupted {
+  nb::python_error error;
+};
+
+Progress stop_on_signal() {
+  return [last = std::chrono::steady_clock::now()](std::string_view, int64_t, int64_t) mutable {
+    const auto now = std::chrono::steady_clock::now();
+    if (now - last < std::chrono::milliseconds(50)) return;
+    last = now;
+    const nb::gil_scoped_acquire lock;
+    if (PyErr_CheckSignals() != 0) throw Interrupted();
+  };
+}
+
+template <typename Work>
+nb::tuple report_of(const Work& work) {
+  try {
+    const auto [text, json] = [&] {
+      const nb::gil_scoped_release unlocked;
+      const auto result = work();
+      return std::pair(to_text(result), to_json(result));
+    }();
+    return nb::make_tuple(lenient(text), json);
+  } catch (Interrupted& interrupted) {
+    throw std::move(interrupted.error);
+  }
+}
+
+// A path, or a serialised model.
+std::function<ModelFile()> loader_of(nb::handle model) {
+  if (!nb::isinstance<nb::bytes>(model)) return [path = nb::cast<Path>(model)] { return load_model(path); };
+  const auto bytes = nb::borrow<nb::bytes>(model);
+  return [text = std::string_view(bytes.c_str(), bytes.size())] {
+    return ModelFile{parse_model(std::string(text)), "model"};
+  };
+}
+
+Arrays arrays_of(const NumpyArrays& given) {
+  Arrays arrays;
+  for (const auto& [name, fields] : given) {
+    const auto& [descriptor, dims, bytes] = fields;
+    const DataType type = numpy_type(descriptor);
+    if (type == DataType::kUndefined)
+      throw InputError("array '{}' has the dtype '{}', which is not a number or bool", name, descriptor);
+    const Array& array = arrays[name] = Array::uninitialized(type, dims);
+    std::copy_n(bytes.c_str(), std::min<size_t>(bytes.size(), array.bytes()), array.data());
+  }
+  return arrays;
+}
+
+void define(nb::module_& module) {
+  add_exception<InputError>(module, "InputError", PyExc_ValueError);
+  add_exception<std::filesystem::filesystem_error>(module, "_FileError", module.attr("InputError"));
+  add_exception<DoesNotFit>(module, "DoesNotFit", PyExc_RuntimeError);
+
+  using Word = std::optional<std::string>;
+  nb::class_<Job>(module, "Job")
+      .def(
+          "__init__",
+          [](Job* job, const std::tuple<Words, Words, Words, Words>& shapes, const Word& log,
+             const Word& target, const Word& max_elements, const Word& memory, const Word& html) {
+            const auto& [min, opt, max, run] = shapes;
+            new (job) Job{{min, opt, max, run}, log, target, max_elements, memory, html};
+          },
+          nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none(),
+          nb::arg().none());
+
+  module.def("inspect", [](nb::handle model, const Job& job) {
+    return report_of([&job, load = loader_of(model)] { return inspect_job(load(), job); });
+  });
+  module.def(
+      "fit", [](nb::handle model, const Path& output, const Job& job,
+                const std::map<std::string, bool>& flags, const Words& keep_nodes, const Words& keep_ops) {
+        FitOptions options{.kernels = flags.at("kernels"),
+                           .exact_only = flags.at("exact_only"),
+                           .attention_operator = flags.at("attention_operator"),
+                           .reuse_data = flags.at("reuse_data"),
+                           .external_data = flags.at("external_data"),
+                           .progress = stop_on_signal()};
+        if (flags.at("fp16") || flags.at("bf16")) {
+          options.precision = {flags.at("fp16") ? DataType::kFloat16 : DataType::kBfloat16,
+                               flags.at("convert_io"), keep_nodes, keep_ops};
+        }
+        return report_of([&, load = loader_of(model)] { return fit_job(load(), output, job, options); });
+      });
+  module.def("verify", [](const Path& original, const Path& fitted, const Job& job, const NumpyArrays& inputs,
+                          const NumpyArrays& expected, const std::string& provider) {
+    const VerifySettings settings{.original = original,
+                                  .fitted = fitted,
+                                  .runtime = {parse_provider(provider)},
+                                  .inputs = arrays_of(inputs),
+                                  .expected = arrays_of(expected),
+                                  .progress = stop_on_signal()};
+    return report_of([&] { return verify_job(settings, job); });
+  });
+  module.def("kernels_library", kernels_library);
+}
+
+}  // namespace
+}  // namespace onnxfit
+
+NB_MODULE(_native, module) { onnxfit::define(module); }  // NOLINT(performance-unnecessary-value-param)

@@ -1,0 +1,107 @@
+"""The commands. Their keywords are the command line's flags; docs/reference.md describes them."""
+
+import tempfile
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from onnxfit import _native
+from onnxfit._arguments import Arrays, File, Model, Shapes, Size, job_of, packed, path_or_bytes
+from onnxfit._results import FitResult, Inspection, R, Verification, result_of
+
+
+def _warned(result: R) -> R:
+    for message in result.data["warnings"]:
+        warnings.warn(message, stacklevel=3)
+    return result
+
+
+def inspect(
+    model: Model,
+    *,
+    min_shapes: Shapes | None = None,
+    opt_shapes: Shapes | None = None,
+    max_shapes: Shapes | None = None,
+    shapes: Shapes | None = None,
+    from_log: File | None = None,
+    target: File | None = None,
+    max_elements: int | None = None,
+    memory: Size | None = None,
+    html: File | None = None,
+) -> Inspection:
+    """Find the tensors that are too large, and the peak memory. Raises InputError."""
+    job = job_of((min_shapes, opt_shapes, max_shapes, shapes), from_log, memory, target, max_elements, html)
+    return _warned(result_of(Inspection, _native.inspect(path_or_bytes(model), job)))
+
+
+def fit(
+    model: Model,
+    output: File,
+    *,
+    min_shapes: Shapes | None = None,
+    opt_shapes: Shapes | None = None,
+    max_shapes: Shapes | None = None,
+    shapes: Shapes | None = None,
+    from_log: File | None = None,
+    target: File | None = None,
+    max_elements: int | None = None,
+    memory: Size | None = None,
+    html: File | None = None,
+    fp16: bool = False,
+    bf16: bool = False,
+    convert_io: bool = False,
+    keep_nodes: Sequence[str] = (),
+    keep_ops: Sequence[str] = (),
+    kernels: bool = False,
+    attention_operator: bool = False,
+    exact_only: bool = False,
+    reuse_data: bool = False,
+    external_data: bool = False,
+) -> FitResult:
+    """Write a model that keeps the limits. Raises DoesNotFit or InputError, and then has written nothing."""
+    if fp16 and bf16:
+        raise _native.InputError("fp16 excludes bf16; drop one")
+    if (convert_io or keep_nodes or keep_ops) and not (fp16 or bf16):
+        raise _native.InputError("convert_io, keep_nodes and keep_ops need fp16 or bf16")
+    job = job_of((min_shapes, opt_shapes, max_shapes, shapes), from_log, memory, target, max_elements, html)
+    flags = dict(fp16=fp16, bf16=bf16, convert_io=convert_io, kernels=kernels, exact_only=exact_only)
+    flags |= dict(attention_operator=attention_operator, reuse_data=reuse_data, external_data=external_data)
+    kept = ([names] if isinstance(names, str) else list(names) for names in (keep_nodes, keep_ops))
+    return _warned(result_of(FitResult, _native.fit(path_or_bytes(model), Path(output), job, flags, *kept)))
+
+
+def _on_disk(model: Model, spare: Path) -> Path:
+    source = path_or_bytes(model)
+    if isinstance(source, Path):
+        return source
+    spare.write_bytes(source)
+    return spare
+
+
+def verify(
+    original: Model,
+    fitted: Model,
+    *,
+    min_shapes: Shapes | None = None,
+    opt_shapes: Shapes | None = None,
+    max_shapes: Shapes | None = None,
+    shapes: Shapes | None = None,
+    from_log: File | None = None,
+    memory: Size | None = None,
+    inputs: Arrays | None = None,
+    expect: Arrays | None = None,
+    provider: str = "cpu",
+) -> Verification:
+    """Check a fitted model against its original. Arrays go by name in a dict, or by position in a list."""
+    job = job_of((min_shapes, opt_shapes, max_shapes, shapes), from_log, memory)
+    with tempfile.TemporaryDirectory() as folder:
+        first, second = _on_disk(original, Path(folder, "original.onnx")), _on_disk(fitted, Path(folder, "fitted.onnx"))
+        return result_of(Verification, _native.verify(first, second, job, packed(inputs), packed(expect), provider))
+
+
+def kernels_library() -> str:
+    """The path to pass to onnxruntime.SessionOptions.register_custom_ops_library."""
+    path = _native.kernels_library()
+    if path is None:
+        raise FileNotFoundError("this onnxfit was built without its kernels; build it with ONNXFIT_KERNELS=ON")
+    return str(path)

@@ -1,0 +1,27 @@
+from pathlib import Path
+
+_Arrays = dict[str, tuple[str, tuple[int, ...], bytes]]
+
+class InputError(ValueError): ...
+class DoesNotFit(RuntimeError): ...
+
+class Job:
+    def __init__(
+        self,
+        shapes: tuple[list[str], ...],
+        log: str | None,
+        target: str | None,
+        max_elements: str | None,
+        memory: str | None,
+        html: str | None,
+        /,
+    ) -> None: ...
+
+def inspect(model: Path | bytes, job: Job, /) -> tuple[str, str]: ...
+def fit(
+    model: Path | bytes, output: Path, job: Job, flags: dict[str, bool], keep_nodes: list[str], keep_ops: list[str], /
+) -> tuple[str, str]: ...
+def verify(
+    original: Path, fitted: Path, job: Job, inputs: _Arrays, expected: _Arrays, provider: str, /
+) -> tuple[str, str]: ...
+def kernels_library() -> Path | None: ...

@@ -1,0 +1,48 @@
+#include "onnxfit/onnxfit.h"
+
+#include "api/job.h"
+#include "report/report.h"
+#include "verify/report.h"
+
+namespace onnxfit {
+namespace {
+
+Job job_of(const Options& options) {
+  const auto list = [](const std::string& text) {
+    return std::vector<std::string>(text.empty() ? 0 : 1, text);
+  };
+  const auto given = [](const std::string& text) {
+    return text.empty() ? std::nullopt : std::optional(text);
+  };
+  return {.profile = {list(options.min_shapes), list(options.opt_shapes), list(options.max_shapes),
+                      list(options.shapes)},
+          .target = given(options.target),
+          .max_elements = given(options.max_elements),
+          .memory = given(options.memory)};
+}
+
+}  // namespace
+
+Report inspect(const std::filesystem::path& model, const Options& options) {
+  const InspectResult result = inspect_job(load_model(model), job_of(options));
+  return {result.inspection.fits, to_text(result), to_json(result)};
+}
+
+Report fit(const std::filesystem::path& model, const std::filesystem::path& output, const Options& options) {
+  FitOptions fitting{.kernels = options.kernels, .reuse_data = options.reuse_data};
+  if (options.fp16) fitting.precision.emplace();
+  try {
+    const FitResult result = fit_job(load_model(model), output, job_of(options), fitting);
+    return {true, to_text(result), to_json(result)};
+  } catch (const DoesNotFit& error) {
+    return {false, error.what(), failure_json(error.what(), true)};
+  }
+}
+
+Report verify(const std::filesystem::path& original, const std::filesystem::path& fitted,
+              const Options& options) {
+  const Verification result = verify_job({original, fitted}, job_of(options));
+  return {result.agrees, to_text(result), to_json(result)};
+}
+
+}  // namespace onnxfit
