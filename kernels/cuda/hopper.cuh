@@ -1,0 +1,303 @@
+// Attention with wgmma. One thread streams tiles of K and V into a ring in shared memory. Each warpgroup
+// keeps 64 queries in registers, and while one takes exponentials the others have the tensor cores.
+#pragma once
+
+#include <algorithm>
+
+#include "cuda/hopper_instructions.cuh"
+#include "cuda/rows.cuh"
+#include "cuda/tensor_map.h"
+
+namespace onnxfit::kernels::cuda {
+
+struct HopperShape {
+  int columns;             // Of Q, K and V, for each warpgroup.
+  int keys;                // In a tile.
+  int groups;              // Warpgroups that compute.
+  int slots;               // Tiles in the ring.
+  int shared_columns = 0;  // Of Q, which are kept in shared memory for want of registers.
+  int halves = 1;          // 2 if two warpgroups share their queries, and each takes half of the head.
+  int cluster = 1;         // Blocks that share each copy.
+  bool turns = false;
+  int poly = 0;
+  bool early = true;
+  bool persistent = true;
+};
+
+template <class T, HopperShape kShape>
+class HopperKernel {
+ public:
+  static constexpr int kThreads = (kShape.groups + 1) * kGroupThreads;
+  static constexpr int kBlockQueries = kShape.groups / kShape.halves * kGroupRows;
+  static constexpr int kClusterQueries = kBlockQueries * kShape.cluster;
+  static constexpr int kPanels = ceil_div(kShape.columns * kShape.halves, kPanelColumns);
+  static constexpr int kPanelBytes = kShape.keys * kPanelRowBytes;
+  static constexpr int kTileBytes = kPanels * kPanelBytes;
+  static constexpr int kSlots = kShape.slots;
+  static constexpr int kWarps = kShape.groups * kGroupWarps;
+  static constexpr int kScoreBytes = kWarpRows * kShape.keys * sizeof(float);
+  static constexpr int kQueryPanelBytes = kGroupRows * kPanelRowBytes;
+  static constexpr int kQueryBytes = ceil_div(kShape.shared_columns, kPanelColumns) * kQueryPanelBytes;
+  static constexpr int kQueryStart = kSlots * kTileBytes;
+  static constexpr int kExchangeStart = kQueryStart + kShape.groups * kQueryBytes;
+  static constexpr int kBarrierStart = kExchangeStart + (kShape.halves == 2 ? kWarps * kScoreBytes : 0);
+  static constexpr int kSharedBytes = kBarrierStart + 2 * kSlots * Barrier::kBytes;
+
+  static_assert(kSharedBytes <= 227 * 1024);
+
+  ONNXFIT_DEVICE HopperKernel(const TensorProblem& problem, char* shared)
+      : problem_(problem),
+        shared_(shared),
+        base_(uniform(shared_address(shared))),
+        warp_(warp_index()),
+        exchange_(warp_) {}
+
+  ONNXFIT_DEVICE void run(const CUtensorMap& k, const CUtensorMap& v) {
+    if (threadIdx.x < kSlots) {
+      filled(threadIdx.x).initialise(1);
+      emptied(threadIdx.x).initialise(kWarps * kShape.cluster);
+      asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    }
+    kShape.cluster > 1 ? sync_cluster() : __syncthreads();
+    if (warp_ >= kWarps) {
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCopyRegisters));
+      if (threadIdx.x == kWarps * kWarpSize) copy(k, v);
+    } else {
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kComputeRegisters));
+      if (group() == kShape.groups - 1) pass_turn();
+      for (int64_t index = first_block(); index < blocks(); index += block_step()) {
+        compute(QueryBlock(problem_, index, kClusterQueries));
+      }
+      if (group() == 0) await_turn();
+    }
+  }
+
+ private:
+  static constexpr int kCopyRegisters = kShape.groups == 2 ? 24 : 32;
+  static constexpr int kComputeRegisters = kShape.groups == 2 ? 240 : kShape.groups == 3 ? 160 : 112;
+  static constexpr int kDepth = ceil_div(kShape.columns, 16) * 16;
+  static constexpr int kWidestProduct = 128;
+
+  using WarpRows = Rows<T, kShape.keys, kShape.poly>;
+  using Queries = uint32_t[kDepth / 4];
+  using Output = float[kShape.columns / 2];
+
+  // The first of each run of named barriers.
+  static constexpr int kTurnBarrier = 1;
+  static constexpr int kQueryBarrier = 5;
+  static constexpr int kExchangeBarrier = 9;
+
+  ONNXFIT_DEVICE static int rank() { return blockIdx.x % kShape.cluster; }
+  ONNXFIT_DEVICE static int first_block() { return blockIdx.x / kShape.cluster; }
+  ONNXFIT_DEVICE static int block_step() { return gridDim.x / kShape.cluster; }
+  ONNXFIT_DEVICE int64_t blocks() const { return QueryBlock::count(problem_, kClusterQueries); }
+
+  ONNXFIT_DEVICE int group() const { return warp_ / kGroupWarps; }
+  ONNXFIT_DEVICE int half() const { return kShape.halves == 2 ? group() : 0; }
+  ONNXFIT_DEVICE uint32_t tile(int slot) const { return base_ + slot * kTileBytes; }
+  ONNXFIT_DEVICE Barrier filled(int slot) const { return {base_ + kBarrierStart + slot * Barrier::kBytes}; }
+  ONNXFIT_DEVICE Barrier emptied(int slot) const { return filled(kSlots + slot); }
+
+  ONNXFIT_DEVICE int advance() {
+    const int slot = slot_;
+    if (++slot_ == kSlots) slot_ = 0, lap_ ^= 1;
+    return slot;
+  }
+
+  // Tiles come in the order of their use: K0, K1, V0, K2, V1, and so on.
+  ONNXFIT_DEVICE void copy(const CUtensorMap& k, const CUtensorMap& v) {
+    for (int64_t index = first_block(); index < blocks(); index += block_step()) {
+      const QueryBlock block(problem_, index, kClusterQueries);
+#pragma unroll 1
+      for (int key = -kShape.keys; key < block.keys; key += kShape.keys) {
+        if (key + kShape.keys < block.keys) copy_tile(k, block, key + kShape.keys);
+        if (key >= 0) copy_tile(v, block, key);
+      }
+    }
+    // The block must outlive the last arrivals from its neighbours.
+    for (int i = 0; kShape.cluster > 1 && i < kSlots; ++i) await_empty();
+  }
+
+  ONNXFIT_DEVICE int await_empty() {
+    emptied(slot_).wait(lap_ ^ 1);
+    return advance();
+  }
+
+  ONNXFIT_DEVICE void copy_tile(const CUtensorMap& map, const QueryBlock& block, int key) {
+    const int slot = await_empty();
+    filled(slot).arrive_expecting(kTileBytes);
+#pragma unroll 1
+    for (int panel = rank(); panel < kPanels; panel += kShape.cluster) {
+      copy_panel<kShape.cluster>(map, {panel * kPanelColumns, key, block.kv_head, block.batch},
+                                 tile(slot) + panel * kPanelBytes, filled(slot));
+    }
+  }
+
+  struct Taken {
+    Descriptor operand;
+    Barrier emptied;
+
+    ONNXFIT_DEVICE void release() const { emptied.arrive_as_warp<kShape.cluster>(); }
+  };
+
+  ONNXFIT_DEVICE Taken take() {
+    const Descriptor operand = Descriptor::of(tile(slot_) + half() * (kTileBytes / 2), kPanelBytes);
+    filled(slot_).wait(lap_);
+    return {operand, emptied(advance())};
+  }
+
+  // Warpgroups start their products in turn, which keeps them out of step with each other.
+  ONNXFIT_DEVICE void await_turn() const {
+    if (kShape.turns) sync_named(kTurnBarrier + group(), 2 * kGroupThreads);
+  }
+
+  ONNXFIT_DEVICE void pass_turn() const {
+    if (kShape.turns) arrive_named(kTurnBarrier + (group() + 1) % kShape.groups, 2 * kGroupThreads);
+  }
+
+  ONNXFIT_DEVICE void compute(const QueryBlock& block) {
+    WarpRows rows(problem_, block, rank() * kBlockQueries + (warp_ - half() * kGroupWarps) * kWarpRows);
+    Queries queries;
+    typename WarpRows::Scores scores;
+    typename WarpRows::Weights weights;
+    Output output = {};
+    rows.load_queries(half() * kShape.columns, queries);
+    const Descriptor shared_queries = share(queries);
+
+    const Taken first_keys = take();
+    start_scores(queries, shared_queries, first_keys.operand, scores);
+    await_products<0>();
+    finish_scores(first_keys, scores);
+    for (int key = 0;; key += kShape.keys) {
+      rows.weigh(key, scores, weights, output);
+      pin(weights);
+      pin(output);
+      if (key + kShape.keys >= block.keys) break;
+      const Taken keys = take();
+      Taken values;
+      if (kShape.early) values = take();
+      await_turn();
+      start_scores(queries, shared_queries, keys.operand, scores);
+      if (!kShape.early) values = take();
+      start_output(weights, values.operand, output);
+      pass_turn();
+      await_products<1>();
+      finish_scores(keys, scores);
+      finish_output(values, output);
+    }
+    const Taken last_values = take();
+    start_output(weights, last_values.operand, output);
+    finish_output(last_values, output);
+    rows.store(half() * kShape.columns, output);
+  }
+
+  // Moves the first columns of the queries to shared memory, swizzled as the copy engine would.
+  ONNXFIT_DEVICE Descriptor share(const Queries& queries) const {
+    if constexpr (kShape.shared_columns == 0) return {};
+    const int start = kQueryStart + group() * kQueryBytes;
+    sync_named(kQueryBarrier + group(), kGroupThreads);
+#pragma unroll
+    for (int pair = 0; pair < kShape.shared_columns / 4; ++pair) {
+      const int row = warp_ % kGroupWarps * kWarpRows + row_of_pair(pair);
+      const int byte = column_of_pair(pair % 16) * sizeof(T) ^ lane() / 4 * 16;
+      *reinterpret_cast<uint32_t*>(shared_ + start + pair / 16 * kQueryPanelBytes + row * kPanelRowBytes +
+                                   byte) = queries[pair];
+    }
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    sync_named(kQueryBarrier + group(), kGroupThreads);
+    return Descriptor::of(base_ + start, kQueryPanelBytes);
+  }
+
+  template <int kColumn = 0>
+  ONNXFIT_DEVICE static void start_scores(const Queries& queries, Descriptor shared_queries, Descriptor keys,
+                                          float* scores) {
+    constexpr int kPanel = kColumn / kPanelColumns;
+    constexpr int kByte = kColumn % kPanelColumns * sizeof(T);
+    if constexpr (kColumn == 0) begin_products();
+    const uint64_t right = keys.at(kPanel * kPanelBytes + kByte);
+    if constexpr (kColumn < kShape.shared_columns) {
+      const uint64_t left = shared_queries.at(kPanel * kQueryPanelBytes + kByte);
+      start_product<T, kShape.keys, kColumn != 0, false>(scores, left, right);
+    } else {
+      start_product<T, kShape.keys, kColumn != 0, false>(scores, queries + kColumn / 4, right);
+    }
+    if constexpr (kColumn + 16 < kDepth) {
+      start_scores<kColumn + 16>(queries, shared_queries, keys, scores);
+    } else {
+      commit_products();
+    }
+  }
+
+  ONNXFIT_DEVICE static void start_output(const uint32_t* weights, Descriptor values, Output& output) {
+    constexpr int kFirst = std::min(kShape.columns, kWidestProduct);
+    begin_products();
+#pragma unroll
+    for (int key = 0; key < kShape.keys; key += 16) {
+      start_product<T, kFirst, true, true>(output, weights + key / 4, values.at(key * kPanelRowBytes));
+      if constexpr (kShape.columns > kFirst) {
+        start_product<T, kShape.columns - kFirst, true, true>(
+            output + kFirst / 2, weights + key / 4,
+            values.at(kFirst / kPanelColumns * kPanelBytes + key * kPanelRowBytes));
+      }
+    }
+    commit_products();
+  }
+
+  ONNXFIT_DEVICE void finish_scores(const Taken& keys, typename WarpRows::Scores& scores) {
+    pin(scores);
+    keys.release();
+    if constexpr (kShape.halves == 2) {
+      // A warp next writes where it has just read, so one barrier a tile is enough.
+      const auto slot = [&] {
+        return reinterpret_cast<float4*>(shared_ + kExchangeStart + exchange_ * kScoreBytes);
+      };
+      publish(scores, slot());
+      sync_named(kExchangeBarrier + warp_ % kGroupWarps, 2 * kWarpSize);
+      exchange_ ^= kGroupWarps;
+      add_published(scores, slot());
+    }
+  }
+
+  ONNXFIT_DEVICE static void finish_output(const Taken& values, Output& output) {
+    await_products<0>();
+    pin(output);
+    values.release();
+  }
+
+  const TensorProblem& problem_;
+  char* shared_;
+  uint32_t base_;
+  int warp_, exchange_;
+  int slot_ = 0, lap_ = 0;
+};
+
+template <class Kernel>
+__global__ void __launch_bounds__(Kernel::kThreads, 1)
+    hopper_attention(const __grid_constant__ TensorProblem problem, const __grid_constant__ CUtensorMap k,
+                     const __grid_constant__ CUtensorMap v) {
+  extern __shared__ __align__(kSwizzleBytes) char swizzled_shared[];
+  Kernel(problem, swizzled_shared).run(k, v);
+}
+
+template <class T, HopperShape kShape>
+void launch_hopper(const TensorProblem& problem, cudaStream_t stream) {
+  using Kernel = HopperKernel<T, kShape>;
+  // Blocks of equal length stay resident, so that the next one's copies overlap this one's end.
+  const bool resident = kShape.persistent && !problem.causal && kShape.cluster == 1;
+  const int64_t limit = resident ? device_attribute(cudaDevAttrMultiProcessorCount) : kMaxBlocks;
+  const int64_t blocks =
+      std::min(limit, QueryBlock::count(problem, Kernel::kClusterQueries) * kShape.cluster);
+  cudaLaunchAttribute cluster = {cudaLaunchAttributeClusterDimension};
+  cluster.val.clusterDim = {static_cast<unsigned>(kShape.cluster), 1, 1};
+  const cudaLaunchConfig_t config = {dim3(blocks), dim3(Kernel::kThreads),    Kernel::kSharedBytes, stream,
+                                     &cluster,     kShape.cluster > 1 ? 1 : 0};
+  check(cudaFuncSetAttribute(hopper_attention<Kernel>, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             Kernel::kSharedBytes),
+        "reserve shared memory");
+  check(cudaLaunchKernelEx(&config, hopper_attention<Kernel>, problem,
+                           tensor_map(problem, problem.k, problem.qk_size, kPanelColumns, kShape.keys),
+                           tensor_map(problem, problem.v, problem.v_size, kPanelColumns, kShape.keys)),
+        "launch the attention kernel");
+}
+
+}  // namespace onnxfit::kernels::cuda

@@ -1,0 +1,24 @@
+add_executable(kernel_tests sample.cpp reference.cpp conformance.cpp problem_test.cpp cpu_test.cpp ort_test.cpp)
+target_link_libraries(kernel_tests PRIVATE onnxfit_attention_cpu onnx GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
+target_compile_options(kernel_tests PRIVATE -O0)
+set_source_files_properties(reference.cpp PROPERTIES COMPILE_OPTIONS -O2)
+# The tests load the libraries from beside themselves, so that the folder can be copied to a GPU host.
+set_target_properties(kernel_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/..)
+add_dependencies(kernel_tests onnxfit_kernels)
+
+if(TARGET onnxfit_attention_cuda)
+  target_sources(kernel_tests PRIVATE cuda_test.cpp)
+  target_link_libraries(kernel_tests PRIVATE onnxfit_attention_cuda)
+endif()
+if(TARGET onnxfit_tensorrt)
+  target_sources(kernel_tests PRIVATE tensorrt_test.cpp)
+  target_include_directories(kernel_tests SYSTEM PRIVATE ${ONNXFIT_TENSORRT_INCLUDE_DIR})
+  add_dependencies(kernel_tests onnxfit_tensorrt)
+endif()
+
+execute_process(COMMAND ${Python_EXECUTABLE} -c "import onnxruntime; print(onnxruntime.__path__[0], end='')"
+                OUTPUT_VARIABLE package ERROR_QUIET)
+file(GLOB runtime "${package}/capi/libonnxruntime.so.*")
+set_source_files_properties(ort_test.cpp PROPERTIES COMPILE_DEFINITIONS ONNXFIT_TEST_RUNTIME="${runtime}")
+
+gtest_discover_tests(kernel_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
