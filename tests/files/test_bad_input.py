@@ -156,7 +156,8 @@ def test_functions_that_multiply(refusal):
 def test_deep_nesting(refusal):
     body = "y = Neg(x)"
     for _ in range(25):
-        body = f"y = If(c) <then_branch = t () => (float y) {{ {body} }}, else_branch = e () => (float y) {{ y = Neg(x) }}>"
+        body = f"""y = If(c) <then_branch = t () => (float y) {{ {body} }},
+                              else_branch = e () => (float y) {{ y = Neg(x) }}>"""
     assert "limit of 24" in refusal(parse(f"g (float x, bool c) => (float y) {{ {body} }}"))
 
 

@@ -149,7 +149,8 @@ def test_a_large_weight_that_overflows_is_named(cli, tmp_path):
 
 
 def test_redundant_casts_go(convert):
-    body = "{ h = MatMul(x, w)  a = Cast<to = 1>(h)  b = Cast<to = 10>(a)  c = Relu(b)  d = Cast<to = 1>(c)  y = MatMul(d, w) }"
+    body = """{ h = MatMul(x, w)  a = Cast<to = 1>(h)  b = Cast<to = 10>(a)  c = Relu(b)  d = Cast<to = 1>(c)
+        y = MatMul(d, w) }"""
     out = convert(parse(HEADER.format("") + body, w=W), "--fp16")
     assert [node.op_type for node in onnx.load(out).graph.node] == ["Cast", "MatMul", "Relu", "MatMul", "Cast"]
     assert_close(evaluate(out, {"x": X}), np.maximum(X @ W, 0) @ W)
