@@ -1,5 +1,6 @@
 """What the whole-model benchmark measures."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 FIFTH = "fifth"  # stands for a budget of the weights plus a fifth of the original's activations
@@ -10,7 +11,7 @@ class Case:
     workload: str
     fp16: bool
     shape: str | dict[str, int]  # a name in the workload's profile, or a size for each axis
-    fits: dict[str, tuple[str, ...]] = field(default_factory=dict)  # flags for `fit`, by the row's name
+    fits: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # flags for `fit`, by the row's name
     original: bool = True  # whether the exported model is worth trying
     compiled: bool = False  # whether torch.compile is measured too
     halved: bool = False  # whether PyTorch's .half() is compared with its float32 result

@@ -23,7 +23,7 @@ from dry_run import parse_shapes
 trt: Any = importlib.import_module("tensorrt" if importlib.util.find_spec("tensorrt") else "tensorrt_rtx")
 
 
-class Log(trt.ILogger):  # type: ignore[misc]
+class Log(trt.ILogger):
     def __init__(self) -> None:
         super().__init__()
         self.errors: list[str] = []

@@ -39,8 +39,8 @@ def shape_text(shapes: Shapes) -> str:
 
 
 def fit(model: Path, fitted: Path, profile: list[Shapes], *flags: str) -> None:
-    ranges = [f"--{end}Shapes={shape_text(s)}" for end, s in zip(("min", "opt", "max"), profile)]
-    command = [os.environ.get("ONNXFIT", "onnxfit"), "fit", model, "-o", fitted, *ranges, *flags]
+    ranges = [f"--{end}Shapes={shape_text(s)}" for end, s in zip(("min", "opt", "max"), profile, strict=True)]
+    command = [os.environ.get("ONNXFIT", "onnxfit"), "fit", str(model), "-o", str(fitted), *ranges, *flags]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         raise Shortfall(f"fit exits {done.returncode}: {' '.join(done.stderr.split())[-200:]}")
@@ -83,7 +83,7 @@ def random_inputs(model: Path, shapes: Shapes, ranges: dict[str, list[int]]) -> 
             dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
             shape, (low, high) = shapes[value.name], ranges.get(value.name, (0, 999))
             if dtype.kind == "f":  # the ramp gives each tile its own mean
-                data = random.normal(size=shape) + np.linspace(-0.5, 0.5, math.prod(shape)).reshape(shape)
+                data: np.ndarray = random.normal(size=shape) + np.linspace(-0.5, 0.5, math.prod(shape)).reshape(shape)
             else:
                 data = random.integers(low, high, shape, endpoint=True)
             feeds[value.name] = np.asarray(data, dtype)

@@ -165,8 +165,5 @@ class LatentUNet(nn.Module):
         for layer in self.middle:
             x = layer(x, time, context)
         for layer in self.up:
-            if isinstance(layer, Stage):
-                x = layer(torch.cat([x, skips.pop()], dim=1), time, context)
-            else:
-                x = layer(x)
+            x = layer(torch.cat([x, skips.pop()], dim=1), time, context) if isinstance(layer, Stage) else layer(x)
         return unfold_frames(self.out(x)) if self.config.video else self.out(x)

@@ -1,0 +1,136 @@
+"""What `verify` and `bench` feed, say and refuse."""
+
+import subprocess
+import time
+
+import numpy as np
+import pytest
+from graphs import Graph, example, run, weights
+
+
+def scaled(path, factor=1.0, dtype=np.float32):
+    g = Graph()
+    return g.save(path, g.Mul(g.input("x", ["n", 8], dtype), dtype(factor), out="y"))
+
+
+@pytest.fixture
+def model(tmp_path):
+    return scaled(tmp_path / "model.onnx", 2)
+
+
+X = np.random.default_rng(0).normal(size=(50, 8)).astype(np.float32)
+
+
+def test_picked_shapes_keep_the_ties_between_inputs_and_the_memory(cli, tmp_path):
+    profile = ["--minShapes=x:1x8x4x4,garment:1x16x64", "--maxShapes=x:1x8x48x48,garment:1x2304x64"]
+    cli("fit", example("tryon"), "-o", tmp_path / "fitted.onnx", *profile, "--max-elements", 4_000_000)
+    arguments = ["verify", example("tryon"), tmp_path / "fitted.onnx", *profile, "--memory", "400MiB"]
+    checks = cli.json(*arguments)["checks"]
+    assert [(c["kind"], c["label"]) for c in checks] == [
+        *[("whole model", label) for label in ("min", "awkward", "largest")],
+        ("regions", "max"),
+    ]
+    for shapes in (check["shapes"] for check in checks):
+        assert shapes["garment"][1] == shapes["x"][2] * shapes["x"][3]
+    child = subprocess.Popen([cli.path, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    peak = 0
+    while child.poll() is None:  # getrusage would count the memory of this process, from before exec
+        with open(f"/proc/{child.pid}/status") as status:
+            peak = max([peak] + [int(line.split()[1]) for line in status if line.startswith("VmHWM")])
+        time.sleep(0.01)
+    assert 0 < peak <= 400 * 1024
+
+
+def test_picked_sizes_suit_a_stride(cli, tmp_path):
+    g = Graph()
+    x = g.input("x", [1, 1, "n"])
+    g.Concat(x, g.Resize(g.MaxPool(x, kernel_shape=[32], strides=[32]), None, [1.0, 1, 32]), axis=1, out="y")
+    path = g.save(tmp_path / "model.onnx", "y")
+    report = cli.json("verify", path, path, "--minShapes=x:1x1x32", "--maxShapes=x:1x1x1024")
+    assert [check["shapes"]["x"][2] % 32 for check in report["checks"]] == [0, 0, 0]
+
+
+def test_generated_indices_stay_in_their_table(cli, tmp_path):
+    g = Graph()
+    ids = g.Cast(g.Reshape(g.input("ids", [3, 500], np.int32), [-1]), to=7)
+    path = g.save(tmp_path / "model.onnx", g.Add(g.Gather(weights(900, 4), ids), g.Gather(weights(7, 4), ids), out="y"))
+    assert cli.json("verify", path, path)["not_checked"] == []
+
+
+@pytest.mark.parametrize(("error", "status", "words"), [(0.002, 0, "That is rounding"), (0.1, 1, "too much")])
+def test_verdict_knows_float16(cli, tmp_path, error, status, words):
+    path = scaled(tmp_path / "half.onnx", dtype=np.float16)
+    x = np.random.default_rng(0).uniform(0.5, 2, (1000, 8)).astype(np.float16)
+    np.savez(tmp_path / "in.npz", x=x)
+    np.savez(tmp_path / "out.npz", y=x + np.float16(error) * (np.arange(8000).reshape(x.shape) % 100 < 29))
+    flags = "--inputs", tmp_path / "in.npz", "--expect", tmp_path / "out.npz"
+    finding = cli.json("verify", path, path, *flags, status=status)["checks"][-1]["finding"]
+    assert "29% of elements" in finding and words in finding and "float16" in finding
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda path, x: np.savez(path, x),
+        lambda path, x: np.savez_compressed(path, x=x),
+        lambda path, x: np.savez(path, x=np.asfortranarray(x)),
+        lambda path, x: np.savez(path, x=x.astype(">f8")),
+    ],
+    ids=["by position", "compressed", "column-major", "big-endian float64"],
+)
+def test_arrays_are_read_however_numpy_saved_them(cli, model, tmp_path, save):
+    save(tmp_path / "in.npz", X)
+    np.savez(tmp_path / "out.npz", y=run(model, {"x": X})[0])
+    report = cli.json("verify", model, model, "--inputs", tmp_path / "in.npz", "--expect", tmp_path / "out.npz")
+    assert report["checks"][-1]["finding"] == "'y' is identical."
+
+
+@pytest.mark.parametrize(
+    ("arrays", "words"),
+    [({"z": X}, "inputs are 'x'"), ({"x": X[0]}, "'x'"), ({"x": np.array({"a": 1})}, "not a number")],
+)
+def test_wrong_arrays_are_named(cli, model, tmp_path, arrays, words):
+    np.savez(tmp_path / "in.npz", **arrays)
+    assert words in cli("verify", model, model, "--inputs", tmp_path / "in.npz", status=2).stderr
+
+
+def test_damaged_archives_are_refused(cli, model, tmp_path):
+    path = tmp_path / "in.npz"
+    np.savez(path, x=X)
+    whole = path.read_bytes()
+    for damaged, words in [(whole[:900], "not a whole .npz"), (whole[:900] + b"\x55" + whole[901:], "checksum")]:
+        path.write_bytes(damaged)
+        assert words in cli("verify", model, model, "--inputs", path, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ([], "give --shapes"),
+        (["--shapes=x:2x8", "--memory", "1MiB"], "raise --memory"),
+        (["--shapes=x:2x8", "--onnxruntime", "missing.so"], "cannot load ONNX Runtime"),
+        (["--shapes=x:2x8", "--provider", "gpu"], "cpu or cuda"),
+        (["--expect", "out.npz"], "needs --inputs"),
+    ],
+)
+def test_bad_usage(cli, model, flags, words):
+    assert words in cli("verify", model, model, *flags, status=2).stderr
+
+
+def test_another_model_is_not_compared(cli, model):
+    assert "same model" in cli("verify", model, example("tryon"), status=2).stderr
+
+
+def test_bench_measures_and_says_what_cannot_run(cli, tmp_path):
+    def spread(name, copies, factor=1.0):
+        g = Graph()
+        many = g.Neg(g.Expand(g.input("x", ["n", 8]), [copies, 1, 1]))
+        return g.save(tmp_path / name, g.Mul(g.ReduceMax(many, [0]), factor, out="y"))
+
+    paths = spread("huge.onnx", 2**40), spread("small.onnx", 1), spread("large.onnx", 2**13, 1.1)
+    huge, small, large = cli.json("bench", *paths, "--shapes=x:256x8", "--runs", 1)["models"]
+    assert "of memory" in huge["failure"]
+    assert small["seconds"] > 0 and small["error"] is None
+    assert large["peak_bytes"] - small["peak_bytes"] > 0.9 * 2**26
+    assert large["error"] == pytest.approx(0.1, rel=1e-3)
+    assert "cannot run: needs" in cli("bench", paths[0], "--shapes=x:256x8", status=1).stdout
