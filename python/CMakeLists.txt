@@ -12,4 +12,4 @@ nanobind_add_module(_native NB_SUPPRESS_WARNINGS native.cpp)
 target_link_libraries(_native PRIVATE onnxfit_api)
 # The process may hold other copies of ONNX and protobuf.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
-install(TARGETS _native DESTINATION onnxfit)
+install(TARGETS _native DESTINATION onnxfit COMPONENT programs)

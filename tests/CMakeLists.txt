@@ -18,3 +18,12 @@ foreach(area ${areas})
   gtest_discover_tests(${area}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                        WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
+
+if(NOT ONNXFIT_SANITIZE)
+  add_test(NAME Package.IsFoundAndUsedByAnotherProject
+           COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}
+                   -P ${CMAKE_CURRENT_SOURCE_DIR}/package/find_package.cmake)
+  # Never built: it gives clang-tidy the program's flags.
+  add_library(package_consumer OBJECT EXCLUDE_FROM_ALL package/consumer/main.cpp)
+  target_link_libraries(package_consumer PRIVATE onnxfit::onnxfit)
+endif()
