@@ -86,14 +86,16 @@ def test_log_reads_the_same_however_it_was_pasted(cli, tmp_path, paste, job, ver
     "profile",
     [
         "[I] RUNNING | Command: polygraphy run m.onnx --trt --trt-max-shapes x:[2,4,128,128] context:[2,77,32] -v",
-        "[I] Configuring with profiles:[\n  Profile 0:\n    {x [min=[1, 4, 8, 8], opt=[2, 4, 8, 8], max=[2, 4, 128, 128]],\n"
+        "[I] Configuring with profiles:[\n  Profile 0:\n"
+        "    {x [min=[1, 4, 8, 8], opt=[2, 4, 8, 8], max=[2, 4, 128, 128]],\n"
         "     context [min=(1, 77, 32), opt=(2, 77, 32), max=(2, 77, 32)]}\n]",
         "[I] Configuring with profiles: [Profile().add('x', min=[1, 4, 8, 8], opt=[2, 4, 8, 8], max=[2, 4, 128, 128])"
         ".add('context', min=[1, 77, 32], opt=[2, 77, 32], max=[2, 77, 32])]",
     ],
 )
 def test_polygraphy(cli, tmp_path, profile):
-    log = f"[V] Loaded Module: tensorrt | Version: 10.3.0 | Path: []\n{profile}\n[E] 4: a: tensor volume exceeds 2147483647"
+    log = f"[V] Loaded Module: tensorrt | Version: 10.3.0 | Path: []\n{profile}\n"
+    log += "[E] 4: a: tensor volume exceeds 2147483647"
     report = inspect(cli, tmp_path, example("diffusion"), log)
     assert (report["target"], report["diagnosis"]["cause"]) == ("tensorrt-10.3", "limit")
     assert report["oversize"][0]["shape"] == [16, 16384, 16384]
@@ -103,8 +105,8 @@ def test_onnx_runtime(cli, tmp_path):
     softmax = next(node for node in onnx.load(example("diffusion")).graph.node if node.op_type == "Softmax")
     log = (
         "{'trt_profile_max_shapes': 'x:6x4x64x64,context:6x77x32', 'trt_fp16_enable': '0'}\n"
-        "2025-02-03 10:11:12.5 [E:onnxruntime:, sequential_executor.cc:516 ExecuteKernel] Non-zero status code returned "
-        f"while running Softmax node. Name:'{softmax.name}' Status Message: bfc_arena.cc:376 Failed to allocate memory "
+        "2025-02-03 10:11:12.5 [E:onnxruntime:, sequential_executor.cc:516 ExecuteKernel] Non-zero status code "
+        f"returned while running Softmax node. Name:'{softmax.name}' Status Message: Failed to allocate memory "
         "for requested buffer of size 3221225472\n"
     )
     report = inspect(cli, tmp_path, example("diffusion"), log)
