@@ -12,4 +12,7 @@ namespace onnxfit {
 // does not suit the inputs or contradicts the graph.
 Domain infer(Model& model, const Profile& profile);
 
+// The node's subgraphs, less the branch of an If that no shape of the profile takes.
+std::vector<Graph*> reachable_subgraphs(const Node& node);
+
 }  // namespace onnxfit

@@ -14,8 +14,23 @@ Measure over_profile(const Domain& domain);
 Measure at_point(Point point);
 
 // kUnbounded when the shape or a bound is unknown.
+int64_t elements_of(const Shape& shape, const Measure& measure);
 int64_t elements_of(const Fact& fact, const Measure& measure);
 int64_t bytes_of(const Fact& fact, const Measure& measure);
+
+// No machine has this much, and thousands of them still add up within 64 bits.
+inline constexpr int64_t kMostCountedBytes = int64_t{1} << 50;
+
+// The steps of its graph during which an input or a computed tensor is held.
+struct Lifetime {
+  const Value* value;
+  size_t first, last;
+  int64_t bytes;  // 0 when unknown
+};
+std::vector<Lifetime> lifetimes_of(const Graph& graph, const Measure& measure);
+
+// What a node's subgraphs hold at their peak, beyond the node's own operands and results.
+int64_t inner_bytes(const Node& node, const Measure& measure);
 
 struct MemoryUse {
   struct Step {

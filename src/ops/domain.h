@@ -35,6 +35,9 @@ class Domain {
   // A size or count that only running the model reveals. `most` is empty when nothing bounds it.
   Expr add_runtime_symbol(const std::string& name, Source source, int64_t least, std::optional<Expr> most);
 
+  // Takes an input symbol out of use, because the graph ties it to `value`.
+  void eliminate(Expr symbol, Expr value);
+
   const std::vector<Expr>& input_symbols() const { return input_symbols_; }
   const Source& source(Expr symbol) const { return sources_.at(symbol); }
   bool depends_only_on_inputs(Expr expr) const;
@@ -64,6 +67,8 @@ class Domain {
 
   // Counts the branches and loop bodies that inference is in. What they need may never be asked for.
   int conditional_depth = 0;
+  // While false, only what holds under every profile is concluded, and nothing is recorded.
+  bool may_assume = true;
 
  private:
   Expr add_symbol(const std::string& name, Source source, Interval range);
@@ -73,6 +78,7 @@ class Domain {
   std::unordered_map<Expr, Source> sources_;
   std::unordered_map<std::string, int> name_counts_;
   std::vector<Expr> input_symbols_;
+  std::unordered_set<Expr> runtime_symbols_;
   std::vector<Expr> assumptions_;
   std::unordered_set<Expr> assumed_;
   std::vector<Tie> ties_;

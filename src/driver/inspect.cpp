@@ -1,0 +1,213 @@
+#include "driver/inspect.h"
+
+#include <algorithm>
+
+#include "analysis/inference.h"
+#include "analysis/input_symbols.h"
+#include "analysis/memory.h"
+#include "ops/operator.h"
+
+namespace onnxfit {
+namespace {
+
+constexpr int kGrowthSamples = 9;
+constexpr int64_t kScaleSteps = 1 << 16;
+
+// A tensor that the limits apply to.
+struct Counted {
+  const Value* value;
+  Fact fact;
+  int64_t limit;
+  bool hidden = false;  // inside the producer of `value`
+};
+
+std::vector<Counted> counted_tensors(const Graph& main, const Limits& limits) {
+  std::vector<Counted> all;
+  for (const Value* input : main.inputs) {
+    if (limits.target.limits_inputs && !input->initializer) all.push_back({input, input->fact, limits.target.max_elements});
+  }
+  const bool fuses_standard = std::ranges::count(limits.target.attention, FusedAttention::Form::kStandard, &FusedAttention::form) > 0;
+  std::vector<const Graph*> graphs = {&main};
+  for (size_t i = 0; i < graphs.size(); ++i) {
+    for (const Node* node : graphs[i]->nodes) {
+      const int64_t limit = limits.element_limit(node->op);
+      for (const Value* output : node->outputs) {
+        if (output != nullptr) all.push_back({output, output->fact, limit});
+      }
+      const auto hidden = operator_of(*node).hidden;
+      if (hidden != nullptr && !fuses_standard && shapes_known(*node)) {
+        all.push_back({node->output(), {node->output()->type(), hidden(*node)}, limit, true});
+      }
+      for (const Graph* subgraph : reachable_subgraphs(*node)) graphs.push_back(subgraph);
+    }
+  }
+  return all;
+}
+
+class Describer {
+ public:
+  explicit Describer(const Domain& domain) : measure_(over_profile(domain)) {}
+
+  TensorSize operator()(const Counted& tensor) {
+    const Node* producer = tensor.value->producer;
+    TensorSize size{tensor.value->name + (tensor.hidden ? " (scores)" : ""),
+                    producer != nullptr ? producer->op : "input",
+                    producer != nullptr ? producer->name : "",
+                    tensor.fact.type, "[", {},
+                    elements_of(tensor.fact, measure_),
+                    bytes_of(tensor.fact, measure_),
+                    tensor.limit};
+    for (const Expr dim : tensor.fact.shape.value_or(Shape())) {
+      const auto [text, added] = texts_.try_emplace(dim);
+      if (added) text->second = dim.str();
+      size.formula += (size.shape.empty() ? "" : ", ") + text->second;
+      size.shape.push_back(measure_(dim));
+    }
+    size.formula += "]";
+    return size;
+  }
+
+ private:
+  Measure measure_;
+  std::unordered_map<Expr, std::string> texts_;
+};
+
+// The needs of a model at single shapes.
+class Probe {
+ public:
+  Probe(const Graph& graph, const Domain& domain, const std::vector<Counted>& tensors, const Limits& limits)
+      : graph_(graph), domain_(domain), tensors_(tensors), limits_(limits) {}
+
+  Inspection::Growth growth(Expr symbol) const {
+    const Interval range = domain_.ranges().bounds(symbol);
+    const auto at = [&](int64_t size) {
+      Point point = domain_.at_max();
+      point.set(symbol, size);
+      return point;
+    };
+    Inspection::Growth growth{symbol.str(), {}, {}};
+    for (int i = 0; i < kGrowthSamples; ++i) {
+      const int64_t size = between(range, i, kGrowthSamples - 1);
+      if (!growth.samples.empty() && growth.samples.back().size == size) continue;
+      const Measure measure = at_point(at(size));
+      int64_t largest = 0;
+      for (const Counted& tensor : tensors_) {
+        if (const int64_t elements = elements_of(tensor.fact, measure); elements != kUnbounded) largest = std::max(largest, elements);
+      }
+      growth.samples.push_back({size, memory_use(graph_, measure).peak_bytes(), largest});
+    }
+    growth.largest_fitting = last_fitting(range, at);
+    return growth;
+  }
+
+  // Shrinks every dimension toward its min by one factor, keeping those sizes that the graph's ties allow.
+  std::optional<InputShapes> largest_fitting_shapes(const Profile& profile) const {
+    const auto at = [&](int64_t step) {
+      Point point = domain_.at_max();
+      for (const Expr symbol : domain_.input_symbols()) point.set(symbol, between(domain_.ranges().bounds(symbol), step, kScaleSteps));
+      return point;
+    };
+    const std::optional<int64_t> last = last_fitting({0, kScaleSteps}, at);
+    if (!last) return std::nullopt;
+    Point point = at(*last);
+    if (!keep_ties(point) || !fits(point)) point = domain_.at_min();
+    InputShapes shapes;
+    for (const Value* input : graph_.inputs) {
+      if (profile_entry(profile.max, input->name) == nullptr || input->initializer) continue;
+      Integers& dims = shapes[input->name];
+      for (const Expr size : input->fact.integers().value_or(input->shape())) dims.push_back(point(size));
+    }
+    return shapes;
+  }
+
+ private:
+  static int64_t between(Interval range, int64_t step, int64_t steps) {
+    return range.low + static_cast<int64_t>(static_cast<__int128_t>(range.high - range.low) * step / steps);
+  }
+
+  // Rounds sizes down to multiples of growing powers of two, as skip connections need, until all ties hold.
+  bool keep_ties(Point& point) const {
+    const Point start = point;
+    for (int64_t multiple = 1; multiple <= 256; multiple *= 2) {
+      point = start;
+      for (const Expr symbol : domain_.input_symbols()) {
+        const auto in_tie = [&](const Tie& tie) { return std::ranges::count(symbols_in(tie.left - tie.right), symbol) > 0; };
+        if (std::ranges::none_of(domain_.ties(), in_tie)) continue;
+        point.set(symbol, std::max(start(symbol) / multiple * multiple, domain_.ranges().lower(symbol)));
+      }
+      if (std::ranges::all_of(domain_.ties(), [&](const Tie& tie) { return point(tie.left) == point(tie.right); })) return true;
+    }
+    return false;
+  }
+
+  bool fits(const Point& point) const {
+    const Measure measure = at_point(point);
+    const auto keeps = [&](const Counted& tensor) { return elements_of(tensor.fact, measure) <= tensor.limit; };
+    return std::ranges::all_of(tensors_, keeps) && (!limits_.memory || memory_use(graph_, measure).peak_bytes() <= *limits_.memory);
+  }
+
+  std::optional<int64_t> last_fitting(Interval range, const std::function<Point(int64_t)>& at) const {
+    if (!fits(at(range.low))) return std::nullopt;
+    while (range.low < range.high) {
+      const int64_t middle = range.high - (range.high - range.low) / 2;
+      range = fits(at(middle)) ? Interval{middle, range.high} : Interval{range.low, middle - 1};
+    }
+    return range.low;
+  }
+
+  const Graph& graph_;
+  const Domain& domain_;
+  const std::vector<Counted>& tensors_;
+  const Limits& limits_;
+};
+
+}  // namespace
+
+Inspection inspect_model(Model& model, const Profile& profile, const Limits& limits, bool with_growth) {
+  const Domain domain = infer(model, profile);
+  const Graph& graph = model.graph();
+  const std::vector<Counted> counted = counted_tensors(graph, limits);
+  Describer describe(domain);
+  Inspection inspection;
+  for (const Counted& tensor : counted) {
+    const TensorSize size = describe(tensor);
+    if (tensor.fact.declared) inspection.declared.push_back(size.name);
+    if (!tensor.fact.shape || std::ranges::count(size.shape, kUnbounded) > 0) {
+      if (tensor.value->producer != nullptr) inspection.unknown.push_back(size.name);
+      continue;
+    }
+    if (size.elements > size.limit) inspection.oversize.push_back(size);
+    if (tensor.value->producer != nullptr) inspection.tensors.push_back(size);
+  }
+  std::ranges::stable_sort(inspection.tensors, std::greater(), &TensorSize::elements);
+  std::ranges::stable_sort(inspection.oversize, std::greater(), &TensorSize::elements);
+  for (const Value* input : graph.inputs) {
+    const bool is_tensor = input->type() != DataType::kUndefined;
+    if (is_tensor && elements_of(input->fact, over_profile(domain)) == kUnbounded && profile_entry(profile.max, input->name) == nullptr) {
+      inspection.unprofiled_inputs.push_back(input->name);
+    }
+  }
+
+  const MemoryUse memory = memory_use(graph, over_profile(domain));
+  inspection.weight_bytes = memory.weight_bytes;
+  inspection.peak_bytes = memory.peak_bytes();
+  if (!memory.steps.empty()) inspection.peak_node = memory.steps[memory.peak_step].node->describe();
+  for (const MemoryUse::Step& step : memory.steps) inspection.live_bytes.push_back(step.live_bytes);
+  for (const Value* value : memory.alive_at_peak) {
+    const int64_t limit = limits.element_limit(value->producer != nullptr ? value->producer->op : "");
+    if (elements_of(value->fact, over_profile(domain)) != kUnbounded) inspection.alive_at_peak.push_back(describe({value, value->fact, limit}));
+  }
+  inspection.fits = inspection.oversize.empty() && inspection.unknown.empty() &&
+                    inspection.peak_bytes <= limits.memory.value_or(kUnbounded);
+
+  if (!with_growth || !inspection.unprofiled_inputs.empty()) return inspection;
+  const Probe probe(graph, domain, counted, limits);
+  for (const Expr symbol : domain.input_symbols()) {
+    const Interval range = domain.ranges().bounds(symbol);
+    if (range.low < range.high && range.high != kUnbounded) inspection.growth.push_back(probe.growth(symbol));
+  }
+  if (!inspection.fits && inspection.unknown.empty()) inspection.largest_fitting_shapes = probe.largest_fitting_shapes(profile);
+  return inspection;
+}
+
+}  // namespace onnxfit

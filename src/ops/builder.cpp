@@ -1,0 +1,152 @@
+#include "ops/builder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ops/constant.h"
+
+namespace onnxfit {
+
+Builder::Builder(Model& model, Domain& domain, Graph& graph)
+    : model_(model), domain_(domain), graph_(graph), original_(std::exchange(graph.nodes, {})) {}
+
+void Builder::define(Value* old, Value* fresh) {
+  if (!renamable_.contains(fresh)) fresh = shaped("Identity", {fresh}, {}, fresh->shape());
+  renamable_.erase(fresh);
+  old->producer = fresh->producer;
+  std::ranges::replace(fresh->producer->outputs, fresh, old);
+}
+
+void Builder::define(const Values& old, const Values& fresh) {
+  for (size_t i = 0; i < old.size(); ++i) {
+    if (old[i] != nullptr) define(old[i], fresh.at(i));
+  }
+}
+
+Node* Builder::add(Node node, size_t outputs) {
+  for (const Value* input : node.inputs) renamable_.erase(input);
+  while (node.outputs.size() < outputs) node.outputs.push_back(model_.new_value(prefix_ + "/" + node.op));
+  renamable_.insert(node.outputs.begin(), node.outputs.end());
+  node.name = node.outputs.front()->name;
+  return graph_.nodes.emplace_back(model_.new_node(std::move(node)));
+}
+
+Values Builder::multiple(const std::string& name, Values inputs, Attributes attributes, size_t outputs,
+                         const std::string& domain) {
+  Node node;
+  node.op = name;
+  node.domain = domain;
+  node.inputs = std::move(inputs);
+  node.attributes = std::move(attributes);
+  const Node* added = add(std::move(node), outputs);
+  const bool before = std::exchange(domain_.may_assume, false);
+  infer_node(*added, domain_);
+  domain_.may_assume = before;
+  return added->outputs;
+}
+
+Value* Builder::op(const std::string& name, Values inputs, Attributes attributes) {
+  return multiple(name, std::move(inputs), std::move(attributes), 1).front();
+}
+
+Value* Builder::shaped(const std::string& name, Values inputs, Attributes attributes, Shape shape) {
+  Node node;
+  node.op = name;
+  node.inputs = std::move(inputs);
+  node.attributes = std::move(attributes);
+  const Node* added = add(std::move(node), 1);
+  added->output()->fact = {added->inputs.front()->type(), std::move(shape)};
+  return added->output();
+}
+
+Values Builder::clone(const Node& node, Values inputs, const std::vector<Shape>& shapes) {
+  if (shapes.empty()) return multiple(node.op, std::move(inputs), node.attributes, node.outputs.size(), node.domain);
+  Node copy;
+  copy.op = node.op;
+  copy.domain = node.domain;
+  copy.attributes = node.attributes;
+  copy.inputs = std::move(inputs);
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    Value* output = node.outputs[i] == nullptr ? nullptr : model_.new_value(node.outputs[i]->name + "/tile");
+    if (output != nullptr) output->fact = {node.outputs[i]->type(), shapes.at(i)};
+    copy.outputs.push_back(output);
+  }
+  return add(std::move(copy), 0)->outputs;
+}
+
+Value* Builder::constant(Tensor tensor) {
+  Value* value = model_.new_value("onnxfit/constant");
+  value->fact = fact_of(tensor);
+  value->initializer = std::move(tensor);
+  return graph_.initializers.emplace_back(value);
+}
+
+Value* Builder::real(DataType type, double value) {
+  Value*& known = reals_[{type, value}];
+  if (known != nullptr) return known;
+  return known = constant(is_floating(type) ? Tensor::of_reals(type, {}, std::vector{value})
+                                            : Tensor::of_integers(type, {}, Integers{static_cast<int64_t>(value)}));
+}
+
+Value* Builder::cast(Value* value, DataType type) {
+  return value->type() == type ? value : op("Cast", {value}, {{"to", static_cast<int64_t>(type)}});
+}
+
+Value* Builder::reshape(Value* value, const Shape& shape) {
+  if (value->fact.shape == shape) return value;
+  Attributes attributes;
+  const auto never_zero = [](Expr size) { return always_at_most(1, size); };
+  if (opset() >= 14 && !std::ranges::all_of(shape, never_zero)) attributes["allowzero"] = int64_t{1};
+  return shaped("Reshape", {value, integers(shape)}, std::move(attributes), shape);
+}
+
+Value* Builder::transpose(Value* value, const Integers& permutation) {
+  return std::ranges::is_sorted(permutation) ? value : op("Transpose", {value}, {{"perm", permutation}});
+}
+
+Value* Builder::unsqueeze(Value* value, const Integers& axes) {
+  if (axes.empty()) return value;
+  return opset() < 13 ? op("Unsqueeze", {value}, {{"axes", axes}}) : op("Unsqueeze", {value, integers(axes)});
+}
+
+Value* Builder::squeeze(Value* value, const Integers& axes) {
+  if (axes.empty()) return value;
+  return opset() < 13 ? op("Squeeze", {value}, {{"axes", axes}}) : op("Squeeze", {value, integers(axes)});
+}
+
+Value* Builder::expand(Value* value, const Shape& shape) {
+  return value->shape() == shape ? value : shaped("Expand", {value, integers(shape)}, {}, shape);
+}
+
+Value* Builder::slice(Value* value, int axis, Expr start, Expr length, Value* zero) {
+  Shape shape = value->shape();
+  if (start == 0 && length == shape.at(axis) && zero == nullptr) return value;
+  shape[axis] = length;
+  Value* starts = zero == nullptr ? integer(start) : arithmetic("Add", integer(start), zero);
+  return shaped("Slice", {value, starts, integer(start + length), integer(axis)}, {}, std::move(shape));
+}
+
+Value* Builder::concat(const Values& pieces, int axis, Expr length) {
+  if (pieces.size() == 1) return pieces.front();
+  Shape shape = pieces.front()->shape();
+  shape.at(axis) = length;
+  return shaped("Concat", pieces, {{"axis", int64_t{axis}}}, std::move(shape));
+}
+
+Value* Builder::reduce(const std::string& name, Value* value, const Integers& axes, bool keep_dims) {
+  if (axes.empty()) return value;
+  const int64_t keep = keep_dims ? 1 : 0;
+  if (opset() < (name == "ReduceSum" ? 13 : 18)) return op(name, {value}, {{"axes", axes}, {"keepdims", keep}});
+  return op(name, {value, integers(axes)}, {{"keepdims", keep}});
+}
+
+Value* Builder::range(Expr start, Expr length) {
+  return shaped("Range", {scalar(start), scalar(start + length), scalar(1)}, {}, {length});
+}
+
+Value* Builder::extremum(bool largest, Value* a, Value* b) {
+  if (opset() >= 12 || is_floating(a->type())) return op(largest ? "Max" : "Min", {a, b});
+  return op("Where", {op(largest ? "Greater" : "Less", {a, b}), a, b});
+}
+
+}  // namespace onnxfit

@@ -1,0 +1,82 @@
+// Adds nodes to a graph, in the form that the model's opset wants, and gives each new value its fact.
+#pragma once
+
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "ops/infer.h"
+
+namespace onnxfit {
+
+class Builder {
+ public:
+  // Empties the graph's list of nodes. The caller walks `original()` and keeps or replaces each.
+  Builder(Model& model, Domain& domain, Graph& graph);
+
+  const std::vector<Node*>& original() const { return original_; }
+  void keep(Node* node) { graph_.nodes.push_back(node); }
+  // Makes `old` hold what `fresh` does, so that its readers and its name stay. `fresh` must not be used again.
+  void define(Value* old, Value* fresh);
+  void define(const Values& old, const Values& fresh);
+
+  Model& model() { return model_; }
+  Domain& domain() { return domain_; }
+  int opset() const { return model_.opset(); }
+  // New nodes and values are named after this.
+  void set_prefix(std::string prefix) { prefix_ = std::move(prefix); }
+
+  Value* op(const std::string& name, Values inputs, Attributes attributes = {});
+  Values multiple(const std::string& name, Values inputs, Attributes attributes, size_t outputs,
+                  const std::string& domain = "");
+  // As `op`, for a caller who knows the shape better than inference could. The type is the first operand's.
+  Value* shaped(const std::string& name, Values inputs, Attributes attributes, Shape shape);
+  // The same operator on other operands. Without `shapes`, the results' are inferred.
+  Values clone(const Node& node, Values inputs, const std::vector<Shape>& shapes = {});
+
+  Value* constant(Tensor tensor);
+  Value* real(DataType type, double value);  // a scalar of any numeric type
+  // A vector of int64, computed from the model's inputs where it is not constant.
+  Value* integers(const Shape& values);
+  Value* integers(const Integers& values) { return integers(Shape(values.begin(), values.end())); }
+  Value* integer(Expr value) { return integers(Shape{value}); }
+  Value* scalar(Expr value, DataType type = DataType::kInt64);
+  // Says that the vector `value` holds `symbol`, which has no source in the model.
+  void bind(Expr symbol, Value* value) { vectors_[{symbol}] = value; }
+
+  Value* cast(Value* value, DataType type);
+  Value* reshape(Value* value, const Shape& shape);
+  Value* transpose(Value* value, const Integers& permutation);
+  Value* unsqueeze(Value* value, const Integers& axes);
+  Value* squeeze(Value* value, const Integers& axes);
+  Value* expand(Value* value, const Shape& shape);
+  // The range must lie within the axis. `zero`, if given, is a vector [0] that the slice waits for.
+  Value* slice(Value* value, int axis, Expr start, Expr length, Value* zero = nullptr);
+  Value* concat(const Values& pieces, int axis, Expr length);
+  Value* reduce(const std::string& name, Value* value, const Integers& axes, bool keep_dims);
+  Value* range(Expr start, Expr length);
+  Value* extremum(bool largest, Value* a, Value* b);
+
+ private:
+  Node* add(Node node, size_t outputs);
+  Value* compute(Expr value);
+  Value* compute(const Atom& atom);
+  Value* arithmetic(const std::string& name, Value* a, Value* b);
+
+  struct ShapeHash {
+    size_t operator()(const Shape& shape) const;
+  };
+
+  Model& model_;
+  Domain& domain_;
+  Graph& graph_;
+  std::vector<Node*> original_;
+  std::string prefix_ = "onnxfit";
+  std::unordered_map<Shape, Value*, ShapeHash> vectors_;
+  std::unordered_map<const Value*, Value*> shapes_;
+  std::map<std::pair<DataType, double>, Value*> reals_;
+  std::unordered_set<const Value*> renamable_;
+};
+
+}  // namespace onnxfit

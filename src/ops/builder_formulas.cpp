@@ -1,0 +1,83 @@
+// The part of Builder that turns formulas into shape arithmetic. Each is computed once, as a vector of one.
+#include "ops/builder.h"
+
+namespace onnxfit {
+
+size_t Builder::ShapeHash::operator()(const Shape& shape) const {
+  size_t hash = shape.size();
+  for (const Expr dim : shape) hash = hash * 31 + dim.hash();
+  return hash;
+}
+
+Value* Builder::integers(const Shape& values) {
+  if (const auto found = vectors_.find(values); found != vectors_.end()) return found->second;
+  const std::string prefix = std::exchange(prefix_, "onnxfit/size");
+  Value* result = nullptr;
+  if (const auto known = constant_dims(values)) {
+    result = constant(Tensor::of_integers(DataType::kInt64, {std::ssize(values)}, *known));
+  } else if (values.size() == 1) {
+    result = compute(values.front());
+  } else {
+    Values parts;
+    for (const Expr value : values) parts.push_back(integer(value));
+    result = concat(parts, 0, std::ssize(values));
+  }
+  prefix_ = prefix;
+  result->fact.contents = contents_of(values);
+  renamable_.erase(result);
+  return vectors_[values] = result;
+}
+
+Value* Builder::scalar(Expr value, DataType type) {
+  if (const auto known = value.constant(); known && !is_floating(type)) {
+    return constant(Tensor::of_integers(type, {}, Integers{*known}));
+  }
+  return cast(squeeze(integer(value), {0}), type);
+}
+
+Value* Builder::arithmetic(const std::string& name, Value* a, Value* b) { return shaped(name, {a, b}, {}, {1}); }
+
+Value* Builder::compute(Expr value) {
+  if (const Atom* atom = value.atom()) return compute(*atom);
+  std::vector<Term> terms(value.terms().begin(), value.terms().end());
+  Term last = terms.back();
+  if (terms.size() > 1) {
+    terms.pop_back();
+    Value* front = integer(Expr::of(std::move(terms)));
+    const Expr back = Expr::of({last});
+    return last.coefficient < 0 ? arithmetic("Sub", front, integer(-back)) : arithmetic("Add", front, integer(back));
+  }
+  Expr factor = std::exchange(last.coefficient, 1);
+  if (factor == 1) {
+    factor = Expr::of(last.atoms.back());
+    last.atoms.pop_back();
+  }
+  Value* front = integer(Expr::of({last}));
+  return arithmetic("Mul", front, integer(factor));
+}
+
+Value* Builder::compute(const Atom& atom) {
+  if (atom.kind == Atom::Kind::kSymbol) {
+    const Source& source = domain_.source(Expr::of(&atom));
+    Value* vector = nullptr;
+    if (source.kind == Source::Kind::kElement) {
+      vector = cast(source.value, DataType::kInt64);
+      if (vector->rank() != 1) vector = reshape(vector, {product(vector->shape())});
+    } else {
+      Value*& shape = shapes_[source.value];
+      vector = shape = shape != nullptr ? shape : op("Shape", {source.value});
+    }
+    return shaped("Gather", {vector, integer(source.index)}, {}, {1});
+  }
+  Value* left = integer(atom.left);
+  Value* right = integer(atom.right);
+  if (atom.kind != Atom::Kind::kFloorDiv) {
+    const bool largest = atom.kind == Atom::Kind::kMax;
+    return opset() >= 12 ? arithmetic(largest ? "Max" : "Min", left, right) : extremum(largest, left, right);
+  }
+  // Div rounds toward zero.
+  if (!domain_.assume_at_most(0, atom.left)) left = arithmetic("Sub", left, arithmetic("Mod", left, right));
+  return arithmetic("Div", left, right);
+}
+
+}  // namespace onnxfit

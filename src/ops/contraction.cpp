@@ -1,0 +1,220 @@
+// Sums of products. Each operator only says which index runs along each axis; the rest is shared.
+#include <algorithm>
+#include <cctype>
+
+#include "ops/folds.h"
+
+namespace onnxfit {
+namespace {
+
+// Letters stand for themselves. Broadcast axes are numbered down from -1, from the last.
+using Labels = std::vector<int>;
+
+struct Indices {
+  std::vector<Labels> inputs;  // empty for an operand that takes no part
+  Labels output;
+  bool sums_broadcast = false;  // whether a summed axis of size 1 may meet a longer one
+};
+
+Labels broadcast_labels(int count) {
+  Labels labels;
+  for (int label = -count; label < 0; ++label) labels.push_back(label);
+  return labels;
+}
+
+Indices matmul_indices(const Infer& infer, size_t second) {
+  const auto left = static_cast<int>(infer.shape(0, 1).size());
+  const auto right = static_cast<int>(infer.shape(second, 1).size());
+  Indices indices{std::vector<Labels>(second + 1), broadcast_labels(std::max(left, right) - 2)};
+  Labels& a = indices.inputs.front() = broadcast_labels(left - 2);
+  Labels& b = indices.inputs.back() = broadcast_labels(right - 2);
+  if (left > 1) a.push_back(indices.output.emplace_back('m'));
+  a.push_back('k');
+  b.push_back('k');
+  if (right > 1) b.push_back(indices.output.emplace_back('n'));
+  return indices;
+}
+
+Indices matmul_indices(const Infer& infer) { return matmul_indices(infer, 1); }
+Indices quantized_matmul_indices(const Infer& infer) { return matmul_indices(infer, 3); }
+
+Indices gemm_indices(const Infer& infer) {
+  Indices indices{{{'m', 'k'}, {'k', 'n'}}, {'m', 'n'}};
+  if (infer.node.get<int64_t>("transA") != 0) std::ranges::reverse(indices.inputs[0]);
+  if (infer.node.get<int64_t>("transB") != 0) std::ranges::reverse(indices.inputs[1]);
+  if (infer.has(2)) indices.inputs.emplace_back(indices.output.end() - std::min(infer.rank(2), 2), indices.output.end());
+  return indices;
+}
+
+Indices fused_matmul_indices(const Infer& infer) {
+  if (infer.node.get<int64_t>("transBatchA") != 0 || infer.node.get<int64_t>("transBatchB") != 0) throw NotKnown();
+  Indices indices = matmul_indices(infer);
+  for (const size_t side : {0, 1}) {
+    Labels& labels = indices.inputs[side];
+    if (labels.size() > 1 && infer.node.get<int64_t>(side == 0 ? "transA" : "transB") != 0) {
+      std::swap(labels.back(), labels[labels.size() - 2]);
+    }
+  }
+  return indices;
+}
+
+// `dots` gives the number of axes that an ellipsis stands for, from the number of letters beside it.
+Labels parse_term(std::string_view term, const std::function<int(int)>& dots) {
+  Labels labels;
+  std::ranges::copy_if(term, std::back_inserter(labels), [](char letter) { return letter != '.'; });
+  if (const size_t at = term.find('.'); at != std::string_view::npos) {
+    const Labels hidden = broadcast_labels(dots(static_cast<int>(labels.size())));
+    labels.insert(labels.begin() + static_cast<int64_t>(at), hidden.begin(), hidden.end());
+  }
+  return labels;
+}
+
+Indices einsum_indices(const Infer& infer) {
+  auto equation = infer.node.get<std::string>("equation");
+  std::erase(equation, ' ');
+  const size_t arrow = equation.find("->");
+  Indices indices{{}, {}, true};
+  std::map<int, int> counts;
+  int widest = 0;
+  const std::string terms = equation.substr(0, arrow) + ",";
+  for (size_t begin = 0; begin < terms.size(); begin = terms.find(',', begin) + 1) {
+    const int rank = infer.rank(indices.inputs.size());
+    const auto dots = [&](int letters) {
+      widest = std::max(widest, rank - letters);
+      return rank - letters;
+    };
+    indices.inputs.push_back(parse_term(terms.substr(begin, terms.find(',', begin) - begin), dots));
+    for (const int label : indices.inputs.back()) ++counts[label];
+  }
+  if (arrow != std::string::npos) {
+    indices.output = parse_term(equation.substr(arrow + 2), [&](int) { return widest; });
+    return indices;
+  }
+  for (const auto& [label, count] : counts) {
+    if (label < 0 || count == 1) indices.output.push_back(label);
+  }
+  return indices;
+}
+
+std::map<int, Expr> label_sizes(const Infer& infer, const Indices& indices) {
+  std::map<int, Expr> sizes;
+  for (size_t i = 0; i < indices.inputs.size(); ++i) {
+    const Labels& labels = indices.inputs[i];
+    for (size_t axis = 0; axis < labels.size(); ++axis) {
+      const Expr size = infer.shape(i).at(axis);
+      Expr& known = sizes.try_emplace(labels[axis], size).first->second;
+      const bool broadcasts = indices.sums_broadcast || labels[axis] < 0 || i == 2;
+      known = broadcasts ? infer.broadcast(known, size) : infer.tie(known, size);
+    }
+  }
+  return sizes;
+}
+
+using IndicesOf = Indices (*)(const Infer&);
+
+template <IndicesOf kIndices>
+void infer_contraction(Infer& infer) {
+  const Indices indices = kIndices(infer);
+  const std::map<int, Expr> sizes = label_sizes(infer, indices);
+  Shape shape;
+  for (const int label : indices.output) shape.push_back(sizes.at(label));
+  infer.set(shape);
+}
+
+template <IndicesOf kIndices>
+Signature contraction_factors(const Node& node, Domain& domain) {
+  const Infer infer(node, domain);
+  const Indices indices = kIndices(infer);
+  Signature factors;
+  for (const auto& [label, size] : label_sizes(infer, indices)) {
+    const auto in_output = std::ranges::find(indices.output, label);
+    Factor factor = in_output == indices.output.end()
+                        ? reduce_factor({})
+                        : map_factor({}, {static_cast<int>(in_output - indices.output.begin())});
+    for (size_t i = 0; i < indices.inputs.size(); ++i) {
+      const Labels& labels = indices.inputs[i];
+      const auto axis = static_cast<int>(std::ranges::find(labels, label) - labels.begin());
+      if (axis == std::ssize(labels)) {
+        factor.inputs.push_back(kNoAxis);
+      } else if (std::ranges::count(labels, label) == 1) {
+        const bool tied = !indices.sums_broadcast && label >= 0 && i != 2;
+        const auto own = tied ? 0 : broadcast_axis({infer.shape(i)[axis]}, {size}, 0, domain);
+        if (own) factor.inputs.push_back(*own == kNoAxis ? kNoAxis : axis);
+      }
+    }
+    if (factor.inputs.size() == indices.inputs.size()) factors.push_back(std::move(factor));
+  }
+  return factors;
+}
+
+template <IndicesOf kIndices>
+Expr contraction_work(const Node& node, Domain& domain) {
+  const Infer infer(node, domain);
+  const Indices indices = kIndices(infer);
+  Expr work = 1;
+  for (const auto& [label, size] : label_sizes(infer, indices)) {
+    if (std::ranges::count(indices.output, label) == 0) work = work * size;
+  }
+  return work;
+}
+
+template <IndicesOf kIndices>
+Operator contraction(unsigned traits, Values (*step)(const Tile&, const Values&) = fold_linear<SIZE_MAX>) {
+  return {.infer = infer_contraction<kIndices>,
+          .signature = contraction_factors<kIndices>,
+          .fold = {step, finish_narrowed},
+          .traits = traits,
+          .work = contraction_work<kIndices>};
+}
+
+// Scales and zero points are not cut, so only single ones allow a cut. A rounded sum cannot be split.
+template <IndicesOf kIndices>
+Signature quantized_factors(const Node& node, Domain& domain) {
+  const Indices indices = kIndices(Infer(node, domain));
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const bool is_factor = i < indices.inputs.size() && !indices.inputs[i].empty();
+    const bool per_column = i >= indices.inputs.size() && node.op == "MatMulInteger" && i == 3;
+    if (is_factor || node.inputs[i] == nullptr || product(node.inputs[i]->shape()) == 1) continue;
+    if (!per_column || node.inputs[i]->rank() != 1) return {};
+  }
+  Signature factors = contraction_factors<kIndices>(node, domain);
+  std::erase_if(factors, [](const Factor& factor) { return factor.kind == Factor::Kind::kReduce || factor.input(0) == kNoAxis; });
+  return factors;
+}
+
+void infer_packed_matmul(Infer& infer) {
+  Shape shape = infer.shape(0, 1);
+  shape.back() = infer.node.get<int64_t>("N");
+  infer.set(shape);
+}
+
+template <int kTrailing>
+Signature leading_factors(const Node& node, Domain& /*domain*/) {
+  return aligned_factors(node, 0, node.inputs[0]->rank() - kTrailing);
+}
+
+}  // namespace
+
+void register_contractions(Registry& registry) {
+  registry.add({"MatMul"}, contraction<matmul_indices>(Operator::kContracts));
+  registry.add({"Einsum"}, contraction<einsum_indices>(Operator::kContracts));
+  registry.add({"Gemm"}, contraction<gemm_indices>(Operator::kNone, fold_linear<2>));
+  registry.add({"MatMulInteger"}, {[](Infer& infer) {
+                                     infer.set_type(DataType::kInt32);
+                                     infer_contraction<matmul_indices>(infer);
+                                   },
+                                   quantized_factors<matmul_indices>});
+  registry.add({"QLinearMatMul"}, {[](Infer& infer) {
+                                     infer.set_type(infer.fact(7).type);
+                                     infer_contraction<quantized_matmul_indices>(infer);
+                                   },
+                                   quantized_factors<quantized_matmul_indices>});
+  registry.add({"Det"}, {[](Infer& infer) { infer.set(dims_between(infer.shape(0, 2), 0, infer.rank(0) - 2)); },
+                         leading_factors<2>});
+  registry.add({"FusedMatMul"}, contraction<fused_matmul_indices>(Operator::kNone), kMicrosoftDomain);
+  registry.add({"FusedGemm"}, {infer_contraction<gemm_indices>}, kMicrosoftDomain);
+  registry.add({"DynamicQuantizeMatMul"}, {infer_contraction<matmul_indices>}, kMicrosoftDomain);
+  registry.add({"MatMulNBits"}, {infer_packed_matmul, leading_factors<1>}, kMicrosoftDomain);
+}
+
+}  // namespace onnxfit

@@ -1,0 +1,203 @@
+// Sliding windows: convolution and pooling. A tile runs the node unchanged, padding and all, so only how far
+// a false border reaches into the result has to be described.
+#include <algorithm>
+
+#include "ops/folds.h"
+
+namespace onnxfit {
+namespace {
+
+// One spatial axis.
+struct Slide {
+  int64_t reach;  // of the dilated kernel
+  int64_t stride;
+  int64_t before, after;  // explicit padding
+  int64_t extra;          // output padding
+  bool same;              // padded automatically instead
+};
+
+size_t weight_input(const Node& node) { return node.op == "QLinearConv" ? 3 : 1; }
+
+std::vector<Slide> slides_of(const Node& node, int count) {
+  auto kernel = node.get<Integers>("kernel_shape");
+  if (kernel.empty()) {
+    const Value* weight = node.input(weight_input(node));
+    const auto dims = weight != nullptr && weight->fact.shape ? constant_dims(weight->shape()) : std::nullopt;
+    if (!dims || dims->size() < 2) throw NotKnown();
+    kernel.assign(dims->begin() + 2, dims->end());
+  }
+  const auto padding = node.get<std::string>("auto_pad");
+  const auto list = [&](const char* name, int index, int64_t otherwise) {
+    const auto values = node.get<Integers>(name);
+    return values.empty() ? otherwise : values.at(index);
+  };
+  const auto pad = [&](const char* name, int index) { return positive(node, name, checked_add(list(name, index, 0), 1)) - 1; };
+  std::vector<Slide> slides;
+  for (int i = 0; i < count; ++i) {
+    const bool valid = padding == "VALID";
+    slides.push_back({(positive(node, "kernel size", kernel.at(i)) - 1) * positive(node, "dilation", list("dilations", i, 1)) + 1,
+                      positive(node, "stride", list("strides", i, 1)), valid ? 0 : pad("pads", i),
+                      valid ? 0 : pad("pads", i + count), pad("output_padding", i), padding.starts_with("SAME")});
+  }
+  return slides;
+}
+
+Expr slid_size(const Infer& infer, Expr size, const Slide& slide) {
+  if (slide.same) return ceil_div(size, slide.stride);
+  const Expr room = size + slide.before + slide.after - slide.reach;
+  if (infer.node.get<int64_t>("ceil_mode") == 0) return floor_div(room, slide.stride) + 1;
+  // No window starts in the trailing padding.
+  return minimum(ceil_div(room, slide.stride) + 1, ceil_div(size + slide.before, slide.stride));
+}
+
+Shape slid_shape(const Infer& infer, Expr channels) {
+  const Shape& from = infer.shape(0, 3);
+  Shape shape = {from[0], channels};
+  for (const Slide& slide : slides_of(infer.node, infer.rank(0) - 2)) shape.push_back(slid_size(infer, from[shape.size()], slide));
+  return shape;
+}
+
+Signature sliding_factors(const Node& node) {
+  Signature factors = {map_factor({0}, {0})};
+  int axis = 2;
+  for (const Slide& slide : slides_of(node, node.output()->rank() - 2)) {
+    Window window{1, slide.stride, slide.before, slide.after, slide.reach};
+    if (slide.same) window.before = window.after = slide.reach / 2;
+    if (node.get<int64_t>("ceil_mode") != 0) window.after += slide.stride - 1;
+    factors.push_back(positional_factor({axis}, {axis}, window));
+    ++axis;
+  }
+  return factors;
+}
+
+Expr groups_of(const Node& node) { return positive(node, "number of groups", node.get<int64_t>("group", 1)); }
+
+void infer_conv(Infer& infer) {
+  const Shape& weight = infer.shape(weight_input(infer.node), 3);
+  infer.tie(infer.shape(0, 3)[1], weight[1] * groups_of(infer.node));
+  infer.set(slid_shape(infer, weight[0]));
+}
+
+// `filters` is the axis of the weights that runs along the result's channels.
+Signature with_channels(Signature factors, const Node& node, int filters) {
+  if (groups_of(node) != 1) return factors;
+  factors.push_back(map_factor({kNoAxis, filters, node.input(2) != nullptr ? 0 : kNoAxis}, {1}));
+  factors.push_back(reduce_factor({1, 1 - filters}));
+  return factors;
+}
+
+Expr conv_work(const Node& node, Domain& /*domain*/) {
+  const Value* weight = node.inputs[weight_input(node)];
+  return product(dims_between(weight->shape(), 1, weight->rank()));
+}
+
+Expr unslid_size(Expr size, const Slide& slide) {
+  if (slide.same) return size * slide.stride;
+  return (size - 1) * slide.stride + slide.reach + slide.extra - slide.before - slide.after;
+}
+
+void infer_conv_transpose(Infer& infer) {
+  const Shape& from = infer.shape(0, 3);
+  const Shape& weight = infer.shape(1, 3);
+  infer.tie(from[1], weight[0]);
+  Shape shape = {from[0], weight[1] * groups_of(infer.node)};
+  const auto given = infer.node.get<Integers>("output_shape");
+  for (const Slide& slide : slides_of(infer.node, infer.rank(0) - 2)) {
+    const size_t axis = shape.size();
+    shape.push_back(given.empty() ? unslid_size(from[axis], slide) : Expr(given.at(given.size() - from.size() + axis)));
+  }
+  infer.set(shape);
+}
+
+Signature conv_transpose_factors(const Node& node, Domain& /*domain*/) {
+  Signature factors = {map_factor({0}, {0})};
+  if (!node.get<Integers>("output_shape").empty()) return factors;
+  int axis = 2;
+  for (const Slide& slide : slides_of(node, node.output()->rank() - 2)) {
+    const int64_t overlap = slide.reach - slide.stride;
+    Window window{slide.stride, 1, overlap - slide.before, overlap - slide.after + slide.extra};
+    if (slide.same) window.before = window.after = slide.reach + slide.extra;
+    // Runtimes and the standard disagree on the size of the result when there is nothing to trim.
+    if (!slide.same || overlap + slide.extra >= 0) factors.push_back(positional_factor({axis}, {axis}, window));
+    ++axis;
+  }
+  return with_channels(factors, node, 1);
+}
+
+Expr conv_transpose_work(const Node& node, Domain& /*domain*/) {
+  Expr work = floor_div(node.inputs[0]->shape()[1], groups_of(node));
+  for (const Slide& slide : slides_of(node, node.output()->rank() - 2)) work = work * ceil_div(slide.reach, slide.stride);
+  return work;
+}
+
+void infer_pool(Infer& infer) {
+  infer.set_type(DataType::kInt64, 1);
+  infer.set_all(slid_shape(infer, infer.shape(0, 3)[1]));
+}
+
+// MaxPool's indices count through the whole tensor.
+Signature pool_factors(const Node& node, Domain& /*domain*/) {
+  if (node.output(1) != nullptr) return {};
+  Signature factors = sliding_factors(node);
+  factors.push_back(map_factor({1}, {1}));
+  return factors;
+}
+
+void infer_unpool(Infer& infer) {
+  if (infer.has(2)) return infer.set(infer.sizes(2));
+  Shape shape = dims_between(infer.shape(0, 3), 0, 2);
+  for (const Slide& slide : slides_of(infer.node, infer.rank(0) - 2)) shape.push_back(unslid_size(infer.shape(0)[shape.size()], slide));
+  infer.set(shape);
+}
+
+void infer_deform_conv(Infer& infer) {
+  infer.set(joined({infer.shape(0, 3)[0], infer.shape(1, 3)[0]}, dims_between(infer.shape(2), 2, infer.rank(0))));
+}
+
+void infer_col_to_image(Infer& infer) {
+  const Shape& from = infer.shape(0, 3);
+  infer.set(joined({from[0], floor_div(from[1], product(infer.sizes(2)))}, infer.sizes(1)));
+}
+
+Signature batch_factor(const Node& node, Domain& /*domain*/) { return aligned_factors(node, 0, 1); }
+
+Signature response_factors(const Node& node, Domain& /*domain*/) {
+  Signature factors = aligned_factors(node, 0, node.output()->rank());
+  const int64_t reach = node.get<int64_t>("size", 1) / 2;
+  factors.at(1) = positional_factor({1}, {1}, {.before = reach, .after = reach});
+  return factors;
+}
+
+Operator quantized_conv(void (*infer)(Infer&)) {
+  return {.infer = infer, .signature = [](const Node& node, Domain&) { return sliding_factors(node); }, .work = conv_work};
+}
+
+}  // namespace
+
+void register_convolutions(Registry& registry) {
+  const Fold sum = {fold_linear<2>, finish_narrowed};
+  registry.add({"Conv"}, {.infer = infer_conv,
+                          .signature = [](const Node& node, Domain&) { return with_channels(sliding_factors(node), node, 0); },
+                          .fold = sum,
+                          .work = conv_work});
+  registry.add({"ConvTranspose"},
+               {.infer = infer_conv_transpose, .signature = conv_transpose_factors, .fold = sum, .work = conv_transpose_work});
+  registry.add({"ConvInteger"}, quantized_conv([](Infer& infer) {
+                 infer.set_type(DataType::kInt32);
+                 infer_conv(infer);
+               }));
+  registry.add({"QLinearConv"}, quantized_conv([](Infer& infer) {
+                 infer.set_type(infer.fact(7).type);
+                 infer_conv(infer);
+               }));
+  registry.add({"FusedConv"}, {infer_conv}, kMicrosoftDomain);
+  registry.add({"AveragePool", "LpPool", "MaxPool"}, {infer_pool, pool_factors});
+  registry.add({"MaxUnpool"}, {infer_unpool});
+  registry.add({"DeformConv"}, {infer_deform_conv, [](const Node&, Domain&) {
+                                  return Signature{map_factor({0, kNoAxis, 0, kNoAxis, 0}, {0})};
+                                }});
+  registry.add({"Col2Im"}, {infer_col_to_image, batch_factor});
+  registry.add({"LRN"}, {[](Infer& infer) { infer.set(infer.shape(0, 2)); }, response_factors});
+}
+
+}  // namespace onnxfit

@@ -1,0 +1,170 @@
+// Operators whose results depend on shapes and positions rather than on data.
+#include <algorithm>
+#include <cmath>
+
+#include "ops/constant.h"
+#include "ops/operator.h"
+
+namespace onnxfit {
+namespace {
+
+void infer_shape(Infer& infer) {
+  infer.set_type(DataType::kInt64);
+  const int64_t rank = infer.rank(0);
+  const auto position = [&](const char* name, int64_t otherwise) {
+    const auto given = infer.node.get<int64_t>(name, otherwise);
+    return static_cast<int>(std::clamp<int64_t>(given < 0 ? given + rank : given, 0, rank));
+  };
+  const Shape dims = dims_between(infer.shape(0), position("start", 0), position("end", rank));
+  infer.set({std::ssize(dims)});
+  infer.set_contents(contents_of(dims));
+}
+
+void infer_size(Infer& infer) {
+  infer.set_type(DataType::kInt64);
+  infer.set({});
+  infer.set_contents(contents_of({product(infer.shape(0))}));
+}
+
+// Most Constant nodes are read as initializers.
+void infer_constant(Infer& infer) {
+  const auto* tensor = infer.node.find<Tensor>("value");
+  if (tensor != nullptr && infer.node.output() != nullptr) infer.node.output()->fact = fact_of(*tensor);
+}
+
+void infer_constant_of_shape(Infer& infer) {
+  const auto* value = infer.node.find<Tensor>("value");
+  const Fact fill = value != nullptr ? fact_of(*value) : Fact{DataType::kFloat, Shape(), Contents{{0, 1, 0.0}}};
+  infer.set_type(fill.type);
+  const Shape shape = infer.sizes(0);
+  infer.set(shape);
+  if (fill.contents) infer.set_contents(tabulate(shape, [&](const Integers&) { return fill.contents->at(0); }));
+}
+
+Signature free_factors(const Node& node, Domain& /*domain*/) {
+  Signature factors;
+  for (int axis = 0; axis < node.output()->rank(); ++axis) factors.push_back(map_factor({}, {axis}));
+  return factors;
+}
+
+Values retile_constant_of_shape(Tile& tile) {
+  tile.inputs = {tile.build.integers(tile.shapes[0])};
+  return tile.clone();
+}
+
+std::optional<Expr> whole_number(const Fact& fact) {
+  if (!fact.contents || fact.contents->size() != 1 || fact.contents->front().divisor != 1) return std::nullopt;
+  const Element& element = fact.contents->front();
+  if (!element.real) return element.numerator;
+  const bool whole = std::abs(*element.real) < 0x1p53 && *element.real == std::floor(*element.real);
+  return whole ? std::optional<Expr>(static_cast<int64_t>(*element.real)) : std::nullopt;
+}
+
+void infer_range(Infer& infer) {
+  const auto start = whole_number(infer.fact(0));
+  const auto limit = whole_number(infer.fact(1));
+  const int64_t step = whole_number(infer.fact(2)).value_or(0).constant().value_or(0);
+  if (start && limit && step != 0) {
+    const Expr distance = step > 0 ? *limit - *start : *start - *limit;
+    const Shape shape = {ceil_div(infer.domain.larger(distance, 0), step > 0 ? Expr(step) : -Expr(step))};
+    infer.set(shape);
+    infer.set_contents(tabulate(shape, [&](const Integers& index) { return Element{*start + Expr(step) * index[0]}; }));
+    return;
+  }
+  const auto from = infer.fact(0).constant_scalar();
+  const auto to = infer.fact(1).constant_scalar();
+  const auto by = infer.fact(2).constant_scalar();
+  const double count = from && to && by ? std::ceil(round_to(infer.fact(0).type, *to - *from) / *by) : NAN;
+  infer.set({count < 0x1p62 ? Expr(static_cast<int64_t>(std::max(count, 0.0))) : infer.runtime_size(0, {})});
+}
+
+// Runtimes add up a floating range step by step, so a piece of one would round differently.
+Signature range_factors(const Node& node, Domain& /*domain*/) {
+  return is_floating(node.output()->type()) ? Signature() : Signature{positional_factor({}, {0})};
+}
+
+Values retile_range(Tile& tile) {
+  Builder& build = tile.build;
+  const auto at = [&](Expr position) {
+    Value* distance = build.op("Mul", {build.scalar(position, tile.inputs[0]->type()), tile.inputs[2]});
+    return build.op("Add", {tile.inputs[0], distance});
+  };
+  tile.inputs = {at(tile.offset), at(tile.offset + tile.length), tile.inputs[2]};
+  return tile.clone();
+}
+
+void set_dtype(const Infer& infer, const char* attribute, DataType otherwise) {
+  infer.set_type(static_cast<DataType>(infer.node.get<int64_t>(attribute, static_cast<int64_t>(otherwise))));
+}
+
+void infer_like(Infer& infer) {
+  set_dtype(infer, "dtype", infer.fact(0).type);
+  infer_same_shape(infer);
+}
+
+// For Trilu and EyeLike: the last two axes are rows and columns.
+Signature matrix_factors(const Node& node, Domain& /*domain*/) {
+  Signature factors = aligned_factors(node, 0, node.output()->rank());
+  for (Factor& factor : factors) factor.positional = factor.output() >= node.output()->rank() - 2;
+  return factors;
+}
+
+Expr diagonal_shift(const Tile& tile) {
+  return tile.factor.output() == tile.node.output()->rank() - 1 ? -tile.offset : tile.offset;
+}
+
+Values retile_trilu(Tile& tile) {
+  if (!tile.factor.positional) return tile.clone();
+  Value* shift = tile.build.scalar(diagonal_shift(tile));
+  const bool shifted = tile.node.input(1) != nullptr;
+  tile.inputs = {tile.inputs[0], shifted ? tile.build.op("Add", {tile.inputs[1], shift}) : shift};
+  return tile.clone();
+}
+
+Values retile_eye(Tile& tile) {
+  Builder& build = tile.build;
+  Value* rows = build.range(diagonal_shift(tile) + tile.node.get<int64_t>("k"), tile.shapes[0][0]);
+  Value* ones = build.op("Equal", {build.unsqueeze(rows, {1}), build.range(0, tile.shapes[0][1])});
+  return {build.cast(ones, tile.node.output()->type())};
+}
+
+void infer_random(Infer& infer) {
+  set_dtype(infer, "dtype", DataType::kFloat);
+  const auto dims = infer.node.get<Integers>("shape");
+  infer.set(Shape(dims.begin(), dims.end()));
+}
+
+void infer_multinomial(Infer& infer) {
+  set_dtype(infer, "dtype", DataType::kInt32);
+  infer.set({infer.shape(0, 1)[0], infer.node.get<int64_t>("sample_size", 1)});
+}
+
+void infer_window(Infer& infer) {
+  set_dtype(infer, "output_datatype", DataType::kFloat);
+  infer.set(infer.sizes(0));
+}
+
+void infer_mel_weights(Infer& infer) {
+  set_dtype(infer, "output_datatype", DataType::kFloat);
+  infer.set({floor_div(infer.sizes(1).at(0), 2) + 1, infer.sizes(0).at(0)});
+}
+
+}  // namespace
+
+void register_generators(Registry& registry) {
+  registry.add({"Shape"}, {infer_shape});
+  registry.add({"Size"}, {infer_size});
+  registry.add({"Constant"}, {infer_constant});
+  registry.add({"ConstantOfShape"}, {infer_constant_of_shape, free_factors, retile_constant_of_shape});
+  registry.add({"Range"}, {infer_range, range_factors, retile_range});
+  registry.add({"Trilu"}, {infer_same_shape, matrix_factors, retile_trilu});
+  registry.add({"EyeLike"}, {infer_like, matrix_factors, retile_eye});
+  // Never cut: a tile that is computed twice must come out the same.
+  registry.add({"RandomNormal", "RandomUniform"}, {infer_random});
+  registry.add({"Bernoulli", "RandomNormalLike", "RandomUniformLike"}, {infer_like});
+  registry.add({"Multinomial"}, {infer_multinomial});
+  registry.add({"BlackmanWindow", "HammingWindow", "HannWindow"}, {infer_window});
+  registry.add({"MelWeightMatrix"}, {infer_mel_weights});
+}
+
+}  // namespace onnxfit

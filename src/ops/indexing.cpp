@@ -1,0 +1,211 @@
+// Operators that read or write at positions which their operands give. The indexed axes cannot be cut.
+#include <algorithm>
+#include <cmath>
+
+#include "ops/constant.h"
+#include "ops/operator.h"
+
+namespace onnxfit {
+namespace {
+
+void infer_gather(Infer& infer) {
+  const Shape& data = infer.shape(0);
+  const int axis = axis_attribute(infer.node, 0, infer.rank(0));
+  const Shape shape = joined(joined(dims_between(data, 0, axis), infer.shape(1)), dims_between(data, axis + 1, infer.rank(0)));
+  infer.set(shape);
+  if (!infer.fact(0).contents || !infer.fact(1).constant_integers()) return;
+  infer.set_contents(tabulate(shape, [&](Integers index) {
+    const auto first = index.begin() + axis;
+    const auto last = first + infer.rank(1);
+    const Expr at = element_at(infer.fact(1), {first, last}).value_or(Element()).numerator;
+    index.insert(index.erase(first, last), (at.constant() < 0 ? at + data[axis] : at).constant().value_or(-1));
+    return element_at(infer.fact(0), index);
+  }));
+}
+
+Signature gather_factors(const Node& node, Domain& /*domain*/) {
+  const int indexed = axis_attribute(node, 0, node.inputs[0]->rank());
+  const int index_rank = node.inputs[1]->rank();
+  Signature factors;
+  for (int axis = 0; axis < node.output()->rank(); ++axis) {
+    if (axis >= indexed && axis < indexed + index_rank) {
+      factors.push_back(map_factor({kNoAxis, axis - indexed}, {axis}));
+    } else {
+      factors.push_back(map_factor({axis < indexed ? axis : axis - index_rank + 1}, {axis}));
+    }
+  }
+  return factors;
+}
+
+// The indices may be shorter than the data on any axis. Where the file gives both one name, they are not.
+void tie_namesakes(const Infer& infer) {
+  for (int axis = 0; axis < infer.rank(1); ++axis) {
+    const Expr a = infer.shape(0).at(axis);
+    const Expr b = infer.shape(1)[axis];
+    if (axis != axis_attribute(infer.node, 0, infer.rank(0)) && infer.domain.declared_equal(a, b)) infer.tie(a, b);
+  }
+}
+
+void infer_gather_elements(Infer& infer) {
+  infer.set(infer.shape(1));
+  tie_namesakes(infer);
+}
+
+Signature gather_elements_factors(const Node& node, Domain& /*domain*/) {
+  Signature factors;
+  for (int axis = 0; axis < node.output()->rank(); ++axis) {
+    if (axis == axis_attribute(node, 0, node.output()->rank())) {
+      factors.push_back(map_factor({kNoAxis, axis}, {axis}));
+    } else {
+      factors.push_back(map_factor({axis, axis}, {axis}));
+      factors.back().positional = node.inputs[0]->shape()[axis] != node.output()->shape()[axis];
+    }
+  }
+  return factors;
+}
+
+// How many leading axes of the data an index tuple and the batch axes use up.
+int addressed_axes(const Node& node) {
+  const std::optional<int64_t> depth = node.inputs[1]->shape().back().constant();
+  if (!depth) throw NotKnown();
+  const int64_t used = checked_add(*depth, node.get<int64_t>("batch_dims"));
+  return axis_of(node, used, node.inputs[0]->rank() + 1);
+}
+
+void infer_gather_nd(Infer& infer) {
+  const Shape& data = infer.shape(0);
+  const Shape front = dims_between(infer.shape(1, 1), 0, infer.rank(1) - 1);
+  infer.set(joined(front, dims_between(data, addressed_axes(infer.node), infer.rank(0))));
+}
+
+Signature gather_nd_factors(const Node& node, Domain& /*domain*/) {
+  const int index_axes = node.inputs[1]->rank() - 1;
+  Signature factors;
+  for (int axis = 0; axis < node.output()->rank(); ++axis) {
+    if (axis >= index_axes) {
+      factors.push_back(map_factor({axis - index_axes + addressed_axes(node)}, {axis}));
+    } else if (axis >= node.get<int64_t>("batch_dims")) {
+      factors.push_back(map_factor({kNoAxis, axis}, {axis}));
+    } else if (node.inputs[0]->shape()[axis] == node.inputs[1]->shape()[axis]) {
+      factors.push_back(map_factor({axis, axis}, {axis}));
+    }
+  }
+  return factors;
+}
+
+void infer_scatter_elements(Infer& infer) {
+  infer_same_shape(infer);
+  tie_namesakes(infer);
+}
+
+Signature scatter_elements_factors(const Node& node, Domain& /*domain*/) {
+  Signature factors;
+  for (int axis = 0; axis < node.output()->rank(); ++axis) {
+    const bool same = node.inputs[0]->shape()[axis] == node.inputs[1]->shape().at(axis);
+    if (same && axis != axis_attribute(node, 0, node.output()->rank())) {
+      factors.push_back(map_factor({axis, axis, axis}, {axis}));
+    }
+  }
+  return factors;
+}
+
+Signature scatter_nd_factors(const Node& node, Domain& /*domain*/) {
+  Signature factors;
+  if (node.input(2) == nullptr || node.inputs[1]->rank() == 0 || !node.inputs[1]->shape().back().constant()) return {};
+  for (int axis = addressed_axes(node); axis < node.output()->rank(); ++axis) {
+    const int in_updates = axis + node.inputs[2]->rank() - node.output()->rank();
+    if (in_updates >= 0) factors.push_back(map_factor({axis, kNoAxis, in_updates}, {axis}));
+  }
+  return factors;
+}
+
+void infer_one_hot(Infer& infer) {
+  infer.set_type(infer.fact(2).type);
+  Shape shape = infer.shape(0);
+  const int axis = axis_attribute(infer.node, -1, infer.rank(0) + 1);
+  const std::optional<double> depth = infer.fact(1).constant_scalar();
+  const std::optional<Shape> formula = infer.fact(1).integers();
+  const Expr size = formula                           ? formula->at(0)
+                    : depth && std::abs(*depth) < 0x1p62 ? Expr(static_cast<int64_t>(*depth))
+                                                      : infer.runtime_size(axis, {});
+  shape.insert(shape.begin() + axis, size);
+  infer.set(shape);
+}
+
+Signature one_hot_factors(const Node& node, Domain& /*domain*/) {
+  const int added = axis_attribute(node, -1, node.output()->rank());
+  Signature factors;
+  for (int axis = 0; axis < node.inputs[0]->rank(); ++axis) {
+    factors.push_back(map_factor({axis}, {axis < added ? axis : axis + 1}));
+  }
+  return factors;
+}
+
+void infer_non_zero(Infer& infer) {
+  infer.set_type(DataType::kInt64);
+  infer.set({std::max(infer.rank(0), 1), infer.runtime_size(1, product(infer.shape(0)))});
+}
+
+// The shape of a selection along the node's axis, or among all elements if it names none.
+Shape selected(const Infer& infer, int& axis) {
+  const bool flat = infer.node.find<int64_t>("axis") == nullptr;
+  Shape shape = flat ? Shape{product(infer.shape(0))} : infer.shape(0);
+  axis = axis_attribute(infer.node, 0, static_cast<int>(shape.size()));
+  return shape;
+}
+
+void infer_compress(Infer& infer) {
+  int axis = 0;
+  Shape shape = selected(infer, axis);
+  shape[axis] = infer.runtime_size(axis, shape[axis]);
+  infer.set(shape);
+}
+
+void infer_unique(Infer& infer) {
+  for (const size_t output : {1, 2, 3}) infer.set_type(DataType::kInt64, output);
+  int axis = 0;
+  Shape shape = selected(infer, axis);
+  infer.set({shape[axis]}, 2);
+  shape[axis] = infer.runtime_size(axis, shape[axis]);
+  infer.set(shape);
+  for (const size_t output : {1, 3}) infer.set({shape[axis]}, output);
+}
+
+void infer_suppression(Infer& infer) {
+  infer.set_type(DataType::kInt64);
+  infer.set({infer.runtime_size(0, product(infer.shape(1))), 3});
+}
+
+// Both losses pick each target's score.
+void infer_loss(Infer& infer) {
+  infer.set(infer.node.get<std::string>("reduction", "mean") == "none" ? infer.shape(1) : Shape());
+  infer.set(infer.shape(0), 1);
+}
+
+Signature loss_factors(const Node& node, Domain& /*domain*/) {
+  Signature factors;
+  for (int axis = 0; axis < node.output()->rank(); ++axis) {
+    const int in_scores = axis == 0 ? 0 : axis + 1;
+    factors.push_back(map_factor({in_scores, axis}, {axis, in_scores}));
+  }
+  return factors;
+}
+
+}  // namespace
+
+void register_indexing(Registry& registry) {
+  registry.add({"Gather"}, {infer_gather, gather_factors});
+  registry.add({"GatherElements"}, {infer_gather_elements, gather_elements_factors});
+  registry.add({"GatherND"}, {infer_gather_nd, gather_nd_factors});
+  registry.add({"Scatter", "ScatterElements"}, {infer_scatter_elements, scatter_elements_factors});
+  registry.add({"ScatterND"}, {infer_same_shape, scatter_nd_factors});
+  registry.add({"TensorScatter"}, {infer_same_shape});
+  registry.add({"OneHot"}, {infer_one_hot, one_hot_factors});
+  registry.add({"NonZero"}, {infer_non_zero});
+  registry.add({"Compress"}, {infer_compress});
+  registry.add({"Unique"}, {infer_unique});
+  registry.add({"NonMaxSuppression"}, {infer_suppression});
+  registry.add({"NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"}, {infer_loss, loss_factors});
+}
+
+}  // namespace onnxfit

@@ -1,0 +1,228 @@
+// Operators that scale each element by statistics of many. A tile gets those of the whole tensor.
+#include <algorithm>
+
+#include "ops/folds.h"
+
+namespace onnxfit {
+namespace {
+
+// Axes [begin, end) are normalised, if `kind` says so, and otherwise cannot be cut. The rest are independent.
+Signature normalizing_factors(const Node& node, int begin, int end, bool folds) {
+  Signature factors = aligned_factors(node, 0, node.output()->rank());
+  const bool alone = std::ranges::count(node.outputs, nullptr) + 1 == std::ssize(node.outputs);
+  for (int axis = begin; axis < end; ++axis) factors[axis].kind = Factor::Kind::kNormalize;
+  if (!folds || !alone) factors.erase(factors.begin() + begin, factors.begin() + end);
+  return factors;
+}
+
+Values keep_state(const Node& /*node*/, Builder& /*build*/, const Values& state) { return state; }
+
+// Before opset 13 all axes from the given one on are normalised together.
+Integers softmax_axes(const Node& node) {
+  const int rank = node.inputs[0]->rank();
+  const int axis = axis_attribute(node, node.opset < 13 ? 1 : -1, rank);
+  return axes_between(axis, node.opset < 13 ? rank : axis + 1);
+}
+
+void infer_softmax(Infer& infer) {
+  infer_same_shape(infer);
+  softmax_axes(infer.node);
+}
+
+Signature softmax_factors(const Node& node, Domain& /*domain*/) {
+  const Integers axes = softmax_axes(node);
+  return normalizing_factors(node, static_cast<int>(axes.front()), static_cast<int>(axes.back()) + 1, node.op != "Hardmax");
+}
+
+Values fold_softmax(const Tile& tile, const Values& state) {
+  return fold_exponentials(tile.build, tile.inputs[0], softmax_axes(tile.node), state);
+}
+
+Values retile_softmax(Tile& tile) {
+  if (tile.statistics.empty()) return tile.clone();
+  Builder& build = tile.build;
+  Value* shifted = build.op("Sub", {widened(build, tile.inputs[0]), tile.statistics[0]});
+  Value* result = tile.node.op == "Softmax" ? build.op("Div", {build.op("Exp", {shifted}), tile.statistics[1]})
+                                            : build.op("Sub", {shifted, build.op("Log", {tile.statistics[1]})});
+  return {build.cast(result, tile.node.output()->type())};
+}
+
+// Instance, group, layer and RMS normalisation are one computation on different views of the data.
+struct Norm {
+  Shape view;
+  int first_axis;   // of the view, from which on all are normalised
+  Shape parameter;  // the shape that makes scale and bias broadcast to the view; empty if they do already
+  bool centred = true;
+};
+
+Norm norm_of(const Node& node, const Values& inputs) {
+  const Shape& shape = inputs[0]->shape();
+  const auto rank = static_cast<int>(shape.size());
+  if (node.op == "InstanceNormalization") return {shape, 2, joined({shape[1]}, Shape(rank - 2, 1))};
+  if (node.op == "GroupNormalization") {
+    const Expr groups = positive(node, "number of groups", node.get<int64_t>("num_groups"));
+    const Expr members = floor_div(shape[1], groups);
+    return {joined({shape[0], groups, members}, dims_between(shape, 2, rank)), 2,
+            joined({groups, node.opset < 21 ? 1 : members}, Shape(rank - 2, 1))};
+  }
+  return {shape, axis_attribute(node, -1, rank), {}, node.op == "LayerNormalization"};
+}
+
+// The state is (mean, variance). Merging them, not sums of squares, avoids cancellation.
+Values fold_moments(const Tile& tile, const Values& state) {
+  Builder& build = tile.build;
+  const Norm norm = norm_of(tile.node, tile.inputs);
+  const Integers axes = axes_between(norm.first_axis, static_cast<int>(norm.view.size()));
+  Value* x = widened(build, build.reshape(tile.inputs[0], norm.view));
+  Value* mean = norm.centred ? build.reduce("ReduceMean", x, axes, true) : nullptr;
+  if (norm.centred) x = build.op("Sub", {x, mean});
+  Value* variance = build.reduce("ReduceMean", build.op("Mul", {x, x}), axes, true);
+  if (state.empty()) return norm.centred ? Values{variance, mean} : Values{variance};
+  Value* share = share_of(tile, x->type());
+  const auto toward = [&](Value* from, Value* step) { return build.op("Add", {from, build.op("Mul", {step, share})}); };
+  Value* spread = build.op("Sub", {variance, state[0]});
+  if (!norm.centred) return {toward(state[0], spread)};
+  Value* shift = build.op("Sub", {mean, state[1]});
+  Value* rest = build.op("Sub", {build.real(x->type(), 1), share});
+  spread = build.op("Add", {spread, build.op("Mul", {build.op("Mul", {shift, shift}), rest})});
+  return {toward(state[0], spread), toward(state[1], shift)};
+}
+
+// Gives (1 / deviation, mean), in the data's own type unless the first could overflow it.
+Values finish_moments(const Node& node, Builder& build, const Values& state) {
+  const float epsilon = node.get<float>("epsilon", 1e-5F);
+  const DataType wide = state[0]->type();
+  Values result = state;
+  Value* deviation = build.op("Sqrt", {build.op("Add", {state[0], build.real(wide, epsilon)})});
+  result[0] = build.op("Div", {build.real(wide, 1), deviation});
+  for (Value*& value : result) value = build.cast(value, epsilon >= 1e-8F ? node.inputs[0]->type() : wide);
+  return result;
+}
+
+Values retile_norm(Tile& tile) {
+  if (tile.statistics.empty()) return tile.clone();
+  Builder& build = tile.build;
+  const Norm norm = norm_of(tile.node, tile.inputs);
+  const DataType type = tile.statistics[0]->type();
+  const auto parameter = [&](size_t input) {
+    Value* value = build.cast(tile.inputs[input], type);
+    return norm.parameter.empty() ? value : build.reshape(value, norm.parameter);
+  };
+  Value* y = build.cast(build.reshape(tile.inputs[0], norm.view), type);
+  if (norm.centred) y = build.op("Sub", {y, tile.statistics[1]});
+  if (norm.parameter.empty() || type == DataType::kFloat16) {
+    y = build.op("Mul", {build.op("Mul", {y, tile.statistics[0]}), parameter(1)});
+  } else {
+    y = build.op("Mul", {y, build.op("Mul", {tile.statistics[0], parameter(1)})});
+  }
+  if (tile.node.input(2) != nullptr) y = build.op("Add", {y, parameter(2)});
+  return {build.reshape(build.cast(y, tile.node.output()->type()), tile.shapes[0])};
+}
+
+// The whole tensor as a single tile.
+Values decompose_norm(const Node& node, Builder& build) {
+  if (!shapes_known(node) || node.output(1) != nullptr || node.output(2) != nullptr) return {};
+  const Factor factor;
+  Tile tile{node, factor, build, node.inputs, 0, 1, {node.output()->shape()}};
+  tile.statistics = finish_moments(node, build, fold_moments(tile, {}));
+  return retile_norm(tile);
+}
+
+void infer_channel_norm(Infer& infer) {
+  infer.shape(1);
+  infer.set(infer.shape(0, 2));
+}
+
+Signature instance_factors(const Node& node, Domain& /*domain*/) {
+  Signature factors = normalizing_factors(node, 2, node.output()->rank(), true);
+  factors[1].inputs = {1, 0, 0};
+  if (node.op == "GroupNormalization") factors.erase(factors.begin() + 1);
+  return factors;
+}
+
+void infer_layer_norm(Infer& infer) {
+  if (infer.node.op == "RMSNormalization") infer.set_type(infer.fact(1).type);
+  Shape shape = infer.shape(0);
+  infer.set(shape);
+  std::fill(shape.begin() + axis_attribute(infer.node, -1, infer.rank(0)), shape.end(), 1);
+  for (const size_t output : {1, 2}) {
+    infer.set_type(static_cast<DataType>(infer.node.get<int64_t>("stash_type", 1)), output);
+    infer.set(shape, output);
+  }
+}
+
+Signature layer_factors(const Node& node, Domain& domain) {
+  const int rank = node.output()->rank();
+  Signature factors;
+  for (Factor& factor : normalizing_factors(node, axis_attribute(node, -1, rank), rank, true)) {
+    for (size_t i = 1; i < node.inputs.size(); ++i) {
+      const Value* input = node.inputs[i];
+      const auto own = input == nullptr ? kNoAxis : broadcast_axis(input->shape(), node.output()->shape(), factor.output(), domain);
+      if (own) factor.inputs.push_back(*own);
+    }
+    if (factor.inputs.size() == node.inputs.size()) factors.push_back(std::move(factor));
+  }
+  return factors;
+}
+
+void infer_batch_norm(Infer& infer) {
+  infer.set(infer.shape(0));
+  for (size_t output = 1; output < infer.node.outputs.size(); ++output) {
+    infer.set_type(infer.fact(3).type, output);
+    infer.set(infer.shape(3), output);
+  }
+}
+
+Signature batch_norm_factors(const Node& node, Domain& /*domain*/) {
+  if (node.outputs.size() > 1 || node.get<int64_t>("training_mode") != 0 || node.output()->rank() < 2) return {};
+  Signature factors = aligned_factors(node, 0, node.output()->rank());
+  factors[1].inputs = {1, 0, 0, 0, 0};
+  return factors;
+}
+
+Signature lp_factors(const Node& node, Domain& /*domain*/) {
+  const int axis = axis_attribute(node, -1, node.output()->rank());
+  return normalizing_factors(node, axis, axis + 1, false);
+}
+
+Signature mean_variance_factors(const Node& node, Domain& /*domain*/) {
+  const std::vector<int> axes = axes_of(node, node.get<Integers>("axes", {0, 2, 3}), node.output()->rank());
+  Signature factors = aligned_factors(node, 0, node.output()->rank());
+  std::erase_if(factors, [&](const Factor& factor) { return std::ranges::count(axes, factor.output()) > 0; });
+  return factors;
+}
+
+// The last result is the sum of the data and the skip connection.
+void infer_skip_norm(Infer& infer) {
+  infer.set(infer.shape(0, 1));
+  if (infer.node.op == "SkipGroupNorm") infer.set(infer.shape(0), 1);
+  infer.set(infer.shape(0), 3);
+}
+
+Signature skip_layer_factors(const Node& node, Domain& /*domain*/) {
+  if (node.input(1) == nullptr || node.inputs[0]->shape() != node.inputs[1]->shape()) return {};
+  Signature factors = aligned_factors(node, 0, node.output()->rank() - 1);
+  for (Factor& factor : factors) factor.inputs.push_back(factor.output());
+  return factors;
+}
+
+Operator norm(void (*infer)(Infer&), Signature (*signature)(const Node&, Domain&)) {
+  return {.infer = infer, .signature = signature, .retile = retile_norm, .fold = {fold_moments, finish_moments},
+          .decompose = decompose_norm};
+}
+
+}  // namespace
+
+void register_normalizations(Registry& registry) {
+  registry.add({"Hardmax", "LogSoftmax", "Softmax"}, {infer_softmax, softmax_factors, retile_softmax, {fold_softmax, keep_state}});
+  registry.add({"GroupNormalization", "InstanceNormalization"}, norm(infer_channel_norm, instance_factors));
+  registry.add({"LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"}, norm(infer_layer_norm, layer_factors));
+  registry.add({"BatchNormalization"}, {infer_batch_norm, batch_norm_factors});
+  registry.add({"LpNormalization"}, {infer_same_shape, lp_factors});
+  registry.add({"MeanVarianceNormalization"}, {infer_same_shape, mean_variance_factors});
+  registry.add({"SkipLayerNormalization", "SkipSimplifiedLayerNormalization"}, {infer_skip_norm, skip_layer_factors}, kMicrosoftDomain);
+  registry.add({"SkipGroupNorm"}, {infer_skip_norm}, kMicrosoftDomain);
+  registry.add({"GroupNorm"}, {infer_same_shape, [](const Node& node, Domain&) { return aligned_factors(node, 0, 1); }}, kMicrosoftDomain);
+}
+
+}  // namespace onnxfit

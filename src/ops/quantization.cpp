@@ -1,0 +1,58 @@
+// Conversions to and from quantised types. Scales along an axis are cut with the data.
+#include "ops/operator.h"
+
+namespace onnxfit {
+namespace {
+
+void set_output_type(const Infer& infer, DataType otherwise) {
+  const auto asked = static_cast<DataType>(infer.node.get<int64_t>("output_dtype"));
+  infer.set_type(asked != DataType::kUndefined ? asked : otherwise);
+}
+
+void infer_quantize(Infer& infer) {
+  set_output_type(infer, infer.has(2) ? infer.fact(2).type : DataType::kUint8);
+  infer.fact(1);
+  infer_same_shape(infer);
+}
+
+void infer_dequantize(Infer& infer) {
+  set_output_type(infer, infer.fact(1).type);
+  infer_same_shape(infer);
+}
+
+Signature quantization_factors(const Node& node, Domain& /*domain*/) {
+  const int rank = node.output()->rank();
+  // Slice and Concat do not take the types that are narrower than a byte, nor the 8-bit floats.
+  for (const DataType type : {node.inputs[0]->type(), node.output()->type()}) {
+    if (!is_floating(type) && !is_integer(type)) return {};
+  }
+  Signature factors = aligned_factors(node, 0, rank);
+  if (product(node.inputs[1]->shape()) == 1) return factors;
+  const int axis = axis_attribute(node, 1, rank);
+  if (node.get<int64_t>("block_size") == 0) {
+    factors[axis].inputs = {axis, 0, 0};
+    return factors;
+  }
+  for (Factor& factor : factors) factor.inputs.assign(3, factor.output());
+  factors.erase(factors.begin() + axis);
+  return factors;
+}
+
+void infer_dynamic_quantize(Infer& infer) {
+  for (const size_t output : {0, 2}) infer.set_type(DataType::kUint8, output);
+  infer.set_all({});
+  if (infer.node.output() != nullptr) infer.node.output()->fact.shape = infer.fact(0).shape;
+}
+
+}  // namespace
+
+void register_quantization(Registry& registry) {
+  for (const char* domain : {"", kMicrosoftDomain}) {
+    registry.add({"QuantizeLinear"}, {infer_quantize, quantization_factors}, domain);
+    registry.add({"DequantizeLinear"}, {infer_dequantize, quantization_factors}, domain);
+  }
+  // Its scale depends on every element.
+  registry.add({"DynamicQuantizeLinear"}, {infer_dynamic_quantize});
+}
+
+}  // namespace onnxfit

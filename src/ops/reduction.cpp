@@ -1,0 +1,218 @@
+// Operators that combine or rank the elements along axes.
+#include <algorithm>
+
+#include "ops/folds.h"
+
+namespace onnxfit {
+namespace {
+
+bool is_global_pool(const Node& node) { return node.op.starts_with("Global"); }
+bool is_arg(const Node& node) { return node.op.starts_with("Arg"); }
+bool keeps_dims(const Node& node) { return node.get<int64_t>("keepdims", 1) != 0; }
+
+Integers reduced_axes(const Node& node) {
+  const int rank = node.inputs[0]->rank();
+  if (is_global_pool(node)) return axes_between(2, rank);
+  if (is_arg(node)) return {axis_attribute(node, 0, rank)};
+  const std::vector<int> axes = axes_of(node, attribute_or_input(node, "axes", 1), rank);
+  if (axes.empty() && node.get<int64_t>("noop_with_empty_axes") == 0) return axes_between(0, rank);
+  return {axes.begin(), axes.end()};
+}
+
+// Shape arithmetic multiplies dimensions with ReduceProd, and now and then uses the others.
+std::optional<Contents> reduced_contents(const Infer& infer) {
+  const std::optional<Shape> values = infer.fact(0).integers();
+  if (!values || values->empty() || infer.fact(0).type != DataType::kInt64) return std::nullopt;
+  Expr result = values->front();
+  for (const Expr value : std::span(*values).subspan(1)) {
+    if (infer.node.op == "ReduceProd") {
+      result = result * value;
+    } else if (infer.node.op == "ReduceSum") {
+      result = result + value;
+    } else {
+      result = infer.node.op == "ReduceMax" ? infer.domain.larger(result, value) : infer.domain.smaller(result, value);
+    }
+  }
+  return contents_of({result});
+}
+
+void infer_reduce(Infer& infer) {
+  if (is_arg(infer.node)) infer.set_type(DataType::kInt64);
+  const Shape& from = infer.shape(0);
+  const Integers axes = reduced_axes(infer.node);
+  Shape shape;
+  for (int axis = 0; axis < infer.rank(0); ++axis) {
+    const bool reduced = std::ranges::count(axes, axis) > 0;
+    if (!reduced || keeps_dims(infer.node)) shape.push_back(reduced ? 1 : from[axis]);
+  }
+  infer.set(shape);
+}
+
+void infer_reduce_with_contents(Infer& infer) {
+  infer_reduce(infer);
+  try {
+    infer.set_contents(reduced_contents(infer));
+  } catch (const OverflowError&) {
+    // Then it is no size.
+  }
+}
+
+Signature reduce_factors(const Node& node, Domain& /*domain*/) {
+  const Integers axes = reduced_axes(node);
+  const DataType type = node.inputs[0]->type();
+  const bool rounds_integers = !is_floating(type) && !operator_of(node).fold.exact && node.op != "ReduceSum" &&
+                               node.op != "ReduceProd" && node.op != "ReduceL1" && node.op != "ReduceSumSquare";
+  // Runtimes have elementwise kernels for few of the narrow types.
+  const bool folds = operator_of(node).fold.step != nullptr && !rounds_integers &&
+                     (is_floating(type) || type == DataType::kInt32 || type == DataType::kInt64);
+  Signature factors;
+  int kept = 0;
+  for (int axis = 0; axis < node.inputs[0]->rank(); ++axis) {
+    if (std::ranges::count(axes, axis) == 0) {
+      factors.push_back(map_factor({axis}, {keeps_dims(node) ? axis : kept++}));
+    } else if (folds) {
+      factors.push_back(reduce_factor({axis}, is_arg(node)));
+    }
+  }
+  return factors;
+}
+
+// A reduction as: one reduction of each tile, an operator that merges two of them, and one that ends it.
+struct Recipe {
+  const char* partial;
+  const char* merge;
+  const char* last = nullptr;
+};
+
+Recipe recipe_of(const Node& node) {
+  static const std::map<std::string, Recipe> kRecipes = {
+      {"ReduceSum", {"ReduceSum", "Add"}},           {"ReduceL1", {"ReduceL1", "Add"}},
+      {"ReduceProd", {"ReduceProd", "Mul"}},         {"ReduceSumSquare", {"ReduceSumSquare", "Add"}},
+      {"ReduceLogSum", {"ReduceSum", "Add", "Log"}}, {"ReduceL2", {"ReduceSumSquare", "Add", "Sqrt"}}};
+  return kRecipes.at(node.op);
+}
+
+Value* reduce_tile(const Tile& tile, const char* op, Value* data) {
+  return tile.build.reduce(op, data, reduced_axes(tile.node), keeps_dims(tile.node));
+}
+
+Values fold_recipe(const Tile& tile, const Values& state) {
+  const Recipe recipe = recipe_of(tile.node);
+  Value* part = reduce_tile(tile, recipe.partial, widened(tile.build, tile.inputs[0]));
+  return {state.empty() ? part : tile.build.op(recipe.merge, {state[0], part})};
+}
+
+Values finish_recipe(const Node& node, Builder& build, const Values& state) {
+  const char* last = recipe_of(node).last;
+  return finish_narrowed(node, build, {last != nullptr ? build.op(last, state) : state[0]});
+}
+
+template <bool kLargest>
+Values fold_extremum(const Tile& tile, const Values& state) {
+  Value* part = reduce_tile(tile, kLargest ? "ReduceMax" : "ReduceMin", tile.inputs[0]);
+  return {state.empty() ? part : tile.build.extremum(kLargest, state[0], part)};
+}
+
+Values fold_mean(const Tile& tile, const Values& state) {
+  Builder& build = tile.build;
+  Value* part = reduce_tile(tile, "ReduceMean", widened(build, tile.inputs[0]));
+  if (state.empty()) return {part};
+  Value* share = share_of(tile, part->type());
+  Value* before = build.op("Mul", {state[0], build.op("Sub", {build.real(part->type(), 1), share})});
+  return {build.op("Add", {before, build.op("Mul", {part, share})})};
+}
+
+Values fold_log_sum_exp(const Tile& tile, const Values& state) {
+  return fold_exponentials(tile.build, tile.inputs[0], reduced_axes(tile.node), state);
+}
+
+Values finish_log_sum_exp(const Node& node, Builder& build, const Values& state) {
+  Value* result = build.op("Add", {state[0], build.op("Log", {state[1]})});
+  return finish_narrowed(node, build, {keeps_dims(node) ? result : build.squeeze(result, reduced_axes(node))});
+}
+
+// The state is (index, value).
+template <bool kLargest>
+Values fold_arg(const Tile& tile, const Values& state) {
+  Builder& build = tile.build;
+  Value* best = reduce_tile(tile, kLargest ? "ReduceMax" : "ReduceMin", tile.inputs[0]);
+  Value* index = build.clone(tile.node, tile.inputs, {tile.node.output()->shape()})[0];
+  if (state.empty()) return {index, best};
+  index = build.op("Add", {index, build.scalar(tile.offset)});
+  const bool last_wins = tile.node.get<int64_t>("select_last_index") != 0;
+  const Values favoured = last_wins ? Values{index, best} : state;
+  const Values other = last_wins ? state : Values{index, best};
+  Value* beaten = build.op(kLargest ? "Greater" : "Less", {other[1], favoured[1]});
+  return {build.op("Where", {beaten, other[0], favoured[0]}), build.op("Where", {beaten, other[1], favoured[1]})};
+}
+
+void infer_top_k(Infer& infer) {
+  infer.set_type(DataType::kInt64, 1);
+  Shape shape = infer.shape(0);
+  const int axis = axis_attribute(infer.node, -1, infer.rank(0));
+  const std::optional<Shape> count = infer.fact(1).integers();
+  shape[axis] = count ? count->at(0) : infer.runtime_size(axis, shape[axis]);
+  infer.set_all(shape);
+}
+
+Signature top_k_factors(const Node& node, Domain& /*domain*/) {
+  Signature factors = aligned_factors(node, 0, node.output()->rank());
+  const int axis = axis_attribute(node, -1, node.output()->rank());
+  factors[axis] = reduce_factor({axis}, true);
+  if (!node.inputs[1]->fact.integers()) factors.erase(factors.begin() + axis);
+  return factors;
+}
+
+// The best so far come before the tile, so that ties still go to the lower index.
+Values fold_top_k(const Tile& tile, const Values& state) {
+  Builder& build = tile.build;
+  const int axis = tile.factor.input(0);
+  const Expr wanted = tile.node.output()->shape()[axis];
+  const Expr held = build.domain().smaller(wanted, tile.offset);
+  const Expr count = build.domain().smaller(wanted, tile.offset + tile.length);
+  Value* candidates = state.empty() ? tile.inputs[0] : build.concat({state[0], tile.inputs[0]}, axis, held + tile.length);
+  Attributes attributes = tile.node.attributes;
+  attributes["sorted"] = int64_t{1};
+  Values best = build.multiple("TopK", {candidates, build.integer(count)}, attributes, 2);
+  if (state.empty()) return best;
+  Value* is_old = build.op("Less", {best[1], build.scalar(held)});
+  Value* old_place = build.op("Where", {is_old, best[1], build.scalar(0)});
+  Value* old_index = build.op("GatherElements", {state[1], old_place}, {{"axis", int64_t{axis}}});
+  return {best[0], build.op("Where", {is_old, old_index, build.op("Add", {best[1], build.scalar(tile.offset - held)})})};
+}
+
+Signature cumulative_factors(const Node& node, Domain& /*domain*/) {
+  const auto axis = node.input(1) != nullptr ? node.inputs[1]->fact.constant_integers() : std::nullopt;
+  if (!axis || axis->size() != 1) return {};
+  Signature factors = aligned_factors(node, 0, node.output()->rank());
+  factors.erase(factors.begin() + axis_of(node, axis->front(), node.output()->rank()));
+  return factors;
+}
+
+Operator reduction(Fold fold, void (*infer)(Infer&) = infer_reduce) {
+  return {.infer = infer, .signature = reduce_factors, .fold = fold};
+}
+
+}  // namespace
+
+void register_reductions(Registry& registry) {
+  const Fold recipe = {fold_recipe, finish_recipe};
+  const Fold largest = {.step = fold_extremum<true>, .finish = finish_narrowed, .exact = true};
+  const Fold smallest = {.step = fold_extremum<false>, .finish = finish_narrowed, .exact = true};
+  registry.add({"ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare"}, reduction(recipe));
+  registry.add({"ReduceProd", "ReduceSum"}, reduction(recipe, infer_reduce_with_contents));
+  registry.add({"ReduceMax"}, reduction(largest, infer_reduce_with_contents));
+  registry.add({"ReduceMin"}, reduction(smallest, infer_reduce_with_contents));
+  registry.add({"GlobalMaxPool"}, reduction(largest));
+  registry.add({"GlobalAveragePool", "ReduceMean"}, reduction({fold_mean, finish_narrowed}));
+  registry.add({"GlobalLpPool"}, reduction({}));
+  registry.add({"ReduceLogSumExp"}, reduction({fold_log_sum_exp, finish_log_sum_exp}));
+  registry.add({"ArgMax"}, reduction({.step = fold_arg<true>, .finish = finish_narrowed, .exact = true}));
+  registry.add({"ArgMin"}, reduction({.step = fold_arg<false>, .finish = finish_narrowed, .exact = true}));
+  registry.add({"TopK"}, {.infer = infer_top_k,
+                          .signature = top_k_factors,
+                          .fold = {fold_top_k, [](const Node&, Builder&, const Values& state) { return state; }, true, true}});
+  registry.add({"CumProd", "CumSum"}, {infer_same_shape, cumulative_factors});
+}
+
+}  // namespace onnxfit

@@ -1,0 +1,226 @@
+// Operators that interpolate.
+#include <algorithm>
+#include <cmath>
+
+#include "ops/folds.h"
+
+namespace onnxfit {
+namespace {
+
+constexpr size_t kScales = 2;
+constexpr size_t kSizes = 3;
+
+bool by_sizes(const Node& node) {
+  const Value* sizes = node.input(kSizes);
+  return sizes != nullptr && !(sizes->fact.shape && product(sizes->shape()) == 0);
+}
+
+std::vector<int> resized_axes(const Node& node) {
+  const int rank = node.inputs[0]->rank();
+  return axes_of(node, node.get<Integers>("axes", axes_between(0, rank)), rank);
+}
+
+std::string coordinates_of(const Node& node) {
+  return node.get<std::string>("coordinate_transformation_mode", "half_pixel");
+}
+
+Expr scaled_size(const Infer& infer, int axis, double scale) {
+  const Expr size = infer.shape(0)[axis];
+  constexpr int64_t kFraction = 1024;
+  if (!(scale > 0 && scale < 0x1p24)) throw NotKnown();
+  if (scale * kFraction == std::floor(scale * kFraction)) {
+    return floor_div(size * static_cast<int64_t>(scale * kFraction), kFraction);
+  }
+  if (const auto known = size.constant()) {
+    return static_cast<int64_t>(std::min(static_cast<float>(*known) * static_cast<float>(scale), 0x1p62F));
+  }
+  return infer.runtime_size(axis, ceil_div(size * static_cast<int64_t>(std::ceil(scale * kFraction)), kFraction));
+}
+
+// The sizes that keep the aspect ratio.
+Shape proportional_sizes(const Infer& infer, const std::vector<int>& axes, bool inside) {
+  const auto from = constant_dims(infer.shape(0));
+  if (!from) throw NotKnown();
+  const Integers wanted = infer.constants(kSizes);
+  std::vector<double> ratios;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    ratios.push_back(static_cast<double>(wanted.at(i)) / static_cast<double>(std::max<int64_t>((*from)[axes[i]], 1)));
+  }
+  Shape sizes;
+  for (const int axis : axes) {
+    const double scale = inside ? std::ranges::min(ratios) : std::ranges::max(ratios);
+    sizes.emplace_back(std::llround(scale * static_cast<double>((*from)[axis])));
+  }
+  return sizes;
+}
+
+void infer_resize(Infer& infer) {
+  Shape shape = infer.shape(0);
+  const std::vector<int> axes = resized_axes(infer.node);
+  if (by_sizes(infer.node)) {
+    const auto policy = infer.node.get<std::string>("keep_aspect_ratio_policy", "stretch");
+    const Shape sizes = policy == "stretch" ? infer.sizes(kSizes) : proportional_sizes(infer, axes, policy == "not_larger");
+    for (size_t i = 0; i < axes.size(); ++i) shape[axes[i]] = sizes.at(i);
+  } else {
+    const auto scales = infer.fact(kScales).constant_reals();
+    for (size_t i = 0; i < axes.size(); ++i) {
+      shape[axes[i]] = scales ? scaled_size(infer, axes[i], scales->at(i)) : infer.runtime_size(axes[i], {});
+    }
+  }
+  infer.set(shape);
+}
+
+// The scale along an axis, where it is the same at every shape.
+std::optional<double> scale_of(const Node& node, int axis) {
+  const std::vector<int> axes = resized_axes(node);
+  const auto place = std::ranges::find(axes, axis);
+  if (place == axes.end()) return 1;
+  if (!by_sizes(node)) {
+    const auto scales = node.inputs[kScales]->fact.constant_reals();
+    return scales ? std::optional(scales->at(place - axes.begin())) : std::nullopt;
+  }
+  const Expr from = node.inputs[0]->shape()[axis];
+  const Expr to = node.output()->shape()[axis];
+  if (const auto up = exact_div(to, from).value_or(from).constant(); up && to == from * *up) return *up;
+  const auto down = exact_div(from, to).value_or(to).constant();
+  return down > 0 && from == to * *down ? std::optional(1 / static_cast<double>(*down)) : std::nullopt;
+}
+
+// Sampling commutes with shifts when the scale is whole, or one over a power of two, which floats hold exactly.
+std::optional<Window> window_of(const Node& node, double scale) {
+  const std::string coordinates = coordinates_of(node);
+  const auto up = static_cast<int64_t>(std::max(scale, 1.0));
+  const auto down = static_cast<int64_t>(std::clamp(1 / scale, 1.0, 0x1p24));
+  if (scale * static_cast<double>(down) != static_cast<double>(up) || !std::has_single_bit(static_cast<uint64_t>(down)) ||
+      coordinates == "align_corners" || (coordinates == "half_pixel_symmetric" && down > 1)) {
+    return std::nullopt;
+  }
+  const auto mode = node.get<std::string>("mode", "nearest");
+  const bool repeats = mode == "nearest" && coordinates == "asymmetric" && node.get<std::string>("nearest_mode") == "floor";
+  const int64_t reach = repeats ? 0 : (mode == "cubic" ? 2 : 1) * (node.get<int64_t>("antialias") != 0 ? down : 1);
+  return Window{up, down, reach * up, reach * up, 2 * down};
+}
+
+Signature resize_factors(const Node& node, Domain& /*domain*/) {
+  const std::string coordinates = coordinates_of(node);
+  if (coordinates == "tf_crop_and_resize" || coordinates == "tf_half_pixel_for_nn" ||
+      node.get<std::string>("keep_aspect_ratio_policy", "stretch") != "stretch" ||
+      (!by_sizes(node) && !node.inputs[kScales]->fact.constant_reals())) {
+    return {};
+  }
+  const bool gathers = node.get<std::string>("mode", "nearest") == "nearest" ||
+                       (node.get<std::string>("mode") == "linear" && node.get<int64_t>("antialias") == 0 &&
+                        is_floating(node.output()->type()));
+  Signature factors;
+  for (int axis = 0; axis < node.output()->rank(); ++axis) {
+    const std::optional<double> scale = scale_of(node, axis);
+    if (scale == 1.0) {
+      factors.push_back(map_factor({axis}, {axis}));
+    } else if (const auto window = scale ? window_of(node, *scale) : std::nullopt) {
+      factors.push_back(positional_factor({axis}, {axis}, *window));
+    } else if (gathers && coordinates != "half_pixel_symmetric") {
+      factors.push_back(positional_factor({}, {axis}));
+    }
+  }
+  return factors;
+}
+
+// Where in the operand each position of the tile samples, by the same float arithmetic as a runtime's.
+Value* source_coordinates(const Tile& tile, int axis) {
+  Builder& build = tile.build;
+  const auto size = [&](Expr value) { return build.scalar(value, DataType::kFloat); };
+  const auto real = [&](double value) { return build.real(DataType::kFloat, value); };
+  const Expr from = tile.node.inputs[0]->shape()[axis];
+  const Expr to = tile.node.output()->shape()[axis];
+  Value* x = build.cast(build.range(tile.offset, tile.length), DataType::kFloat);
+  const std::string coordinates = coordinates_of(tile.node);
+  if (coordinates == "align_corners") return build.op("Div", {build.op("Mul", {x, size(from - 1)}), size(maximum(to - 1, 1))});
+  Value* scale = by_sizes(tile.node) ? build.op("Div", {size(to), size(from)}) : real(scale_of(tile.node, axis).value_or(1));
+  if (coordinates == "asymmetric") return build.op("Div", {x, scale});
+  x = build.op("Sub", {build.op("Div", {build.op("Add", {x, real(0.5)}), scale}), real(0.5)});
+  return coordinates == "pytorch_half_pixel" ? build.op("Mul", {x, size(minimum(to - 1, 1))}) : x;
+}
+
+// Resizes the whole operand along one axis alone, and only as far as the tile.
+Value* resample_axis(const Tile& tile, int axis) {
+  Builder& build = tile.build;
+  Value* data = tile.inputs[0];
+  const auto real = [&](double value) { return build.real(DataType::kFloat, value); };
+  Value* last = build.scalar(data->shape()[axis] - 1, DataType::kFloat);
+  const auto read = [&](Value* at) {
+    return build.op("Gather", {data, build.cast(at, DataType::kInt64)}, {{"axis", int64_t{axis}}});
+  };
+  Value* x = build.op("Min", {build.op("Max", {source_coordinates(tile, axis), real(0)}), last});
+  if (tile.node.get<std::string>("mode", "nearest") == "nearest") {
+    const auto rounding = tile.node.get<std::string>("nearest_mode", "round_prefer_floor");
+    if (rounding == "round_prefer_floor") return read(build.op("Ceil", {build.op("Sub", {x, real(0.5)})}));
+    if (rounding == "round_prefer_ceil") return read(build.op("Floor", {build.op("Add", {x, real(0.5)})}));
+    return read(build.op(rounding == "ceil" ? "Ceil" : "Floor", {x}));
+  }
+  Value* below = build.op("Floor", {x});
+  const auto weighted = [&](Value* at, Value* weight) {
+    weight = build.unsqueeze(build.cast(weight, data->type()), axes_between(1, data->rank() - axis));
+    return build.op("Mul", {read(at), weight});
+  };
+  Value* fraction = build.op("Sub", {x, below});
+  Value* first = weighted(below, build.op("Sub", {real(1), fraction}));
+  return build.op("Add", {first, weighted(build.op("Ceil", {x}), fraction)});
+}
+
+Values retile_resize(Tile& tile) {
+  const int cut = tile.factor.output();
+  const bool gathered = tile.factor.input(0) == kNoAxis;
+  if (gathered) tile.inputs[0] = resample_axis(tile, cut);
+  Shape sizes;
+  std::vector<double> scales;
+  for (const int axis : resized_axes(tile.node)) {
+    sizes.push_back(tile.shapes[0][axis]);
+    scales.push_back(axis == cut ? 1 : scale_of(tile.node, axis).value_or(1));
+  }
+  if (by_sizes(tile.node)) {
+    tile.inputs[kSizes] = tile.build.integers(sizes);
+  } else if (gathered) {
+    tile.inputs[kScales] = tile.build.constant(Tensor::of_reals(DataType::kFloat, {std::ssize(scales)}, scales));
+  }
+  return tile.clone();
+}
+
+void infer_grid_sample(Infer& infer) {
+  const Shape& data = infer.shape(0, 3);
+  const Shape& grid = infer.shape(1, 3);
+  infer.set(joined({infer.tie(data[0], grid[0]), data[1]}, dims_between(grid, 1, infer.rank(1) - 1)));
+}
+
+Signature grid_sample_factors(const Node& node, Domain& /*domain*/) {
+  Signature factors = {map_factor({0, 0}, {0}), map_factor({1}, {1})};
+  for (int axis = 2; axis < node.output()->rank(); ++axis) factors.push_back(map_factor({kNoAxis, axis - 1}, {axis}));
+  return factors;
+}
+
+void infer_affine_grid(Infer& infer) {
+  const Shape size = infer.sizes(1);
+  const auto rank = static_cast<int>(size.size());
+  infer.set(joined(joined({size.at(0)}, dims_between(size, 2, rank)), {rank - 2}));
+}
+
+void infer_regions(Infer& infer) {
+  const Node& node = infer.node;
+  const auto pooled = node.get<Integers>("pooled_shape", {node.get<int64_t>("output_height", 1), node.get<int64_t>("output_width", 1)});
+  infer.set({infer.shape(1, 1)[0], infer.shape(0, 2)[1], pooled.at(0), pooled.at(1)});
+}
+
+Signature region_factors(const Node& /*node*/, Domain& /*domain*/) {
+  return {map_factor({kNoAxis, 0, 0}, {0}), map_factor({1}, {1})};
+}
+
+}  // namespace
+
+void register_resampling(Registry& registry) {
+  registry.add({"Resize"}, {infer_resize, resize_factors, retile_resize});
+  registry.add({"GridSample"}, {infer_grid_sample, grid_sample_factors});
+  registry.add({"GridSample"}, {infer_grid_sample, grid_sample_factors}, kMicrosoftDomain);
+  registry.add({"AffineGrid"}, {infer_affine_grid});
+  registry.add({"MaxRoiPool", "RoiAlign"}, {infer_regions, region_factors});
+}
+
+}  // namespace onnxfit

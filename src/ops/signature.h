@@ -1,0 +1,53 @@
+// How an operator's operands and results can be cut.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace onnxfit {
+
+// Stands in a factor for an operand that every tile needs whole, or a result that has no such axis.
+inline constexpr int kNoAxis = -1;
+
+// The operator commutes with shifts: moving its operand by `down` positions moves its result by `up`.
+// If the first g positions of the operand are wrong, or the operand starts where the whole tensor does not,
+// at most ceil((g * up + before) / down) of the result are wrong. Likewise `after`, at the other end.
+struct Window {
+  int64_t up = 1;
+  int64_t down = 1;
+  int64_t before = 0;
+  int64_t after = 0;
+  int64_t least_operand = 1;  // the shortest operand that the operator accepts
+  bool operator==(const Window&) const = default;
+};
+
+// One index of an operator's iteration space, and the axis that it runs along in each operand and result.
+struct Factor {
+  enum class Kind {
+    kMap,        // a range of the results needs only that range of the operands, give or take the window
+    kReduce,     // the results lack it; tiles are folded together
+    kNormalize,  // a map, once statistics have been folded over all of it
+  };
+  Kind kind = Kind::kMap;
+  std::vector<int> inputs = {};
+  std::vector<int> outputs = {};
+  Window window = {};
+  bool positional = false;  // positions matter, so a tile must be one contiguous range of the axis
+
+  int input(size_t index) const { return index < inputs.size() ? inputs[index] : kNoAxis; }
+  int output(size_t index = 0) const { return index < outputs.size() ? outputs[index] : kNoAxis; }
+};
+
+// An axis that no factor names cannot be cut. Factors that name one axis of a result are alternatives.
+using Signature = std::vector<Factor>;
+
+Factor map_factor(std::vector<int> inputs, std::vector<int> outputs);
+Factor positional_factor(std::vector<int> inputs, std::vector<int> outputs, Window window = {});
+Factor reduce_factor(std::vector<int> inputs, bool positional = false);
+
+// Axes [begin, end) are independent, and sit at the same place in the first operand and in every result.
+Signature aligned_factors(const Node& node, int begin, int end);
+
+}  // namespace onnxfit

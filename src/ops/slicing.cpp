@@ -1,0 +1,316 @@
+// Operators that crop, split, join and pad.
+#include <algorithm>
+#include <numeric>
+
+#include "ops/constant.h"
+#include "ops/operator.h"
+
+namespace onnxfit {
+namespace {
+
+// Exporters write "to the end" as any of several huge numbers.
+constexpr int64_t kEndOfAxis = (int64_t{1} << 31) - 1;
+// A joined axis with a longer formula than this becomes a symbol of its own.
+constexpr size_t kMaxJoinedTerms = 12;
+
+// A bound of `size` over the profile that is checked at run time, if there is one.
+std::optional<int64_t> assume_bounded(Domain& domain, Expr size) {
+  const int64_t most = domain.ranges().upper(size);
+  return most != kUnbounded && domain.assume_at_most(size, most) ? std::optional(most) : std::nullopt;
+}
+
+// What a Slice takes of one axis.
+struct Stretch {
+  Expr start, length;
+  int64_t step = 1;
+};
+
+Expr from_the_end(Domain& domain, Expr index, Expr size) {
+  if (const auto known = index.constant()) {
+    if (*known >= kEndOfAxis && (*known > kUnbounded / 4 || domain.assume_at_most(size, *known))) return size;
+    if (*known < -kUnbounded / 4) return -1;
+    return *known < 0 ? size + index : index;
+  }
+  if (domain.assume_at_most(0, index)) return index;
+  if (domain.assume_at_most(index, -1)) return size + index;
+  return index + size * minimum(maximum(-index, 0), 1);
+}
+
+Stretch stretch_of(Domain& domain, Expr size, Expr start, Expr end, int64_t step) {
+  start = from_the_end(domain, start, size);
+  end = from_the_end(domain, end, size);
+  if (step < 0) {
+    start = domain.smaller(domain.larger(start, 0), size - 1);
+    return {start, ceil_div(domain.larger(start - domain.larger(end, -1), 0), checked_mul(step, -1)), step};
+  }
+  start = domain.larger(start, 0);
+  // In this form a short slice has a small bound, whatever is known of where it starts.
+  return {start, ceil_div(domain.larger(domain.smaller(end - start, size - start), 0), step), step};
+}
+
+// One for each axis of the data; nothing where the bounds depend on data.
+std::vector<std::optional<Stretch>> stretches_of(const Node& node, Domain& domain) {
+  const Infer infer(node, domain);
+  const Shape& from = infer.shape(0);
+  std::vector<std::optional<Stretch>> stretches;
+  for (const Expr size : from) stretches.emplace_back(Stretch{0, size});
+  Integers axes(infer.length(1));
+  std::iota(axes.begin(), axes.end(), 0);
+  const bool axes_known = !infer.has(3) || infer.fact(3).constant_integers();
+  if (!axes_known) return {from.size(), std::nullopt};
+  if (infer.has(3)) axes = infer.constants(3);
+  const auto starts = infer.fact(1).integers();
+  const auto ends = infer.fact(2).integers();
+  const auto steps = infer.has(4) ? infer.fact(4).constant_integers() : Integers(axes.size(), 1);
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int axis = axis_of(node, axes[i], infer.rank(0));
+    stretches[axis].reset();
+    if (starts && ends && steps && steps->at(i) != 0) {
+      stretches[axis] = stretch_of(domain, from[axis], starts->at(i), ends->at(i), steps->at(i));
+    }
+  }
+  return stretches;
+}
+
+void infer_slice(Infer& infer) {
+  const auto stretches = stretches_of(infer.node, infer.domain);
+  Shape shape;
+  for (int axis = 0; axis < infer.rank(0); ++axis) {
+    const std::optional<Stretch>& stretch = stretches[axis];
+    shape.push_back(stretch ? stretch->length : infer.runtime_size(axis, infer.shape(0)[axis]));
+  }
+  infer.set(shape);
+  if (!infer.fact(0).contents) return;
+  infer.set_contents(tabulate(shape, [&](Integers index) -> std::optional<Element> {
+    for (size_t axis = 0; axis < index.size(); ++axis) {
+      const Stretch stretch = stretches[axis].value_or(Stretch());
+      index[axis] = (stretch.start + Expr(index[axis]) * stretch.step).constant().value_or(-1);
+      if (index[axis] < 0) return std::nullopt;
+    }
+    return element_at(infer.fact(0), index);
+  }));
+}
+
+Signature slice_factors(const Node& node, Domain& domain) {
+  const auto stretches = stretches_of(node, domain);
+  if (!std::ranges::all_of(stretches, [](const auto& stretch) { return stretch.has_value(); })) return {};
+  Signature factors;
+  for (int axis = 0; axis < node.output()->rank(); ++axis) {
+    const Stretch stretch = stretches[axis].value_or(Stretch());
+    if (stretch.step == 1 && stretch.start == 0 && stretch.length == node.inputs[0]->shape()[axis]) {
+      factors.push_back(map_factor({axis}, {axis}));
+      continue;
+    }
+    factors.push_back(positional_factor({}, {axis}));
+    if (stretch.step > 0) factors.push_back(positional_factor({axis}, {axis}, {.down = stretch.step}));
+  }
+  return factors;
+}
+
+Values retile_slice(Tile& tile) {
+  Builder& build = tile.build;
+  const auto stretches = stretches_of(tile.node, build.domain());
+  Shape starts;
+  Shape ends;
+  Integers axes;
+  Integers steps;
+  for (int axis = 0; axis < std::ssize(stretches); ++axis) {
+    const Stretch stretch = stretches[axis].value_or(Stretch());
+    const bool shifted = axis == tile.factor.output() && tile.factor.input(0) == kNoAxis;
+    const Expr start = shifted ? stretch.start + tile.offset * stretch.step : stretch.start;
+    const Expr length = tile.shapes[0][axis];
+    const Expr size = tile.inputs[0]->shape()[axis];
+    if (stretch.step == 1 && start == 0 && length == size) continue;
+    starts.push_back(start);
+    // Counted from the end, a backward slice can stop before the first element.
+    ends.push_back(start + length * stretch.step - (stretch.step < 0 ? size : 0));
+    axes.push_back(axis);
+    steps.push_back(stretch.step);
+  }
+  if (axes.empty()) return {tile.inputs[0]};
+  tile.inputs = {tile.inputs[0], build.integers(starts), build.integers(ends), build.integers(axes), build.integers(steps)};
+  return tile.clone();
+}
+
+void infer_split(Infer& infer) {
+  const int axis = axis_attribute(infer.node, 0, infer.rank(0));
+  const Expr whole = infer.shape(0)[axis];
+  const auto count = std::ssize(infer.node.outputs);
+  const auto attribute = infer.node.get<Integers>("split");
+  Shape sizes = infer.has(1) ? infer.fact(1).integers().value_or(Shape()) : Shape(attribute.begin(), attribute.end());
+  for (int64_t i = std::ssize(sizes); i < count; ++i) {
+    const Expr part = ceil_div(whole, count);
+    sizes.push_back(infer.has(1) ? infer.runtime_size(axis, whole, i) : i + 1 < count ? part : whole - part * i);
+  }
+  if (infer.node.opset < 18 && !infer.has(1) && attribute.empty()) sizes.assign(count, floor_div(whole, positive(infer.node, "number of outputs", count)));
+  Expr start;
+  for (int64_t i = 0; i < count; start = start + sizes[i++]) {
+    Shape shape = infer.shape(0);
+    shape[axis] = sizes[i];
+    infer.set(shape, i);
+    if (!infer.fact(0).contents || !start.constant()) continue;
+    const auto element = [&](Integers index) {
+      index[axis] += start.constant().value_or(0);
+      return element_at(infer.fact(0), index);
+    };
+    infer.set_contents(tabulate(shape, element), i);
+  }
+}
+
+Signature split_factors(const Node& node, Domain& /*domain*/) {
+  Signature factors = aligned_factors(node, 0, node.inputs[0]->rank());
+  factors.erase(factors.begin() + axis_attribute(node, 0, node.inputs[0]->rank()));
+  return factors;
+}
+
+Values decompose_split(const Node& node, Builder& build) {
+  if (std::ranges::count(node.outputs, nullptr) > 0 || !shapes_known(node)) return {};
+  const int axis = axis_attribute(node, 0, node.inputs[0]->rank());
+  Values parts;
+  Expr start;
+  for (const Value* output : node.outputs) {
+    if (!build.domain().depends_only_on_inputs(output->shape()[axis])) return {};
+    parts.push_back(build.slice(node.inputs[0], axis, start, output->shape()[axis]));
+    start = start + output->shape()[axis];
+  }
+  return parts;
+}
+
+void infer_concat(Infer& infer) {
+  Shape shape = infer.shape(0);
+  const int axis = axis_attribute(infer.node, 0, infer.rank(0));
+  int64_t most = infer.domain.ranges().upper(shape[axis]);
+  bool tracked = true;
+  for (size_t i = 1; i < infer.node.inputs.size(); ++i) {
+    const Shape& next = infer.shape(i);
+    for (int other = 0; other < std::ssize(shape); ++other) {
+      if (other != axis) shape[other] = infer.tie(shape[other], next.at(other));
+    }
+    most = saturating_add(std::max<int64_t>(most, 0), std::max<int64_t>(infer.domain.ranges().upper(next.at(axis)), 0));
+    if (tracked) shape[axis] = shape[axis] + next[axis];
+    tracked = tracked && shape[axis].terms().size() <= kMaxJoinedTerms;
+  }
+  if (!tracked) shape[axis] = infer.runtime_size(axis, most);
+  infer.set(shape);
+  infer.set_contents(tabulate(shape, [&](Integers index) -> std::optional<Element> {
+    for (const Value* input : infer.node.inputs) {
+      const std::optional<int64_t> size = input->shape()[axis].constant();
+      if (!size || index[axis] < *size) return element_at(input->fact, index);
+      index[axis] -= *size;
+    }
+    return std::nullopt;
+  }));
+}
+
+Signature concat_factors(const Node& node, Domain& domain) {
+  const Shape& shape = node.output()->shape();
+  const int joined_axis = axis_attribute(node, 0, node.output()->rank());
+  Signature factors;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (axis != joined_axis) factors.push_back(map_factor(std::vector<int>(node.inputs.size(), axis), {axis}));
+  }
+  factors.push_back(positional_factor({}, {joined_axis}));
+  // One long operand may be cut too, with the others as its padding.
+  Expr before;
+  for (size_t i = 0; i < node.inputs.size(); before = before + node.inputs[i++]->shape()[joined_axis]) {
+    const Expr own = node.inputs[i]->shape()[joined_axis];
+    if (domain.ranges().upper(own) <= domain.ranges().upper(shape[joined_axis]) / 2) continue;
+    const auto front = assume_bounded(domain, before);
+    const auto back = assume_bounded(domain, shape[joined_axis] - before - own);
+    std::vector<int> inputs(node.inputs.size(), kNoAxis);
+    inputs[i] = joined_axis;
+    if (front && back) factors.push_back(positional_factor(inputs, {joined_axis}, {.before = *front, .after = *back}));
+    break;
+  }
+  return factors;
+}
+
+Values retile_concat(Tile& tile) {
+  if (!tile.factor.inputs.empty()) return tile.clone();
+  const int axis = tile.factor.output();
+  Values parts;
+  Expr begin;
+  for (Value* input : tile.inputs) {
+    const Expr size = input->shape()[axis];
+    const auto within = [&](Expr position) { return minimum(maximum(position - begin, 0), size); };
+    const Expr start = within(tile.offset);
+    const Expr length = within(tile.offset + tile.length) - start;
+    if (length != 0) parts.push_back(tile.build.slice(input, axis, start, length));
+    begin = begin + size;
+  }
+  Value* result = tile.build.concat(parts, axis, tile.length);
+  if (tile.length.constant() && tile.offset.constant() && begin.constant()) return {result};
+  // Tells whoever reads the model what the parts add up to.
+  return {tile.build.shaped("Reshape", {result, tile.build.integers(tile.shapes[0])}, {}, tile.shapes[0])};
+}
+
+// The padding before each axis of the data, then that after each.
+Shape pads_of(const Infer& infer) {
+  const std::optional<Shape> given = infer.fact(1).integers();
+  if (!given) throw NotKnown();
+  if (!infer.has(3)) return *given;
+  const std::vector<int> axes = axes_of(infer.node, infer.constants(3), infer.rank(0));
+  Shape pads(2 * infer.shape(0).size());
+  for (size_t i = 0; i < axes.size(); ++i) {
+    pads[axes[i]] = given->at(i);
+    pads[axes[i] + infer.rank(0)] = given->at(i + axes.size());
+  }
+  return pads;
+}
+
+void infer_pad(Infer& infer) {
+  Shape shape = infer.shape(0);
+  const Shape pads = infer.fact(1).integers() ? pads_of(infer) : Shape();
+  for (int axis = 0; axis < infer.rank(0); ++axis) {
+    shape[axis] = pads.empty() ? infer.runtime_size(axis, {}) : shape[axis] + pads.at(axis) + pads.at(axis + shape.size());
+  }
+  infer.set(shape);
+}
+
+Signature pad_factors(const Node& node, Domain& domain) {
+  if (!node.inputs[1]->fact.integers()) return {};
+  const Shape pads = pads_of(Infer(node, domain));
+  const auto mode = node.get<std::string>("mode", "constant");
+  const int rank = node.output()->rank();
+  Signature factors;
+  for (int axis = 0; axis < rank; ++axis) {
+    if (pads[axis] == 0 && pads[axis + rank] == 0) {
+      factors.push_back(map_factor({axis}, {axis}));
+      continue;
+    }
+    const auto before = assume_bounded(domain, pads[axis]);
+    const auto after = assume_bounded(domain, pads[axis + rank]);
+    if (!before || !after || mode == "wrap") continue;
+    Window window{.before = *before, .after = *after};
+    if (mode != "constant") {
+      // The padding at a true border is read from the inside, where the tile's other end must not reach.
+      const int64_t reach = mode == "edge" ? 1 : std::max<int64_t>({*before, *after, 0}) + 1;
+      const int64_t margin = std::max<int64_t>(*before, 0) + std::max<int64_t>(*after, 0) + reach;
+      window = {.before = margin, .after = margin, .least_operand = reach};
+    }
+    factors.push_back(positional_factor({axis}, {axis}, window));
+  }
+  return factors;
+}
+
+void infer_center_crop_pad(Infer& infer) {
+  Shape shape = infer.shape(0);
+  const Shape sizes = infer.sizes(1);
+  const auto axes = infer.node.get<Integers>("axes");
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    shape.at(axes.empty() ? i : axis_of(infer.node, axes.at(i), infer.rank(0))) = sizes[i];
+  }
+  infer.set(shape);
+}
+
+}  // namespace
+
+void register_slicing(Registry& registry) {
+  registry.add({"Slice"}, {infer_slice, slice_factors, retile_slice});
+  registry.add({"Split"}, {.infer = infer_split, .signature = split_factors, .decompose = decompose_split});
+  registry.add({"Concat"}, {infer_concat, concat_factors, retile_concat});
+  registry.add({"Pad"}, {infer_pad, pad_factors});
+  registry.add({"CenterCropPad"}, {infer_center_crop_pad});
+}
+
+}  // namespace onnxfit
