@@ -42,11 +42,13 @@ std::vector<fs::path> own_site_packages() {
 
 fs::path package_of_python_on_path() {
   // Python puts the working folder first on its path. Nothing in there may be loaded.
+  // NOLINTBEGIN(bugprone-command-processor): the command is fixed
   const std::unique_ptr<FILE, int (*)(FILE*)> pipe(
       popen("python3 -c 'import sys; sys.path = [p for p in sys.path if p]; import importlib.util as u; "
             "print(u.find_spec(\"onnxruntime\").origin, end=\"\")' 2>/dev/null",
             "r"),
       pclose);
+  // NOLINTEND(bugprone-command-processor)
   std::array<char, 4096> line{};
   if (!pipe || std::fgets(line.data(), line.size(), pipe.get()) == nullptr) return {};
   return fs::path(line.data()).parent_path();

@@ -32,8 +32,8 @@ std::optional<Version> tensorrt_version(std::string_view name) {
   name.remove_prefix(kTensorRt.size() + 1);
   if (name.find_first_not_of("0123456789.") != std::string_view::npos) return std::nullopt;
   Version version{0, 0};
-  const char* end = name.data() + name.size();
-  const auto major = std::from_chars(name.data(), end, version.first);
+  const char* end = name.end();
+  const auto major = std::from_chars(name.begin(), end, version.first);
   if (major.ec != std::errc()) return std::nullopt;
   if (major.ptr != end && std::from_chars(major.ptr + 1, end, version.second).ec != std::errc()) {
     return std::nullopt;

@@ -84,7 +84,7 @@ std::optional<Dims> integers_at(const Value& value, const Point& point) {
 Arrays generate_inputs(const Model& model, const Point& point) {
   const auto tables = table_lengths(model, point);
   const int64_t length = safe_length(model, point);
-  std::mt19937_64 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): runs must repeat
+  std::mt19937_64 random(1);
   std::normal_distribution<float> normal;
   const auto below = [&](int64_t end) { return static_cast<double>(random() % std::max<int64_t>(end, 1)); };
   Arrays inputs;

@@ -157,7 +157,7 @@ class Verifier {
 
   // Runs `check` at the largest shapes past `above` that have room for it, and returns them.
   Pick at_largest(const ShapePicker& picker, Subject& subject, const Pick& above,
-                  const std::function<bool(std::string, const InputShapes&)>& check) {
+                  const std::function<bool(const std::string&, const InputShapes&)>& check) {
     InputShapes tried = above.shapes;
     double share = &subject == &original_ ? 0.6 : 0.9;
     for (int attempt = 0; attempt < kAttempts; ++attempt, share /= 2) {
@@ -181,13 +181,13 @@ class Verifier {
         skip("The whole model", *awkward);
       if (!result_.agrees) return;
       reached = at_largest(picker, original_, reached,
-                           [&](auto label, auto& shapes) { return whole_model(label, shapes); });
+                           [&](auto& label, auto& shapes) { return whole_model(label, shapes); });
     } else {
       skip("The whole model", picker.min());
     }
     if (!result_.agrees || reached.fraction == 1) return;
     reached = at_largest(picker, fitted_, reached,
-                         [&](auto label, auto& shapes) { return regions(label, shapes); });
+                         [&](auto& label, auto& shapes) { return regions(label, shapes); });
     if (!result_.agrees || reached.fraction == 1 || regions_fail_at(picker.max())) return;
     refusal_ = fmt::format(
         "the fitted model needs about {} to run, and more to show its activations; raise --memory.",
