@@ -20,7 +20,7 @@ using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 using Functions = google::protobuf::RepeatedPtrField<onnx::FunctionProto>;
 using Imports = google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>;
 
-constexpr int64_t kIrOfMinOpset = 6;
+
 constexpr int64_t kMaxOpset = 1 << 20;
 
 void for_each_node(Nodes& nodes, const std::function<void(onnx::NodeProto&)>& visit) {
@@ -223,12 +223,14 @@ void unlist_weights(onnx::GraphProto& graph) {
   inputs.erase(std::remove_if(inputs.begin(), inputs.end(), is_weight), inputs.end());
 }
 
-void upgrade(onnx::ModelProto& model) {
-  onnx::ModelProto upgraded = onnx::version_conversion::ConvertVersion(model, kMinOpset);
+int64_t ir_version_for(int opset) { return opset > kMinOpset ? onnx::IR_VERSION_2025_05_12 : onnx::IR_VERSION_2019_9_19; }
+
+void upgrade(onnx::ModelProto& model, int opset) {
+  onnx::ModelProto upgraded = onnx::version_conversion::ConvertVersion(model, opset);
   // The converter adds the shapes that it inferred, which are not the file's word.
   upgraded.mutable_graph()->mutable_value_info()->Swap(model.mutable_graph()->mutable_value_info());
   upgraded.mutable_graph()->mutable_output()->Swap(model.mutable_graph()->mutable_output());
-  upgraded.set_ir_version(std::max(model.ir_version(), kIrOfMinOpset));
+  upgraded.set_ir_version(std::max(model.ir_version(), ir_version_for(opset)));
   model = std::move(upgraded);
 }
 
@@ -246,7 +248,7 @@ void in_onnx(std::string_view job, const std::function<void()>& call) {
 
 }  // namespace
 
-void normalize(onnx::ModelProto& model) {
+void normalize(onnx::ModelProto& model, int least_opset) {
   shorten_domains(*model.mutable_opset_import(), *model.mutable_graph()->mutable_node());
   if (!model.functions().empty()) in_onnx("inline the local functions", [&] { inline_functions(model); });
   if (model.ir_version() < 4) {
@@ -254,10 +256,9 @@ void normalize(onnx::ModelProto& model) {
     model.set_ir_version(4);
   }
   check_nodes(model);
-  if (const int opset = version_of(model.opset_import(), ""); opset > 0 && opset < kMinOpset) {
-    in_onnx(fmt::format("upgrade the model from opset {} to {}, the oldest that onnxfit works in", opset,
-                        kMinOpset),
-            [&] { upgrade(model); });
+  if (const int opset = version_of(model.opset_import(), ""); opset > 0 && opset < least_opset) {
+    in_onnx(fmt::format("upgrade the model from opset {} to {}", opset, least_opset),
+            [&] { upgrade(model, least_opset); });
     check_nodes(model);
   }
 }

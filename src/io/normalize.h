@@ -7,8 +7,8 @@ namespace onnxfit {
 
 inline constexpr int kMinOpset = 11;
 
-// Inlines local functions, upgrades opsets below kMinOpset, and checks each standard operator's inputs,
+// Inlines local functions, upgrades opsets below `least_opset`, and checks each standard operator's inputs,
 // outputs and attributes against its schema. Throws InputError.
-void normalize(onnx::ModelProto& model);
+void normalize(onnx::ModelProto& model, int least_opset = kMinOpset);
 
 }  // namespace onnxfit

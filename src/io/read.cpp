@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "io/decode.h"
+#include "io/encode.h"
 #include "io/file.h"
 #include "io/foreign_file.h"
 #include "io/normalize.h"
@@ -70,6 +71,18 @@ Model read_model(const std::shared_ptr<const Bytes>& file, const std::string& na
   } catch (const InputError& error) {
     throw InputError("'{}': {}", name, error.what());
   }
+}
+
+Model upgraded(const Model& model, int opset) {
+  // The weights pass through ONNX's converter as external data, with their index for a location.
+  std::vector<std::shared_ptr<const Bytes>> weights;
+  onnx::ModelProto proto;
+  proto.ParseFromString(encode_model(model, [&](const std::shared_ptr<const Bytes>& bytes) {
+    weights.push_back(bytes);
+    return ExternalPlace{std::to_string(weights.size() - 1)};
+  }).flattened());
+  normalize(proto, opset);
+  return decode_model(proto, [&](const std::string& location) { return weights.at(std::stoul(location)); });
 }
 
 Model read_model(const fs::path& path, std::vector<fs::path>* files) {

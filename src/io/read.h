@@ -20,6 +20,9 @@ Model read_model(const std::filesystem::path& path, std::vector<std::filesystem:
 // A serialised model that has no external data.
 Model parse_model(std::string serialized);
 
+// The model at a later opset. It shares the weights, and has no facts.
+Model upgraded(const Model& model, int opset);
+
 // The general form. `locate` opens the file that an external tensor's `location` names.
 Model read_model(const std::shared_ptr<const Bytes>& file, const std::string& name,
                  const std::function<std::shared_ptr<const Bytes>(const std::string& location)>& locate);

@@ -96,7 +96,8 @@ std::shared_ptr<const Bytes> external_bytes(const onnx::TensorProto& proto, int6
     throw InputError("it needs {} bytes at offset {}, but '{}' has only {}; copy or download that file again",
                      length, offset, on_disk != nullptr ? on_disk->path().string() : location, file->size());
   }
-  return std::make_shared<ByteRange>(file, offset, length);
+  if (length == file->size() && dynamic_cast<const ByteRange*>(file.get()) != nullptr) return file;
+return std::make_shared<ByteRange>(file, offset, length);
 }
 
 Tensor dense_tensor(onnx::TensorProto& proto, const LocateData& locate) {

@@ -7,6 +7,7 @@
 #include <array>
 #include <functional>
 
+#include "io/file.h"
 #include "io/limits.h"
 #include "support/units.h"
 
@@ -206,6 +207,15 @@ void Rope::append(const Rope& rope) {
     append(piece.text);
     if (piece.weight) append(piece.weight);
   }
+}
+
+std::string Rope::flattened() const {
+  std::string whole;
+  for (const auto& [text, weight] : pieces) {
+    whole += text;
+    if (weight) whole += read_all(*weight);
+  }
+  return whole;
 }
 
 std::string strip_weights(const Bytes& file) {

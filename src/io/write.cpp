@@ -167,12 +167,7 @@ void write_model(const Model& model, const fs::path& path, const WriteOptions& o
 }
 
 std::string serialize_model(const Model& model) {
-  std::string serialized;
-  for (const auto& [text, weight] : encode_model(model, [](const auto&) { return std::nullopt; }).pieces) {
-    serialized += text;
-    if (weight) serialized += read_all(*weight);
-  }
-  return serialized;
+  return encode_model(model, [](const auto&) { return std::nullopt; }).flattened();
 }
 
 }  // namespace onnxfit

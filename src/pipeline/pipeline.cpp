@@ -14,6 +14,8 @@
 namespace onnxfit {
 namespace {
 
+constexpr int kAttentionOpset = 23;
+
 void warn_of_declared_sizes(const Inspection& inspection, std::vector<std::string>& warnings) {
   if (inspection.declared.empty()) return;
   warnings.push_back(fmt::format(
@@ -106,8 +108,8 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
   require_distinct(output, source.files);
   { const OutputFile probe(output); }  // a path that cannot be written fails before the work, not after it
 
-  FitResult result{source.name, profile, limits,
-                   inspect_model(source.model, profile, limits, options.with_growth)};
+  if (options.attention_operator && source.model.opset() < kAttentionOpset) source.model = upgraded(source.model, kAttentionOpset);
+FitResult result{source.name, profile, limits, inspect_model(source.model, profile, limits, options.with_growth)};
   const auto& inputs = result.before.unprofiled_inputs;
   // Without a profile or a limit, there is nothing to promise about sizes.
   const bool only_converts = options.precision && !result.before.unknown.empty() && profile.max.empty() &&
@@ -136,10 +138,7 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
   if (!only_converts) require_fit(result);
   result.files = staged.files();
   result.warnings = staged.warnings();
-  if (only_converts)
-    result.warnings.emplace_back(
-        "the model was converted but not fitted, since its sizes are unknown; give --maxShapes to fit it "
-        "too");
+  if (only_converts) {result.warnings.emplace_back("the model was converted but not fitted; give --maxShapes to fit it too");}
   warn_of_declared_sizes(result.after, result.warnings);
   check_conformance(source.model, inherited, result);
   if (const auto& version = limits.target.tensorrt) {

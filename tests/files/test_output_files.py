@@ -104,3 +104,11 @@ def test_a_kill_leaves_nothing(cli, large, tmp_path):
         process.kill()
     assert process.returncode == -9
     assert sorted(os.listdir(tmp_path)) == ["m.onnx", "weights.bin"]
+
+
+def test_the_attention_operator_upgrades_the_opset_and_still_reuses_data(cli, tmp_path):
+    path = save_external(clean(), tmp_path / "m.onnx")
+    cli("fit", path, "-o", tmp_path / "out.onnx", *SHAPES, "--target=tensorrt", "--attention-operator", "--reuse-data")
+    assert {entry.domain: entry.version for entry in onnx.load(tmp_path / "out.onnx").opset_import}[""] == 23
+    assert places(tmp_path / "out.onnx") == places(path)
+    assert_computes_the_same(tmp_path / "out.onnx")
