@@ -133,7 +133,7 @@ std::string fit_command(const InspectResult& result) {
 }
 
 void show_memory(Page& page, const Inspection& inspection) {
-  page.heading(fmt::format("Peak memory: {}{}, of which {} is weights. Alive at '{}':",
+  page.heading(fmt::format("Peak memory: {}{}, of which {} is weights. Alive at {}:",
                            inspection.unknown.empty() ? "" : "at least ", format_bytes(inspection.peak_bytes),
                            format_bytes(inspection.weight_bytes), inspection.peak_node));
   list_tensors(page, inspection.alive_at_peak, [&](const auto& group) {
