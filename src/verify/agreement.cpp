@@ -8,6 +8,7 @@
 
 #include "support/error.h"
 #include "support/units.h"
+#include "verify/inputs.h"
 
 namespace onnxfit {
 namespace {
@@ -19,10 +20,26 @@ struct Tolerance {
   double nudge;
 };
 
-Tolerance tolerance_of(DataType precision) {
-  if (precision == DataType::kBfloat16) return {0x1p-7, 0x1p-3, 0x1p-5, 0x1p-7};
-  if (precision == DataType::kFloat16) return {0x1p-10, 0x1p-6, 0x1p-8, 0x1p-10};
-  return {0x1p-23, 0x1p-12, 0x1p-15, 0x1p-19};
+Tolerance tolerance_of(Precision precision) {
+  if (precision.type == DataType::kBfloat16) return {0x1p-7, 0x1p-3, 0x1p-5, 0x1p-7};
+  if (precision.type == DataType::kFloat16) return {0x1p-10, 0x1p-6, 0x1p-8, 0x1p-10};
+  // The error of a running sum grows with the root of its length. Halves are summed in float32.
+  const double summed = 0x1p-23 * std::sqrt(static_cast<double>(precision.longest_sum));
+  return {0x1p-23, std::max(0x1p-12, 2 * summed), std::max(0x1p-15, summed), 0x1p-19};
+}
+
+// The number of terms behind each statistic or sum of the node, where that can be large.
+int64_t terms_summed(const Node& node, const Point& point) {
+  const bool normalizes = node.is("InstanceNormalization") || node.is("GroupNormalization");
+  const bool selects = node.op.ends_with("Max") || node.op.ends_with("Min");
+  const bool reduces = (node.op.starts_with("Reduce") && !selects) || node.is("GlobalAveragePool");
+  if (!normalizes && !reduces) return 1;
+  const auto in = dims_at(*node.input(0), point);
+  const auto out = dims_at(*node.output(), point);
+  if (!in || !out) return 1;
+  const int64_t results =
+      normalizes ? in->at(0) * node.get<int64_t>("num_groups", in->at(1)) : element_count(*out);
+  return element_count(*in) / std::max<int64_t>(results, 1);
 }
 
 constexpr double kSensitivityMargin = 2;
@@ -54,19 +71,23 @@ std::string extent(const Difference& difference) {
 
 }  // namespace
 
-DataType coarser(DataType a, DataType b) { return tolerance_of(b).step > tolerance_of(a).step ? b : a; }
+Precision coarser(Precision a, Precision b) {
+  return {tolerance_of(b).step > tolerance_of(a).step ? b.type : a.type,
+          std::max(a.longest_sum, b.longest_sum)};
+}
 
-DataType precision_of(const Model& model) {
-  DataType precision = DataType::kFloat;
+Precision precision_of(const Model& model, const Point& point) {
+  Precision precision;
   for (const Graph* graph : all_graphs(model.graph())) {
     for (const Node* node : graph->nodes) {
-      if (node->output() != nullptr) precision = coarser(precision, node->output()->type());
+      if (node->output() != nullptr)
+        precision = coarser(precision, {node->output()->type(), terms_summed(*node, point)});
     }
   }
   return precision;
 }
 
-Difference measure_difference(const Array& want, const Array& got, DataType precision) {
+Difference measure_difference(const Array& want, const Array& got, Precision precision) {
   Difference difference{.elements = want.size(), .typical = typical_magnitude(want)};
   const double tolerance = is_floating(want.type) ? tolerance_of(precision).element : 0;
   double worst = 0;
@@ -98,7 +119,7 @@ Difference measure_difference(const Array& want, const Array& got, DataType prec
   return difference;
 }
 
-Array nudged(const Array& array, DataType precision) {
+Array nudged(const Array& array, Precision precision) {
   if (!is_floating(array.type)) return array;
   const double size = tolerance_of(precision).nudge;
   Array result = Array::uninitialized(array.type, array.dims);
@@ -112,12 +133,12 @@ Array nudged(const Array& array, DataType precision) {
   return result;
 }
 
-Arrays nudged(Arrays arrays, DataType precision) {
+Arrays nudged(Arrays arrays, Precision precision) {
   for (auto& [name, array] : arrays) array = nudged(array, precision);
   return arrays;
 }
 
-Verdict judge(const Array& want, const Array& got, DataType precision,
+Verdict judge(const Array& want, const Array& got, Precision precision,
               const std::function<Difference()>& sensitivity) {
   if (want.dims != got.dims) {
     return {
@@ -128,7 +149,7 @@ Verdict judge(const Array& want, const Array& got, DataType precision,
   const Difference found = measure_difference(want, got, precision);
   if (found.unequal == 0) return {true, found, "is identical"};
   const Tolerance tolerance = tolerance_of(precision);
-  const std::string type = to_string(precision);
+  const std::string type = to_string(precision.type);
   if (found.outliers == 0 && found.relative_rms <= tolerance.rms) {
     const double step = tolerance.step * std::exp2(std::floor(std::log2(found.typical)));
     return {

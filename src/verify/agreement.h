@@ -5,12 +5,19 @@
 
 #include "ir/graph.h"
 #include "runtime/array.h"
+#include "sym/ranges.h"
 
 namespace onnxfit {
 
-// The coarsest floating type that the model computes in. Needs its facts.
-DataType precision_of(const Model& model);
-DataType coarser(DataType a, DataType b);
+// What rounding depends on.
+struct Precision {
+  DataType type = DataType::kFloat;  // the coarsest floating type in use
+  int64_t longest_sum = 1;
+};
+
+// Needs the model's facts, whose symbols take the values of `point`.
+Precision precision_of(const Model& model, const Point& point);
+Precision coarser(Precision a, Precision b);
 
 struct Difference {
   int64_t elements = 0;
@@ -24,11 +31,11 @@ struct Difference {
 };
 
 // The arrays have the same size.
-Difference measure_difference(const Array& want, const Array& got, DataType precision);
+Difference measure_difference(const Array& want, const Array& got, Precision precision);
 
 // Moves each real by about as much as `precision` loses over a few operations, the same way every time.
-Array nudged(const Array& array, DataType precision);
-Arrays nudged(Arrays arrays, DataType precision);
+Array nudged(const Array& array, Precision precision);
+Arrays nudged(Arrays arrays, Precision precision);
 
 struct Verdict {
   bool agrees = true;
@@ -37,7 +44,7 @@ struct Verdict {
 };
 
 // `sensitivity` is how far the result moves when its inputs are nudged. It is asked only past the tolerance.
-Verdict judge(const Array& want, const Array& got, DataType precision,
+Verdict judge(const Array& want, const Array& got, Precision precision,
               const std::function<Difference()>& sensitivity);
 
 }  // namespace onnxfit

@@ -91,7 +91,7 @@ std::optional<double> largest_error(const Arrays& want, const Arrays& got) {
     if (!got.contains(name)) continue;
     double error = INFINITY;
     if (got.at(name).dims == array.dims) {
-      const Difference difference = measure_difference(array, got.at(name), array.type);
+      const Difference difference = measure_difference(array, got.at(name), {array.type});
       if (difference.not_finite == 0) error = difference.relative_rms;
     }
     largest = std::max(largest.value_or(0), error);

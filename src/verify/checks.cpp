@@ -12,8 +12,9 @@ namespace {
 
 using Regions = std::span<const Region>;
 
-DataType precision_of(const Trial& trial) {
-  return coarser(precision_of(trial.original.model()), precision_of(trial.fitted.model()));
+Precision precision_of(const Trial& trial) {
+  return coarser(precision_of(trial.original.model(), trial.original.point()),
+                 precision_of(trial.fitted.model(), trial.fitted.point()));
 }
 
 std::vector<Region> regions_of(const Trial& trial) {
@@ -42,7 +43,7 @@ class Worst {
 
 // `rerun` gives, for nudged inputs, what is `baseline` for the real ones.
 Worst compare(const std::vector<std::string>& names, const Arrays& want, const Arrays& got,
-              DataType precision, const Arrays& baseline, const std::function<Arrays()>& rerun) {
+              Precision precision, const Arrays& baseline, const std::function<Arrays()>& rerun) {
   Worst worst;
   std::optional<Arrays> moved;
   for (const std::string& name : names) {
@@ -87,7 +88,7 @@ std::string describe(const Region& region) {
 
 void find_first_divergence(const Trial& trial, Check& check) {
   const std::vector<Region> regions = regions_of(trial);
-  const DataType precision = precision_of(trial);
+  const Precision precision = precision_of(trial);
   const int64_t room = std::max<int64_t>(MemoryCap::bytes_left() - trial.original.needed_bytes(), 0) / 3;
   for (Regions left = regions; !left.empty();) {
     const Regions batch = next_batch(left, trial.original.point(), room);
@@ -132,7 +133,7 @@ void check_whole_model(const Trial& trial, Check& check) {
     }
   };
   {
-    const DataType precision = precision_of(trial);
+    const Precision precision = precision_of(trial);
     const Arrays want = run_original(trial.inputs);
     if (want.empty()) throw OriginalFails("none of its outputs is a tensor of numbers");
     const Worst worst =
@@ -149,8 +150,8 @@ void check_whole_model(const Trial& trial, Check& check) {
 }
 
 void check_expected(const Trial& trial, const Arrays& expected, Check& check) {
-  DataType precision = precision_of(trial);
-  for (const auto& [name, array] : expected) precision = coarser(precision, array.type);
+  Precision precision = precision_of(trial);
+  for (const auto& [name, array] : expected) precision = coarser(precision, {array.type});
   const Arrays got = trial.fitted.run(trial.inputs);
   const Worst worst = compare(output_names(trial.fitted.model()), expected, got, precision, got,
                               [&] { return trial.fitted.run(nudged(trial.inputs, precision)); });
@@ -167,7 +168,7 @@ std::vector<std::string> check_regions(const Trial& trial, Check& check) {
   }
   std::unordered_map<const Node*, size_t> order;
   for (const Node* node : trial.original.model().graph().nodes) order.emplace(node, order.size());
-  const DataType precision = precision_of(trial);
+  const Precision precision = precision_of(trial);
   int64_t room = std::max<int64_t>(MemoryCap::bytes_left() - trial.fitted.needed_bytes(), 0) / 2;
   Worst worst;
   std::vector<std::string> skipped;

@@ -32,7 +32,8 @@ void Subject::set_shapes(const InputShapes& shapes) {
   const Measure measure = over_profile(domain);
   point_ = domain.at_max();
   // The CPU provider computes halves in float32.
-  const bool widens = options_.runtime.provider == Provider::kCpu && bit_width(precision_of(model_)) == 16;
+  const bool widens =
+      options_.runtime.provider == Provider::kCpu && bit_width(precision_of(model_, point_).type) == 16;
   const MemoryUse use = memory_use(model_.graph(), measure);
   needed_bytes_ = saturating_mul(use.peak_bytes(), widens ? 2 : 1);
   largest_elements_ = 0;

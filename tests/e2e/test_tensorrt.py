@@ -43,7 +43,7 @@ SPELLED_OUT = [
 def test_refused_operator_is_spelled_out(cli, tmp_path, opset, make):
     path, fitted = model_of(tmp_path, make, opset), tmp_path / "fitted.onnx"
     assert refused(cli, path, "tensorrt-8.5") == [onnx.load(path).graph.node[0].op_type]
-    assert refused(cli, path, "tensorrt") == []
+    assert refused(cli, path, "portable") == []
     report = cli.json("fit", path, "-o", fitted, "--shapes=x:2x4x7x6", "--target", "tensorrt-8.5")
     assert report["warnings"] == [] and refused(cli, fitted, "tensorrt-8.5") == []
     for want, got in zip(run(path, {"x": X}), run(fitted, {"x": X}), strict=True):

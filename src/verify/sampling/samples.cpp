@@ -70,7 +70,7 @@ Dims index_of(const std::vector<Selection>& samples, int64_t position) {
 }  // namespace
 
 Verdict check_samples(const Reference::Setting& setting, const Region& region, const Arrays& activations,
-                      DataType precision) {
+                      Precision precision) {
   const Array& result = activations.at(region.result->name);
   const auto dims = dims_at(*region.result, setting.point);
   if (!dims) throw CannotSample("its shape depends on data");

@@ -10,6 +10,6 @@ namespace onnxfit {
 // each axis, which crosses every border between tiles, and on an element that is not finite, if there is one.
 // Throws CannotSample.
 Verdict check_samples(const Reference::Setting& setting, const Region& region, const Arrays& activations,
-                      DataType precision);
+                      Precision precision);
 
 }  // namespace onnxfit
