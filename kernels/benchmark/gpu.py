@@ -32,9 +32,11 @@ class Case:
     keys: int | None = None
     causal: bool = False
     bias: bool = False
+    deviation: int = 1  # of the scores
 
     def __str__(self) -> str:
         notes = [f"{self.keys} keys"] * bool(self.keys) + ["causal"] * self.causal + ["bias"] * self.bias
+        notes += [f"scores times {self.deviation}"] * (self.deviation != 1)
         return ", ".join([f"{list(self.shape)} {str(self.element).removeprefix('torch.')}", *notes])
 
 
@@ -48,6 +50,7 @@ CASES = [
     Case((1, 24, 16384, 128), torch.bfloat16),
     Case((1, 24, 16384, 128), torch.bfloat16, causal=True),
     Case((2, 8, 4096, 64), torch.float16, ("cuDNN", "memory-efficient"), bias=True),
+    Case((2, 8, 24576, 40), torch.float16, deviation=16),
     Case((2, 8, 24576, 40), torch.float16, keys=77),
     Case((9216, 5, 16, 64), torch.float16),
 ]
@@ -65,7 +68,7 @@ class Operands:
             for length in (queries, keys, keys)
         )
         self.bias = torch.randn(1, heads, queries, keys, dtype=case.element, device="cuda") if case.bias else None
-        self.scale: float = size**-0.5
+        self.scale: float = case.deviation * size**-0.5
 
     def ours(self, library: ctypes.CDLL, path: int, *, allow_tf32: bool = True) -> Run:
         inputs = [x.transpose(1, 2) for x in (self.q, self.k, self.v)] + ([] if self.bias is None else [self.bias])
@@ -93,7 +96,7 @@ class Operands:
     def fused(self, backend: SDPBackend) -> Tensor:
         with sdpa_kernel(backend):
             return torch.nn.functional.scaled_dot_product_attention(
-                self.q, self.k, self.v, self.bias, is_causal=self.case.causal
+                self.q, self.k, self.v, self.bias, is_causal=self.case.causal, scale=self.scale
             )
 
     def products(self, tile: int) -> Tensor:
@@ -146,7 +149,7 @@ def measure(case: Case, library: ctypes.CDLL) -> None:
     rounds = [{name: milliseconds(runs[name]) for name in errors} for _ in range(ROUNDS)]
     for name, error in errors.items():
         median = statistics.median(times[name] for times in rounds)
-        print(f"| {case} | {name} | {median:.3f} | {error:.2e} |", flush=True)
+        print(f"| {case} | {name} | {median:.3f} | {error:.3e} |", flush=True)
 
 
 def main() -> None:

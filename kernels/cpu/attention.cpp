@@ -32,6 +32,7 @@ constexpr int64_t kRows = HWY_ARCH_X86 && kLanes < 16 ? 4 : 8;
 constexpr int64_t kWideGroup = 3;
 constexpr int64_t kKeyTile = 64;
 constexpr int64_t kTaskQueries = 288;
+constexpr int64_t kCacheLine = 64;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 static_assert(kSizeMultiple % kRows == 0 && kKeyTile % kRows == 0 &&
@@ -80,6 +81,24 @@ HWY_INLINE void multiply(const float* scalars, int64_t row_stride, int64_t step,
 #pragma GCC unroll 3
     for (int64_t v = 0; v < kVectors; ++v) finish(r, v, sums[r][v]);
   }
+}
+
+using Strip = std::array<float, kLanes * kKeyTile>;
+
+// Transposes strips[0] from kLanes rows to kLanes columns, in one of the two. Each riffle of the two halves
+// moves the top bit of an entry's position to the bottom.
+const Strip& transpose(std::array<Strip, 2>& strips) {
+  constexpr int64_t kHalf = kLanes * kKeyTile / 2;
+  size_t current = 0;
+  for (int64_t rows = kLanes; rows > 1; rows /= 2, current ^= 1) {
+    const float* HWY_RESTRICT from = strips[current].data();
+    float* HWY_RESTRICT to = strips[current ^ 1].data();
+    for (int64_t i = 0; i < kHalf; ++i) {
+      to[2 * i] = from[i];
+      to[2 * i + 1] = from[kHalf + i];
+    }
+  }
+  return strips[current];
 }
 
 // Up to kTaskQueries queries of one head, in groups of kVectors vectors that share each tile of keys.
@@ -197,12 +216,14 @@ class Task {
 
   void mask(const Group& group, int64_t first_key, int64_t count) {
     if (problem_.masking == Masking::kBoolean) {
-      combine<uint8_t>(group, first_key, count,
-                       [](float score, uint8_t attend) { return attend != 0 ? score : -kInfinity; });
+      // A hidden score is replaced, not lowered, so that even NaN stays hidden.
+      combine<uint8_t>(group, first_key, count, [](Vector score, Vector attend) HWY_ATTR {
+        return hn::IfThenElse(hn::Eq(attend, hn::Zero(kTag)), hn::Set(kTag, -kInfinity), score);
+      });
     } else if (problem_.masking == Masking::kAdditive) {
-      visit_element(problem_.element, [&]<class T>(T) {
+      visit_element(problem_.element, [&]<class T>(T) HWY_ATTR {
         combine<T>(group, first_key, count,
-                   [](float score, T bias) { return score + static_cast<float>(bias); });
+                   [](Vector score, Vector bias) HWY_ATTR { return hn::Add(score, bias); });
       });
     }
     if (!problem_.causal) return;
@@ -217,19 +238,34 @@ class Task {
     const Strides strides = problem_.mask.strides;
     const T* mask = static_cast<const T*>(problem_.mask.data) +
                     strides.offset(batch_, head_, group.first_query) + first_key * strides.column;
-    if (strides.row == 0) {  // Padding masks: the inner loop is whole vectors.
+    const auto update = [&](int64_t key, int64_t v, Vector entries) HWY_ATTR {
+      float* const at = scores_ + key * kWidth + v * kLanes;
+      hn::Store(combined(hn::Load(kTag, at), entries), kTag, at);
+    };
+    if (strides.row == 0) {
       for (int64_t key = 0; key < count; ++key) {
-        const T entry = mask[key * strides.column];
-        float* const scores = scores_ + key * kWidth;
-        for (int64_t lane = 0; lane < kWidth; ++lane) scores[lane] = combined(scores[lane], entry);
+        const Vector entry = hn::Set(kTag, static_cast<float>(mask[key * strides.column]));
+        for (int64_t v = 0; v < kVectors; ++v) update(key, v, entry);
       }
       return;
     }
-    for (int64_t lane = 0; lane < group.queries; ++lane) {
-      for (int64_t key = 0; key < count; ++key) {
-        float& score = scores_[key * kWidth + lane];
-        score = combined(score, mask[lane * strides.row + key * strides.column]);
+    HWY_ALIGN std::array<Strip, 2> strips{};
+    for (int64_t v = 0; v * kLanes < group.queries; ++v) {
+      for (int64_t lane = 0; lane < std::min(kLanes, group.queries - v * kLanes); ++lane) {
+        const T* const row = mask + (v * kLanes + lane) * strides.row;
+        float* const converted = &strips[0][lane * kKeyTile];
+        if (strides.column == 0) {
+          std::fill_n(converted, count, static_cast<float>(*row));
+          continue;
+        }
+        for (int64_t key = 0; key < count; ++key) converted[key] = static_cast<float>(row[key]);
+        // There are too many rows at once for the processor to see that each is read in order.
+        const int64_t next_end = std::min(2 * kKeyTile, problem_.keys - first_key);
+        for (int64_t key = kKeyTile; key < next_end; key += kCacheLine / sizeof(T))
+          __builtin_prefetch(row + key, 0, 2);
       }
+      const Strip& by_key = transpose(strips);
+      for (int64_t key = 0; key < count; ++key) update(key, v, hn::Load(kTag, &by_key[key * kLanes]));
     }
   }
 

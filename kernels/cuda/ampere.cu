@@ -7,7 +7,9 @@ void attend_ampere(const TensorProblem& problem, cudaStream_t stream) {
   const int64_t size = std::max(problem.qk_size, problem.v_size);
   if (size <= 48) return launch_ampere<T, AmpereShape{.columns = 48, .keys = 64}>(problem, stream);
   if (size <= 64) return launch_ampere<T, AmpereShape{.columns = 64, .keys = 64}>(problem, stream);
+  if (size <= 80) return launch_ampere<T, AmpereShape{.columns = 80, .keys = 64}>(problem, stream);
   if (size <= 128) return launch_ampere<T, AmpereShape{.columns = 128, .keys = 64}>(problem, stream);
+  if (size <= 160) return launch_ampere<T, AmpereShape{.columns = 160, .keys = 32}>(problem, stream);
   if (size <= 256) return launch_ampere<T, AmpereShape{.columns = 256, .keys = 32}>(problem, stream);
   launch_ampere<T, AmpereShape{.columns = 256, .keys = 32, .halves = 2}>(problem, stream);
 }

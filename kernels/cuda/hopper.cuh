@@ -18,10 +18,6 @@ struct HopperShape {
   int shared_columns = 0;  // Of Q, which are kept in shared memory for want of registers.
   int halves = 1;          // 2 if two warpgroups share their queries, and each takes half of the head.
   int cluster = 1;         // Blocks that share each copy.
-  bool turns = false;
-  int poly = 0;
-  bool early = true;
-  bool persistent = true;
 };
 
 template <class T, HopperShape kShape>
@@ -77,8 +73,11 @@ class HopperKernel {
   static constexpr int kComputeRegisters = kShape.groups == 2 ? 240 : kShape.groups == 3 ? 160 : 112;
   static constexpr int kDepth = ceil_div(kShape.columns, 16) * 16;
   static constexpr int kWidestProduct = 128;
+  static constexpr bool kTakesTurns = kShape.halves == 1;
+  // With a short ring, V may arrive late, and the scores should not wait for it.
+  static constexpr bool kAwaitsBoth = kSlots >= 4;
 
-  using WarpRows = Rows<T, kShape.keys, kShape.poly>;
+  using WarpRows = Rows<T, kShape.keys>;
   using Queries = uint32_t[kDepth / 4];
   using Output = float[kShape.columns / 2];
 
@@ -148,11 +147,11 @@ class HopperKernel {
 
   // Warpgroups start their products in turn, which keeps them out of step with each other.
   ONNXFIT_DEVICE void await_turn() const {
-    if (kShape.turns) sync_named(kTurnBarrier + group(), 2 * kGroupThreads);
+    if (kTakesTurns) sync_named(kTurnBarrier + group(), 2 * kGroupThreads);
   }
 
   ONNXFIT_DEVICE void pass_turn() const {
-    if (kShape.turns) arrive_named(kTurnBarrier + (group() + 1) % kShape.groups, 2 * kGroupThreads);
+    if (kTakesTurns) arrive_named(kTurnBarrier + (group() + 1) % kShape.groups, 2 * kGroupThreads);
   }
 
   ONNXFIT_DEVICE void compute(const QueryBlock& block) {
@@ -175,10 +174,10 @@ class HopperKernel {
       if (key + kShape.keys >= block.keys) break;
       const Taken keys = take();
       Taken values;
-      if (kShape.early) values = take();
+      if (kAwaitsBoth) values = take();
       await_turn();
       start_scores(queries, shared_queries, keys.operand, scores);
-      if (!kShape.early) values = take();
+      if (!kAwaitsBoth) values = take();
       start_output(weights, values.operand, output);
       pass_turn();
       await_products<1>();
@@ -283,7 +282,7 @@ template <class T, HopperShape kShape>
 void launch_hopper(const TensorProblem& problem, cudaStream_t stream) {
   using Kernel = HopperKernel<T, kShape>;
   // Blocks of equal length stay resident, so that the next one's copies overlap this one's end.
-  const bool resident = kShape.persistent && !problem.causal && kShape.cluster == 1;
+  const bool resident = !problem.causal && kShape.cluster == 1;
   const int64_t limit = resident ? device_attribute(cudaDevAttrMultiProcessorCount) : kMaxBlocks;
   const int64_t blocks =
       std::min(limit, QueryBlock::count(problem, Kernel::kClusterQueries) * kShape.cluster);

@@ -29,7 +29,7 @@ struct QueryBlock {
   }
 };
 
-template <class T, int kKeys, int kPoly = 0>
+template <class T, int kKeys>
 class Rows {
  public:
   using Scores = typename Softmax<T, kKeys>::Scores;
@@ -133,19 +133,34 @@ class Rows {
 
   template <class Entry, class Combine>
   ONNXFIT_DEVICE void combine(int first_key, Scores& scores, const Combine& combined) const {
+    using Pair = std::conditional_t<sizeof(Entry) == 1, uint16_t,
+                                    std::conditional_t<sizeof(Entry) == 2, uint32_t, uint2>>;
+    const int keys = problem_.keys;
     const bool has_columns = problem_.mask.strides.column != 0;
-    const int first = has_columns ? first_key + column_of_pair(0) : 0;
-    const int inside = has_columns ? static_cast<int>(problem_.keys) - first : 0;
+    const bool in_pairs = has_columns && keys % 2 == 0 && first_key + kKeys <= keys &&
+                          reinterpret_cast<uintptr_t>(problem_.mask.data) % sizeof(Pair) == 0;
+    const Entry* const rows[2] = {row_start<const Entry>(problem_.mask, 0),
+                                  row_start<const Entry>(problem_.mask, 1)};
+    if (in_pairs) {
 #pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      const Entry* const entries = row_start<const Entry>(problem_.mask, row);
-      const Entry otherwise = __ldg(entries);  // Right if the mask has one column; hidden later if not.
-#pragma unroll
-      for (int i = 0; i < kKeys / 4; ++i) {
-        const int column = i / 2 * 8 + i % 2;
-        float& score = scores[i / 2 * 4 + 2 * row + i % 2];
-        score = combined(score, column < inside ? (entries + first)[column] : otherwise);
+      for (int pair = 0; pair < kKeys / 4; ++pair) {
+        const Pair both =
+            __ldg(reinterpret_cast<const Pair*>(rows[pair % 2] + first_key + column_of_pair(pair)));
+        Entry entries[2];
+        memcpy(entries, &both, sizeof(both));
+        scores[2 * pair] = combined(scores[2 * pair], entries[0]);
+        scores[2 * pair + 1] = combined(scores[2 * pair + 1], entries[1]);
       }
+      return;
+    }
+    // Keys past the end take the last entry, and are hidden later. The exit also bounds the loads in flight,
+    // each of which holds a register.
+    const int last = has_columns ? keys - 1 : 0;
+#pragma unroll
+    for (int i = 0; i < kKeys / 2; ++i) {
+      if (i % 16 == 0 && first_key + 2 * i >= keys) break;
+      const int key = min(first_key + column_of_pair(i / 2) + i % 2, last);
+      scores[i] = combined(scores[i], __ldg(rows[i / 2 % 2] + key));
     }
   }
 
@@ -153,7 +168,7 @@ class Rows {
   const QueryBlock& block_;
   int first_query_;
   int plain_keys_;  // Tiles that end by here need no masking.
-  Softmax<T, kKeys, kPoly> softmax_;
+  Softmax<T, kKeys> softmax_;
 };
 
 }  // namespace onnxfit::kernels::cuda

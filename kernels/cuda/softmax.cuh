@@ -19,17 +19,7 @@ ONNXFIT_DEVICE float fast_exp2(float x) {
   return y;
 }
 
-// 2^x on the FMA units, within 8e-5, for x = 256 * unit - 128 and unit in [0, 1].
-ONNXFIT_DEVICE float polynomial_exp2(float unit) {
-  constexpr float kRounder = 0x1.8p23F;
-  const float shifted = fmaf(unit, 252, kRounder - 126);
-  const float rest = fmaf(unit, 252, (kRounder - 126) - shifted);
-  const float series =
-      fmaf(fmaf(fmaf(0.0551716685F, rest, 0.242611125F), rest, 0.693260968F), rest, 0.999928057F);
-  return __int_as_float(__float_as_int(series) + (__float_as_int(shifted) << 23));
-}
-
-template <class T, int kKeys, int kPoly = 0>
+template <class T, int kKeys>
 class Softmax {
  public:
   using Scores = float[kKeys / 2];
@@ -44,14 +34,13 @@ class Softmax {
     float sums[2];
     bool done = false;
     if (settled_) {
-      exponentiate<kPoly>(scores,
-                          {fmaf(reference_[0], -rate_, kHeadroom), fmaf(reference_[1], -rate_, kHeadroom)},
-                          weights, sums);
+      exponentiate(scores, {fmaf(reference_[0], -rate_, kHeadroom), fmaf(reference_[1], -rate_, kHeadroom)},
+                   weights, sums);
       done = !__any_sync(kAllLanes, fmaxf(sums[0], sums[1]) > kLargestWeight);
     }
     if (__builtin_expect(!done, 0)) {
       rebase(scores, output);
-      exponentiate<0>(scores, {kHeadroom, kHeadroom}, weights, sums);
+      exponentiate(scores, {kHeadroom, kHeadroom}, weights, sums);
     }
     sum_[0] += sums[0];
     sum_[1] += sums[1];
@@ -72,19 +61,12 @@ class Softmax {
   // Past this, rounding rate * reference would cost more than rounding the weights does.
   static constexpr float kLargestShift = 0x1p11F;
 
-  template <int kP>
   ONNXFIT_DEVICE void exponentiate(const Scores& scores, const float (&shift)[2], Weights& weights,
                                    float (&sums)[2]) const {
 #pragma unroll
     for (int pair = 0; pair < kKeys / 4; ++pair) {
-      float low, high;
-      low = fast_exp2(fmaf(scores[2 * pair], rate_, shift[pair % 2]));
-      if (kP > 0 && pair % (kP > 0 ? kP : 1) == 0) {
-        high = polynomial_exp2(__saturatef(
-            fmaf(scores[2 * pair + 1], rate_ * (1.0F / 252), fmaf(shift[pair % 2], 1.0F / 252, 0.5F))));
-      } else {
-        high = fast_exp2(fmaf(scores[2 * pair + 1], rate_, shift[pair % 2]));
-      }
+      const float low = fast_exp2(fmaf(scores[2 * pair], rate_, shift[pair % 2]));
+      const float high = fast_exp2(fmaf(scores[2 * pair + 1], rate_, shift[pair % 2]));
       sums[pair % 2] = pair < 2 ? low + high : sums[pair % 2] + (low + high);
       weights[pair] = pack<T>(low, high);
     }
