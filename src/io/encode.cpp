@@ -6,12 +6,12 @@
 #include <set>
 
 #include "io/limits.h"
+#include "io/nodes.h"
 
 namespace onnxfit {
 namespace {
 
 using onnx::AttributeProto;
-using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 
 constexpr int64_t kIrWithFunctions = 8;
 
@@ -119,7 +119,7 @@ class Encoder {
   }
 
   // Runtimes want each output of a subgraph or function to be computed inside it, and to be listed once.
-  std::vector<std::string> output_names(const Graph& graph, bool nested, Nodes& nodes) {
+  std::vector<std::string> output_names(const Graph& graph, bool nested, NodeProtos& nodes) {
     std::unordered_set<const Value*> computed;
     for (const Node* node : graph.nodes) computed.insert(node->outputs.begin(), node->outputs.end());
     std::vector<std::string> names;

@@ -2,7 +2,6 @@
 
 #include <onnx/defs/schema.h>
 #include <onnx/inliner/inliner.h>
-#include <onnx/version_converter/convert.h>
 
 #include <algorithm>
 #include <array>
@@ -10,27 +9,19 @@
 #include <set>
 
 #include "io/limits.h"
+#include "io/nodes.h"
+#include "io/upgrade.h"
 #include "support/arithmetic.h"
 #include "support/units.h"
 
 namespace onnxfit {
 namespace {
 
-using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 using Functions = google::protobuf::RepeatedPtrField<onnx::FunctionProto>;
 using Imports = google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>;
 
 
 constexpr int64_t kMaxOpset = 1 << 20;
-
-void for_each_node(Nodes& nodes, const std::function<void(onnx::NodeProto&)>& visit) {
-  for (onnx::NodeProto& node : nodes) {
-    visit(node);
-    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
-      if (attribute.has_g()) for_each_node(*attribute.mutable_g()->mutable_node(), visit);
-    }
-  }
-}
 
 int version_of(const Imports& imports, const std::string& domain) {
   const auto found = std::ranges::find(imports, domain, &onnx::OperatorSetIdProto::domain);
@@ -38,7 +29,7 @@ int version_of(const Imports& imports, const std::string& domain) {
 }
 
 // The standard domain has two names.
-void shorten_domains(Imports& imports, Nodes& nodes) {
+void shorten_domains(Imports& imports, NodeProtos& nodes) {
   for (onnx::OperatorSetIdProto& import : imports) {
     if (import.domain() == "ai.onnx") import.clear_domain();
     if (import.version() < 0 || import.version() > kMaxOpset) {
@@ -72,7 +63,7 @@ class Expansion {
  public:
   explicit Expansion(const Functions& functions) : callees_(functions) {}
 
-  void add(const Nodes& nodes, int nesting) {
+  void add(const NodeProtos& nodes, int nesting) {
     for (const onnx::NodeProto& node : nodes) {
       if (nesting > kMaxNesting) {
         throw InputError("local functions call themselves, or nest deeper than the limit of {}, at '{}'",
@@ -223,17 +214,6 @@ void unlist_weights(onnx::GraphProto& graph) {
   inputs.erase(std::remove_if(inputs.begin(), inputs.end(), is_weight), inputs.end());
 }
 
-int64_t ir_version_for(int opset) { return opset > kMinOpset ? onnx::IR_VERSION_2025_05_12 : onnx::IR_VERSION_2019_9_19; }
-
-void upgrade(onnx::ModelProto& model, int opset) {
-  onnx::ModelProto upgraded = onnx::version_conversion::ConvertVersion(model, opset);
-  // The converter adds the shapes that it inferred, which are not the file's word.
-  upgraded.mutable_graph()->mutable_value_info()->Swap(model.mutable_graph()->mutable_value_info());
-  upgraded.mutable_graph()->mutable_output()->Swap(model.mutable_graph()->mutable_output());
-  upgraded.set_ir_version(std::max(model.ir_version(), ir_version_for(opset)));
-  model = std::move(upgraded);
-}
-
 void in_onnx(std::string_view job, const std::function<void()>& call) {
   try {
     call();
@@ -258,7 +238,7 @@ void normalize(onnx::ModelProto& model, int least_opset) {
   check_nodes(model);
   if (const int opset = version_of(model.opset_import(), ""); opset > 0 && opset < least_opset) {
     in_onnx(fmt::format("upgrade the model from opset {} to {}", opset, least_opset),
-            [&] { upgrade(model, least_opset); });
+            [&] { upgrade(model, opset, least_opset); });
     check_nodes(model);
   }
 }
