@@ -5,10 +5,10 @@
 
 namespace onnxfit {
 
-inline constexpr int kMinOpset = 11;
+
 
 // Inlines local functions, upgrades opsets below `least_opset`, and checks each standard operator's inputs,
 // outputs and attributes against its schema. Throws InputError.
-void normalize(onnx::ModelProto& model, int least_opset = kMinOpset);
+void normalize(onnx::ModelProto& model, int least_opset = 0);
 
 }  // namespace onnxfit

@@ -14,6 +14,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr int kMinOpset = 11;
+
 onnx::ModelProto read_skeleton(const Bytes& file, const std::string& name) {
   if (const auto what = describe_foreign_file(file)) throw InputError("'{}' {}", name, *what);
   onnx::ModelProto proto;
@@ -63,11 +65,14 @@ Model read_model(const std::shared_ptr<const Bytes>& file, const std::string& na
   std::map<std::string, std::shared_ptr<const Bytes>> opened = {{std::string(kOwnFile), file}};
   try {
     normalize(proto);
-    return decode_model(proto, [&](const std::string& location) {
+    Model model = decode_model(proto, [&](const std::string& location) {
       std::shared_ptr<const Bytes>& data = opened[location];
       if (!data) data = locate(location);
       return data;
     });
+// Only now, because ONNX's converter crashes on graphs that decoding refuses.
+if (model.opset() > 0 && model.opset() < kMinOpset) return upgraded(model, kMinOpset);
+return model;
   } catch (const InputError& error) {
     throw InputError("'{}': {}", name, error.what());
   }

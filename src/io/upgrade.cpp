@@ -50,7 +50,7 @@ void split_nearest_resizes(onnx::GraphProto& graph, std::set<std::string> enlarg
   for (NodeProto& node : *graph.mutable_node()) {
     for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
       if (attribute.has_g()) split_nearest_resizes(*attribute.mutable_g(), enlarging);
-      if (is(node, "Constant") && only_enlarges(attribute.t())) enlarging.insert(node.output(0));
+      
     }
     const onnx::AttributeProto* mode = find(node, "mode");
     if (is(node, "Resize") && (mode == nullptr || mode->s() == "nearest") && !enlarging.contains(node.input(1))) {
@@ -69,21 +69,20 @@ void split_nearest_resizes(onnx::GraphProto& graph, std::set<std::string> enlarg
 
 void refuse_if_changed(const NodeProto& node, int from_opset, int to_opset) {
   if (is(node, "Scan") && from_opset < 9) throw std::runtime_error("Scan has lost its batch axis since opset 8");
-  const onnx::AttributeProto* axis = find(node, "axis");
+  if (is(node, "GroupNormalization") && from_opset < 21 && to_opset >= 21) {
+throw std::runtime_error("GroupNormalization has a scale for each channel since opset 21");
+}
+const onnx::AttributeProto* axis = find(node, "axis");
   if (is(node, "Hardmax") && from_opset < 13 && to_opset >= 13 && (axis == nullptr || axis->i() != -1)) {
     throw std::runtime_error("Hardmax no longer flattens its input since opset 13");
   }
 }
 
+// The converter leaves Resize with the later defaults, which sample elsewhere.
 void mend(NodeProto& node, int from_opset) {
   if (is(node, "Resize") && from_opset < 11) {
     set_default(node, "coordinate_transformation_mode", "asymmetric");
     set_default(node, "nearest_mode", "floor");
-  }
-  if (is(node, "GroupNormalization") && from_opset < 21) {
-    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
-      if (attribute.name() == "stash_type") attribute.set_i(onnx::TensorProto::FLOAT);
-    }
   }
 }
 

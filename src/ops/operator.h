@@ -80,6 +80,7 @@ bool shapes_known(const Node& node);
 Signature signature_of(const Node& node, Domain& domain);
 
 void register_attention(Registry& registry);
+void register_classical(Registry& registry);
 void register_contractions(Registry& registry);
 void register_convolutions(Registry& registry);
 void register_elementwise(Registry& registry);

@@ -18,7 +18,6 @@ CASES = [
     (9, "{ p = AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)  y = Softmax<axis = 2>(p) }"),
     (12, "{ m = ReduceMean<axes = [1], keepdims = 0>(x)  u = Unsqueeze<axes = [0]>(m)  y = LogSoftmax(u) }"),
     (17, "{ a, b = Split<axis = 1>(x)  y = Mul(a, b) }"),
-    (18, "<float[2] g = {2, 3}, float[2] b = {0, 1}> { y = GroupNormalization<num_groups = 2>(x, g, b) }"),
 ]
 
 
@@ -28,3 +27,16 @@ def test_results_stay(cli, tmp_path, opset, body, flags):
     path = save(parse(f"g (float[1, 4, 7, 9] x) => (float[A, B, C, D] y) {body}", opset), tmp_path / "m.onnx")
     cli("fit", path, "-o", tmp_path / "out.onnx", *flags)
     np.testing.assert_allclose(run(tmp_path / "out.onnx", {"x": IMAGE}), run(path, {"x": IMAGE}), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("opset", "op", "body"),
+    [
+        (12, "Hardmax", "{ y = Hardmax(x) }"),
+        (18, "GroupNormalization", "<float[2] g = {2, 3}> { y = GroupNormalization<num_groups = 2>(x, g, g) }"),
+    ],
+)
+def test_an_operator_whose_meaning_would_change_is_named(cli, tmp_path, opset, op, body):
+    path = save(parse(f"g (float[1, 4, 7, 9] x) => (float[1, 4, 7, 9] y) {body}", opset), tmp_path / "m.onnx")
+    done = cli("fit", path, "-o", tmp_path / "out.onnx", "--target=tensorrt", "--attention-operator", status=2)
+    assert op in done.stderr
