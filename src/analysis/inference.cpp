@@ -70,6 +70,12 @@ class Inference {
       const bool ours = fact.shape && (!claimed || domain_.depends_only_on_inputs(value.shape()[axis]) ||
                                        domain_.ranges().upper(value.shape()[axis]) != kUnbounded);
       fact.declared = fact.declared || !ours;
+      if (!ours && claimed) {
+        // A rewritten model checks the claim.
+        const Expr real = runtime_size(value, axis, claimed);
+        domain_.assume_not_negative(real - *claimed);
+        domain_.assume_not_negative(*claimed - real);
+      }
       shape.push_back(ours ? value.shape()[axis] : claimed ? *claimed : runtime_size(value, axis, std::nullopt));
     }
     fact.shape = std::move(shape);
@@ -293,6 +299,14 @@ std::vector<Graph*> reachable_subgraphs(const Node& node) {
   const auto condition = node.is("If") && node.input(0) != nullptr ? node.inputs[0]->fact.constant_scalar() : std::nullopt;
   Graph* taken = condition ? node.get<Graph*>(*condition != 0 ? "then_branch" : "else_branch") : nullptr;
   return taken != nullptr ? std::vector{taken} : node.subgraphs();
+}
+
+std::vector<Graph*> reachable_graphs(Graph& graph) {
+  std::vector<Graph*> graphs = {&graph};
+  for (size_t i = 0; i < graphs.size(); ++i) {
+    for (const Node* node : graphs[i]->nodes) std::ranges::copy(reachable_subgraphs(*node), std::back_inserter(graphs));
+  }
+  return graphs;
 }
 
 Domain infer(Model& model, const Profile& profile) {

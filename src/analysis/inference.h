@@ -14,5 +14,7 @@ Domain infer(Model& model, const Profile& profile);
 
 // The node's subgraphs, less the branch of an If that no shape of the profile takes.
 std::vector<Graph*> reachable_subgraphs(const Node& node);
+// `graph` and those nested in it that can run, outer ones first.
+std::vector<Graph*> reachable_graphs(Graph& graph);
 
 }  // namespace onnxfit

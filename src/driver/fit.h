@@ -23,7 +23,7 @@ struct FitSettings {
   Limits limits;
   bool kernels = false;     // may call onnxfit's own attention operator
   bool exact_only = false;  // allows only rewrites with the same arithmetic
-  // If set, runs with fresh facts after attention is fused and before tiles are planned.
+  // If set, runs first, with fresh facts.
   std::function<std::vector<RewriteRecord>(Model&)> lower_precision;
   Progress progress = ignore_progress;
 };

@@ -21,15 +21,14 @@ struct Counted {
   bool hidden = false;  // inside the producer of `value`
 };
 
-std::vector<Counted> counted_tensors(const Graph& main, const Limits& limits) {
+std::vector<Counted> counted_tensors(Graph& main, const Limits& limits) {
   std::vector<Counted> all;
   for (const Value* input : main.inputs) {
     if (limits.target.limits_inputs && !input->initializer) all.push_back({input, input->fact, limits.target.max_elements});
   }
   const bool fuses_standard = std::ranges::count(limits.target.attention, FusedAttention::Form::kStandard, &FusedAttention::form) > 0;
-  std::vector<const Graph*> graphs = {&main};
-  for (size_t i = 0; i < graphs.size(); ++i) {
-    for (const Node* node : graphs[i]->nodes) {
+  for (const Graph* graph : reachable_graphs(main)) {
+    for (const Node* node : graph->nodes) {
       const int64_t limit = limits.element_limit(node->op);
       for (const Value* output : node->outputs) {
         if (output != nullptr) all.push_back({output, output->fact, limit});
@@ -38,7 +37,6 @@ std::vector<Counted> counted_tensors(const Graph& main, const Limits& limits) {
       if (hidden != nullptr && !fuses_standard && shapes_known(*node)) {
         all.push_back({node->output(), {node->output()->type(), hidden(*node)}, limit, true});
       }
-      for (const Graph* subgraph : reachable_subgraphs(*node)) graphs.push_back(subgraph);
     }
   }
   return all;
@@ -163,9 +161,20 @@ class Probe {
 
 }  // namespace
 
+bool keeps_limits(Model& model, const Domain& domain, const Limits& limits) {
+  const Measure measure = over_profile(domain);
+  const auto keeps = [&](const Counted& tensor) {
+    const auto is_unbounded = [&](Expr size) { return measure(size) == kUnbounded; };
+    return !tensor.fact.shape || tensor.value->producer == nullptr || elements_of(tensor.fact, measure) <= tensor.limit ||
+           std::ranges::any_of(*tensor.fact.shape, is_unbounded);
+  };
+  return std::ranges::all_of(counted_tensors(model.graph(), limits), keeps) &&
+         (!limits.memory || memory_use(model.graph(), measure).peak_bytes() <= *limits.memory);
+}
+
 Inspection inspect_model(Model& model, const Profile& profile, const Limits& limits, bool with_growth) {
   const Domain domain = infer(model, profile);
-  const Graph& graph = model.graph();
+  Graph& graph = model.graph();
   const std::vector<Counted> counted = counted_tensors(graph, limits);
   Describer describe(domain);
   Inspection inspection;

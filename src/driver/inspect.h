@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "ops/domain.h"
 #include "profile/profile.h"
 #include "target/target.h"
 
@@ -49,6 +50,9 @@ struct Inspection {
   // The largest shapes between min and max that fit unchanged, if the model does not fit and some do.
   std::optional<InputShapes> largest_fitting_shapes;
 };
+
+// Whether the tensors of known size keep the limits, by the facts that the model has.
+bool keeps_limits(Model& model, const Domain& domain, const Limits& limits);
 
 // Infers the model's facts again; changes nothing else. `with_growth` fills the last two members.
 Inspection inspect_model(Model& model, const Profile& profile, const Limits& limits, bool with_growth);

@@ -162,16 +162,20 @@ int length_axis(const Node& node, const char* permutation) {
   return node.get<Integers>(permutation, {0, 1, 2, 3}).at(1) == 2 ? 1 : 2;
 }
 
-Shape own_scores(const Node& node) {
+}  // namespace
+
+Shape own_attention_scores(const Node& node) {
   const Shape& query = node.inputs[0]->shape();
   const int length = length_axis(node, "q_perm");
   return {query.at(0), query.at(3 - length), query.at(length), node.inputs[1]->shape().at(length_axis(node, "k_perm"))};
 }
 
+namespace {
+
 void infer_own(Infer& infer) {
   infer.shape(0, 4);
   infer.shape(1, 4);
-  Shape shape = own_scores(infer.node);
+  Shape shape = own_attention_scores(infer.node);
   shape[3] = infer.shape(2, 4)[3];
   if (length_axis(infer.node, "y_perm") == 1) std::swap(shape[1], shape[2]);
   infer.set(shape);
@@ -182,10 +186,10 @@ Signature own_factors(const Node& node, Domain& domain) {
   if (node.get<int64_t>("causal") == 0) {
     axes.push_back({2, {length_axis(node, "q_perm"), kNoAxis, kNoAxis}, length_axis(node, "y_perm")});
   }
-  return attention_factors(node, own_scores(node), axes, domain);
+  return attention_factors(node, own_attention_scores(node), axes, domain);
 }
 
-Expr own_work(const Node& node, Domain& /*domain*/) { return 2 * own_scores(node)[3]; }
+Expr own_work(const Node& node, Domain& /*domain*/) { return 2 * own_attention_scores(node)[3]; }
 
 }  // namespace
 

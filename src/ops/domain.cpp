@@ -69,6 +69,12 @@ void Domain::assume_not_negative(Expr expr) {
   if (assumed_.insert(expr).second) assumptions_.push_back(expr);
 }
 
+void Domain::inherit(const Domain& earlier) {
+  sources_.insert(earlier.sources_.begin(), earlier.sources_.end());
+  runtime_symbols_.insert(earlier.runtime_symbols_.begin(), earlier.runtime_symbols_.end());
+  for (const Expr assumption : earlier.assumptions_) assume_not_negative(assumption);
+}
+
 Expr Domain::smaller(Expr a, Expr b) {
   if (assume_at_most(a, b)) return a;
   return assume_at_most(b, a) ? b : minimum(a, b);

@@ -58,6 +58,9 @@ class Domain {
   // Each is >= 0 over the profile. A rewritten model checks them, so that outside it it fails loudly.
   const std::vector<Expr>& assumptions() const { return assumptions_; }
 
+  // Takes over the assumptions that earlier rewrites of the model made.
+  void inherit(const Domain& earlier);
+
   // Records that `node` fails unless a == b, and returns the simpler of the two.
   // Throws InputError if they differ at min, opt or max.
   Expr tie(Expr a, Expr b, const Node& node);

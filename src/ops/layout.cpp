@@ -26,6 +26,15 @@ void refine_joined(const Infer& infer, const Shape& target) {
   if (!shape[axis].constant()) data.fact.shape = target;
 }
 
+// A target that adds one amount to every dimension works only when that amount is zero.
+bool only_checks(const Shape& from, const Shape& target) {
+  if (from.empty() || from.size() != target.size() || (target[0] - from[0]).constant()) return false;
+  for (size_t axis = 1; axis < from.size(); ++axis) {
+    if (target[axis] - from[axis] != target[0] - from[0]) return false;
+  }
+  return from.size() > 1 || always_at_most(from[0], target[0]);
+}
+
 void infer_reshape(Infer& infer) {
   const int rank = static_cast<int>(infer.length(1));
   const std::optional<Shape>& from = infer.fact(0).shape;
@@ -37,6 +46,7 @@ void infer_reshape(Infer& infer) {
     set_reshaped(infer, shape);
     return;
   }
+  if (from && only_checks(*from, *target)) return set_reshaped(infer, *from);
   const bool zero_copies = infer.node.get<int64_t>("allowzero") == 0;
   std::optional<int> open;
   for (int axis = 0; axis < rank; ++axis) {

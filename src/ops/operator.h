@@ -21,7 +21,6 @@ struct Tile {
   Expr offset;    // along the factor: of the results when it is a map, and of the operands in a fold
   Expr length;
   std::vector<Shape> shapes = {};  // of the results' tiles; empty in a fold
-  Expr input_offset = 0;           // of the operands' tiles, which differs from `offset` in a window
   Values statistics = {};          // for a normalised factor: what `finish` returned
 
   // The node itself, on `inputs`.
@@ -78,6 +77,9 @@ const Operator& operator_of(const Node& node);
 bool has_trait(const Node* node, Operator::Trait trait);
 bool shapes_known(const Node& node);
 Signature signature_of(const Node& node, Domain& domain);
+
+// [batch, heads, queries, keys] of a node in onnxfit's domain.
+Shape own_attention_scores(const Node& node);
 
 void register_attention(Registry& registry);
 void register_classical(Registry& registry);

@@ -1,0 +1,276 @@
+#include "rewrite/algebra.h"
+
+#include <algorithm>
+#include <set>
+
+#include "analysis/memory.h"
+#include "ops/folds.h"
+
+namespace onnxfit {
+namespace {
+
+constexpr int kMaxDepth = 12;
+constexpr size_t kMaxTerms = 8;
+constexpr size_t kMaxFactors = 6;
+
+// For each axis of a value, the axis of the summed tensor that it runs along, or kNoAxis if it has size 1.
+using Labels = std::vector<int>;
+using LabelSet = std::set<int>;
+
+struct Leaf {
+  Value* value;
+  Labels labels;
+  LabelSet set() const {
+    LabelSet all(labels.begin(), labels.end());
+    all.erase(kNoAxis);
+    return all;
+  }
+};
+
+struct Product {
+  bool negative = false;
+  std::vector<Leaf> leaves;
+};
+using Sum = std::vector<Product>;
+
+class Contraction {
+ public:
+  Contraction(const Node& node, Domain& domain)
+      : node_(node), domain_(domain), shape_(node.inputs[0]->shape()), most_(elements_of(shape_, over_profile(domain)) / 2) {
+    for (const Factor& factor : signature_of(node, domain)) {
+      if (factor.kind == Factor::Kind::kMap && shape_[factor.input(0)] != 1) kept_.insert(factor.input(0));
+    }
+    Labels labels;
+    for (const Expr size : shape_) labels.push_back(size == 1 ? kNoAxis : static_cast<int>(labels.size()));
+    sum_ = lift({node.inputs[0], labels}, 0).value_or(Sum());
+  }
+
+  // The most elements in any tensor of the new form, if there is one that is worth having.
+  std::optional<int64_t> plan() {
+    for (const Product& product : sum_) contract(product.leaves, nullptr);
+    return !sum_.empty() && largest_ <= most_ ? std::optional(largest_) : std::nullopt;
+  }
+
+  Value* emit(Builder& build) {
+    Value* total = nullptr;
+    for (Product product : sum_) {
+      LabelSet present = kept_;
+      for (Leaf& leaf : product.leaves) {
+        present.merge(leaf.set());
+        // Terms may cancel, so they keep more digits than the result.
+        if (sum_.size() > 1 || node_.is("ReduceMean")) leaf.value = widened(build, leaf.value);
+      }
+      Value* term = arrange(build, contract(product.leaves, &build), singles(kept_));
+      if (const Expr repeats = size_outside(present); repeats != 1) term = build.op("Mul", {term, build.scalar(repeats, term->type())});
+      if (total == nullptr) {
+        total = product.negative ? build.op("Neg", {term}) : term;
+      } else {
+        total = build.op(product.negative ? "Sub" : "Add", {total, term});
+      }
+    }
+    if (node_.is("ReduceMean")) total = build.op("Div", {total, build.scalar(size_outside(kept_), total->type())});
+    Shape shape;
+    for (const int label : kept_) shape.push_back(shape_[label]);
+    return build.reshape(build.expand(build.cast(total, node_.output()->type()), shape), node_.output()->shape());
+  }
+
+ private:
+  static std::vector<LabelSet> singles(const LabelSet& labels) {
+    std::vector<LabelSet> groups;
+    for (const int label : labels) groups.push_back({label});
+    return groups;
+  }
+
+  Expr size_of(const LabelSet& labels) const {
+    Expr size = 1;
+    for (const int label : labels) size = size * shape_[label];
+    return size;
+  }
+
+  Expr size_outside(const LabelSet& labels) const {
+    Expr size = 1;
+    for (int label = 0; label < std::ssize(shape_); ++label) size = labels.contains(label) ? size : size * shape_[label];
+    return size;
+  }
+
+  // The operand of a node that only moves or repeats elements, or combines them one by one.
+  std::optional<Leaf> operand(const Leaf& result, size_t input) const {
+    const Node& node = *result.value->producer;
+    Leaf leaf{node.inputs[input], Labels(node.inputs[input]->rank(), kNoAxis)};
+    const Shape& shape = leaf.value->shape();
+    if (has_trait(&node, Operator::kReshapes)) {
+      size_t from = 0;
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        if (shape[axis] == 1) continue;
+        while (from < result.labels.size() && result.value->shape()[from] == 1) ++from;
+        if (from == result.labels.size() || result.value->shape()[from] != shape[axis]) return std::nullopt;
+        leaf.labels[axis] = result.labels[from++];
+      }
+      return leaf;
+    }
+    const Signature factors = signature_of(node, domain_);
+    if (factors.size() != result.labels.size()) return std::nullopt;
+    for (const Factor& factor : factors) {
+      if (factor.input(input) != kNoAxis) leaf.labels[factor.input(input)] = result.labels[factor.output()];
+    }
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (leaf.labels[axis] == kNoAxis && !domain_.assume_equal(shape[axis], 1)) return std::nullopt;
+    }
+    return leaf;
+  }
+
+  std::optional<Sum> lift(const Leaf& leaf, int depth) const {
+    if (elements_of(leaf.value->fact, over_profile(domain_)) <= most_ && !is_repeated(leaf.value)) return Sum{{false, {leaf}}};
+    const Node* node = leaf.value->producer;
+    if (node == nullptr || depth > kMaxDepth || !shapes_known(*node)) return std::nullopt;
+    const auto side = [&](size_t input) {
+      const std::optional<Leaf> one = operand(leaf, input);
+      return one ? lift(*one, depth + 1) : std::nullopt;
+    };
+    if (moves(node)) return side(0);
+    if (!node->is("Add") && !node->is("Sub") && !node->is("Mul") && !node->is("Neg")) return std::nullopt;
+    std::optional<Sum> left = node->is("Neg") ? Sum() : side(0);
+    std::optional<Sum> right = left ? side(node->inputs.size() - 1) : std::nullopt;
+    if (!left || !right) return std::nullopt;
+    if (!node->is("Mul")) {
+      for (Product& product : *right) product.negative = product.negative == node->is("Add");
+      left->insert(left->end(), right->begin(), right->end());
+      return left->size() <= kMaxTerms ? left : std::nullopt;
+    }
+    // Multiplied out, a squared distance would cancel to noise where it is smallest.
+    if (left->size() > 1 && right->size() > 1) return std::nullopt;
+    if (left->size() == 1) std::swap(left, right);
+    for (Product& product : *left) {
+      product.negative = product.negative != right->front().negative;
+      product.leaves.insert(product.leaves.end(), right->front().leaves.begin(), right->front().leaves.end());
+      if (product.leaves.size() > kMaxFactors) return std::nullopt;
+    }
+    return left;
+  }
+
+  static bool moves(const Node* node) {
+    return node->is("Expand") || node->is("Transpose") || node->is("Identity") || node->is("Unsqueeze") || node->is("Squeeze") || node->is("Reshape");
+  }
+
+  // Whether the value is an Expand of a smaller one, with its axes at most moved.
+  static bool is_repeated(const Value* value) {
+    for (int depth = 0; depth < kMaxDepth / 2 && value->producer != nullptr && shapes_known(*value->producer); ++depth) {
+      if (value->producer->is("Expand")) return true;
+      if (!moves(value->producer) || value->producer->is("Reshape")) break;
+      value = value->producer->inputs[0];
+    }
+    return false;
+  }
+
+  // The leaf with one axis for each group, which is the product of the group's labels that it has.
+  Value* arrange(Builder& build, const Leaf& leaf, const std::vector<LabelSet>& groups) const {
+    Integers order;
+    Shape shape;
+    for (const LabelSet& group : groups) {
+      Expr& size = shape.emplace_back(1);
+      for (const int label : group) {
+        const auto axis = std::ranges::find(leaf.labels, label);
+        if (axis == leaf.labels.end()) continue;
+        order.push_back(axis - leaf.labels.begin());
+        size = size * shape_[label];
+      }
+    }
+    if (std::ranges::is_sorted(order)) return build.reshape(leaf.value, shape);
+    for (int axis = 0; axis < std::ssize(leaf.labels); ++axis) {
+      if (leaf.labels[axis] == kNoAxis) order.push_back(axis);
+    }
+    return build.reshape(build.transpose(leaf.value, order), shape);
+  }
+
+  // The labels that the result or some leaf other than `a` and `b` still has.
+  LabelSet needed(const std::vector<Leaf>& leaves, size_t a, size_t b) const {
+    LabelSet labels = kept_;
+    for (size_t i = 0; i < leaves.size(); ++i) {
+      if (i != a && i != b) labels.merge(leaves[i].set());
+    }
+    return labels;
+  }
+
+  Leaf multiply(const Leaf& a, const Leaf& b, const LabelSet& keep, Builder* build) const {
+    LabelSet shared;
+    LabelSet summed;
+    LabelSet left;
+    LabelSet right = b.set();
+    for (const int label : a.set()) (right.erase(label) == 0 ? left : keep.contains(label) ? shared : summed).insert(label);
+    Leaf result{nullptr, {}};
+    Shape shape;
+    for (const LabelSet* group : {&shared, &left, &right}) result.labels.insert(result.labels.end(), group->begin(), group->end());
+    for (const int label : result.labels) shape.push_back(shape_[label]);
+    if (build == nullptr) return result;
+    Value* first = arrange(*build, a, {shared, left, summed});
+    result.value = build->reshape(build->op(summed.empty() ? "Mul" : "MatMul", {first, arrange(*build, b, {shared, summed, right})}), shape);
+    return result;
+  }
+
+  // Multiplies the pair with the smallest result until one leaf is left. Without a builder it only measures.
+  Leaf contract(std::vector<Leaf> leaves, Builder* build) {
+    for (size_t i = 0; i < leaves.size(); ++i) {
+      largest_ = std::max(largest_, domain_.ranges().upper(size_of(leaves[i].set())));
+      const LabelSet keep = needed(leaves, i, i);
+      Integers own;
+      for (int axis = 0; axis < std::ssize(leaves[i].labels); ++axis) {
+        int& label = leaves[i].labels[axis];
+        if (label == kNoAxis || keep.contains(label)) continue;
+        own.push_back(axis);
+        label = kNoAxis;
+      }
+      if (build != nullptr) leaves[i].value = build->reduce("ReduceSum", leaves[i].value, own, true);
+    }
+    while (leaves.size() > 1) {
+      std::tuple<int64_t, size_t, size_t> best = {kUnbounded, 0, 1};
+      for (size_t a = 0; a < leaves.size(); ++a) {
+        for (size_t b = a + 1; b < leaves.size(); ++b) {
+          const LabelSet labels = multiply(leaves[a], leaves[b], needed(leaves, a, b), nullptr).set();
+          best = std::min(best, {domain_.ranges().upper(size_of(labels)), a, b});
+        }
+      }
+      const auto [size, a, b] = best;
+      largest_ = std::max(largest_, size);
+      leaves[a] = multiply(leaves[a], leaves[b], needed(leaves, a, b), build);
+      leaves.erase(leaves.begin() + static_cast<int64_t>(b));
+    }
+    return leaves.front();
+  }
+
+  const Node& node_;
+  Domain& domain_;
+  Shape shape_;
+  int64_t most_;
+  LabelSet kept_;
+  Sum sum_;
+  int64_t largest_ = 0;
+};
+
+}  // namespace
+
+std::vector<RewriteRecord> contract_sums(Model& model, Domain& domain, Graph& graph, const std::function<bool(const Value&)>& is_large) {
+  std::vector<RewriteRecord> records;
+  Builder build(model, domain, graph);
+  for (Node* node : build.original()) {
+    const bool is_sum = (node->is("ReduceSum") || node->is("ReduceMean")) && is_floating(node->inputs[0]->type()) && shapes_known(*node);
+    std::optional<Contraction> contraction;
+    if (is_sum && is_large(*node->inputs[0])) contraction.emplace(*node, domain);
+    const std::optional<int64_t> largest = contraction ? contraction->plan() : std::nullopt;
+    if (!contraction || !largest) {
+      build.keep(node);
+      continue;
+    }
+    build.set_prefix(node->output()->name);
+    build.define(node->output(), contraction->emit(build));
+    records.push_back({.kind = "algebra",
+                       .description = "turned a sum over a broadcast into matrix products",
+                       .numerics = Numerics::kReassociated,
+                       .tensor = node->inputs[0]->name,
+                       .elements_before = elements_of(node->inputs[0]->fact, over_profile(domain)),
+                       .elements_after = *largest,
+                       .results = {node->output()->name}});
+  }
+  return records;
+}
+
+}  // namespace onnxfit

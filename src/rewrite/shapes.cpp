@@ -1,0 +1,80 @@
+#include "rewrite/shapes.h"
+
+#include <algorithm>
+
+#include "analysis/inference.h"
+#include "ops/builder.h"
+
+namespace onnxfit {
+namespace {
+
+bool is_shape_arithmetic(const Node& node) {
+  return node.subgraphs().empty() && std::ranges::all_of(node.outputs, [](const Value* output) {
+    return output != nullptr && output->fact.integers() && (output->type() == DataType::kInt64 || output->type() == DataType::kInt32 || output->type() == DataType::kBool);
+  });
+}
+
+Value* recomputed(Builder& build, const Value& value) {
+  const Shape contents = value.fact.integers().value_or(Shape());
+  const std::optional<Integers> constants = constant_dims(contents);
+  if (constants && (value.rank() != 1 || value.type() != DataType::kInt64)) {
+    return build.constant(Tensor::of_integers(value.type(), constant_dims(value.shape()).value_or(Integers()), *constants));
+  }
+  Value* fresh = value.rank() == 0 ? build.scalar(contents.at(0)) : build.reshape(build.integers(contents), value.shape());
+  fresh = build.cast(fresh, value.type());
+  fresh->fact = value.fact;
+  return fresh;
+}
+
+void detach_graph(Model& model, Domain& domain, Graph& graph) {
+  std::unordered_set<const Value*> needed(graph.outputs.begin(), graph.outputs.end());
+  std::unordered_set<const Value*> named = needed;
+  for (const Node* node : graph.nodes) {
+    if (is_shape_arithmetic(*node)) continue;
+    const Values read = values_read(*node);
+    needed.insert(read.begin(), read.end());
+    if (!node->subgraphs().empty()) named.insert(read.begin(), read.end());
+  }
+  Builder build(model, domain, graph);
+  std::unordered_map<const Value*, Value*> replacements;
+  for (Node* node : build.original()) {
+    if (!is_shape_arithmetic(*node)) {
+      for (Value*& input : node->inputs) {
+        if (const auto found = replacements.find(input); found != replacements.end()) input = found->second;
+      }
+      build.keep(node);
+      continue;
+    }
+    for (Value* output : node->outputs) {
+      if (!needed.contains(output)) continue;
+      Value* fresh = recomputed(build, *output);
+      if (named.contains(output)) {
+        build.define(output, fresh);
+      } else {
+        replacements[output] = fresh;
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void detach_shapes(Model& model, Domain& domain) {
+  for (Graph* graph : reachable_graphs(model.graph())) detach_graph(model, domain, *graph);
+  remove_unused(model.graph());
+}
+
+void detach_shapes_of(Model& model, Domain& domain, const std::function<bool(const Value&)>& is_large) {
+  for (Graph* graph : reachable_graphs(model.graph())) {
+    Builder build(model, domain, *graph);
+    for (Node* node : build.original()) {
+      if (!is_shape_arithmetic(*node) || node->inputs.size() != 1 || !is_large(*node->inputs[0])) {
+        build.keep(node);
+        continue;
+      }
+      build.define(node->output(), recomputed(build, *node->output()));
+    }
+  }
+}
+
+}  // namespace onnxfit

@@ -1,0 +1,17 @@
+// Rewrites shape arithmetic, so that no large tensor is needed just for its shape.
+#pragma once
+
+#include <functional>
+
+#include "ir/graph.h"
+#include "ops/domain.h"
+
+namespace onnxfit {
+
+// Computes every size afresh from the model's inputs.
+void detach_shapes(Model& model, Domain& domain);
+
+// Only the sizes that are read from large values. The others may be what keeps tiles in order.
+void detach_shapes_of(Model& model, Domain& domain, const std::function<bool(const Value&)>& is_large);
+
+}  // namespace onnxfit

@@ -1,0 +1,89 @@
+// A plan is data: which results are stored, and the passes over tiles that compute the rest.
+//
+// All tensors of a pass are measured in one unit, of which each has its own `step` of positions. Taking r units
+// out of the middle of each leaves tensors on which the nodes run unchanged. A tile is such a shortened copy,
+// slid along by whole units: at either end of the tensor its border is the true one, and elsewhere its wrong
+// margins are cropped from the results.
+#pragma once
+
+#include <cstdint>
+#include <unordered_map>
+#include <vector>
+
+#include "target/target.h"
+#include "tile/cut.h"
+
+namespace onnxfit {
+
+// How the results of a node exist.
+enum class Storage : uint8_t {
+  kWhole,
+  kSlabs,    // as several tensors, divided along an axis that no pass cuts
+  kVirtual,  // only as tiles, computed by each pass that needs them
+};
+
+struct Slabs {
+  int axis;
+  int64_t size;  // of each along the axis, but for the last
+};
+
+// The tiles of one value.
+struct Part {
+  Value* value;
+  Cut cut;
+  int64_t step = 1;
+  int64_t before = 0, after = 0;  // how many positions are wrong at a border that is not the tensor's
+  bool is_source = true;          // sliced from a stored value
+};
+
+// A node at work on tiles. Operands and results are indices of parts, or kWholeValue.
+inline constexpr int kWholeValue = -1;
+struct Step {
+  enum class Role : uint8_t {
+    kInner,       // its results are virtual
+    kStitch,      // its results' tiles are joined and stored
+    kFold,        // its operands' tiles are folded into its results
+    kStatistics,  // its operands' tiles are folded into statistics, for later passes
+  };
+  int position;
+  const Transfer* transfer;
+  Role role;
+  std::vector<int> inputs = {};
+  std::vector<int> outputs = {};
+};
+
+struct Pass {
+  std::vector<Part> parts;
+  std::vector<Step> steps;  // in the graph's order
+  int position = 0;         // of the node in whose place it runs
+  Expr units;
+  int64_t lead = 0, trail = 0;  // units of margin on each side of what a tile owns
+  int64_t least = 1;            // units in the shortest tile that every node accepts
+  int64_t tiles = 1;
+  double seconds = 0;
+  double largest_tile = 0;  // in elements
+};
+
+// Connected nodes with large results, and how they are computed.
+struct RegionPlan {
+  std::vector<int> nodes;    // positions, in order
+  std::vector<Pass> passes;  // in order
+  double seconds = 0;
+  double seconds_before = 0;
+};
+
+struct Plan {
+  std::vector<Storage> storage;  // by position
+  std::unordered_map<const Value*, Slabs> slabs;
+  std::vector<RegionPlan> regions;
+  double largest = 0;  // the most elements in any tensor that it leaves over the limit
+  double peak = 0;     // live bytes
+};
+
+struct TileGoals {
+  Limits limits;
+  double live_bytes = 0;  // the most that the graph's tensors may take at once; 0 for no budget
+  bool exact_only = false;
+};
+
+}  // namespace onnxfit

@@ -1,0 +1,301 @@
+#include "tile/planner.h"
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <map>
+#include <numeric>
+
+#include "tile/schedule.h"
+
+namespace onnxfit {
+namespace {
+
+// Tiles of this size keep an accelerator busy, and leave room on any card.
+constexpr double kPieceBytes = 1 << 28;
+constexpr double kCostOfKindness = 1.25;
+// A runtime needs scratch space and wastes some between tensors, so plans aim below the budget.
+constexpr double kShareOfBudget = 0.8;
+// Tracing steps that the search may spend: a fixed amount, and more for each node that it plans.
+constexpr int64_t kEffort = 300'000;
+constexpr int64_t kEffortPerNode = 100;
+// The sizes from which values may become virtual, as halvings of the budget.
+constexpr int kFirstLevel = 2;
+constexpr int kLastLevel = 7;
+
+// One plan, in which values of at least `threshold` bytes may be virtual.
+class Attempt {
+ public:
+  Attempt(Survey& survey, const TileGoals& goals, double threshold, const Progress& progress)
+      : survey_(survey), goals_(goals), threshold_(threshold), progress_(progress), live_(survey.graph().nodes.size()) {
+    plan_.storage.resize(live_.size());
+    scheduler_.piece_bytes = goals.limits.target.fuses_attention && goals.live_bytes == 0 ? INFINITY : kPieceBytes;
+  }
+
+  Plan run() {
+    const std::vector<std::vector<int>> regions = find_regions();
+    std::vector<Schedule> schedules;
+    int64_t nodes = 0;
+    for (const std::vector<int>& region : regions) {
+      for (const int position : region) {
+        for (const Value* output : survey_.node(position).outputs) {
+          if (const Lifetime* lifetime = survey_.lifetime(output)) hold(holding_of(*lifetime), -1);
+        }
+        if (may_be_virtual(position)) plan_.storage[position] = Storage::kVirtual;
+      }
+      nodes += std::ssize(region);
+    }
+    for (const std::vector<int>& region : regions) hold(schedules.emplace_back(scheduler_.schedule(region)), 1);
+    for (Schedule& schedule : schedules) {
+      progress_("planning", &schedule - schedules.data(), std::ssize(schedules));
+      hold(schedule, -1);
+      const int64_t size = std::ssize(schedule.region.nodes);
+      improve(schedule, scheduler_.effort() + kEffort * size / nodes + kEffortPerNode * size);
+      hold(schedule, 1);
+    }
+    for (Schedule& schedule : schedules) {
+      plan_.largest = std::max(plan_.largest, schedule.largest);
+      if (!schedule.region.passes.empty()) plan_.regions.push_back(std::move(schedule.region));
+    }
+    plan_.peak = live_.empty() ? 0 : std::ranges::max(live_);
+    return std::move(plan_);
+  }
+
+ private:
+  static Holding holding_of(const Lifetime& lifetime) {
+    return {static_cast<int>(lifetime.first), static_cast<int>(lifetime.last), static_cast<double>(lifetime.bytes)};
+  }
+
+  void hold(const Holding& holding, double sign) {
+    for (int step = holding.first; step <= holding.last; ++step) live_[step] += sign * holding.bytes;
+  }
+
+  void hold(const Schedule& schedule, double sign) {
+    for (const Holding& holding : schedule.holdings) hold(holding, sign);
+  }
+
+  bool may_be_virtual(int position) {
+    const Values& outputs = survey_.node(position).outputs;
+    return survey_.can_tile(position) && std::ranges::none_of(outputs, [&](const Value* value) { return survey_.uses().is_output(value); });
+  }
+
+  bool is_oversize(const Value* value) {
+    return value != nullptr && survey_.size(value).elements > static_cast<double>(goals_.limits.element_limit(value->producer->op));
+  }
+
+  // Fills `live_`, and returns for each step how many before it are over the budget.
+  std::vector<int> measure_graph() {
+    std::vector<double> changes(live_.size() + 2);
+    for (const Lifetime& lifetime : survey_.lifetimes()) {
+      changes[lifetime.first] += static_cast<double>(lifetime.bytes);
+      changes[lifetime.last + 1] -= static_cast<double>(lifetime.bytes);
+    }
+    std::vector<int> crowded = {0};
+    double bytes = 0;
+    for (size_t step = 0; step < live_.size(); ++step) {
+      bytes += changes[step];
+      live_[step] = bytes + static_cast<double>(inner_bytes(*survey_.graph().nodes[step], over_profile(survey_.domain())));
+      crowded.push_back(crowded.back() + (goals_.live_bytes > 0 && live_[step] > goals_.live_bytes ? 1 : 0));
+    }
+    return crowded;
+  }
+
+  // Large values that one node joins, as operands or results, share a region.
+  std::vector<std::vector<int>> find_regions() {
+    const std::vector<int> crowded = measure_graph();
+    std::vector<int> leader(live_.size());
+    std::iota(leader.begin(), leader.end(), 0);
+    const auto find = [&](int position) {
+      while (leader[position] != position) position = leader[position] = leader[leader[position]];
+      return position;
+    };
+    std::vector<bool> large(live_.size());
+    std::vector<int> seeds;
+    for (int position = 0; position < std::ssize(live_); ++position) {
+      const Node& node = survey_.node(position);
+      for (const Value* output : node.outputs) {
+        if (output == nullptr || (!is_oversize(output) && survey_.size(output).bytes < threshold_)) continue;
+        const Lifetime& lifetime = *survey_.lifetime(output);
+        large[position] = true;
+        const bool is_crowded = crowded[lifetime.last + 1] > crowded[lifetime.first];
+        if (is_oversize(output) || is_crowded || goals_.live_bytes == 0) seeds.push_back(position);
+      }
+      int joined = large[position] ? position : -1;
+      for (const Value* value : values_read(node)) {
+        const int source = survey_.position(value);
+        if (source < 0 || !large[source]) continue;
+        if (joined >= 0) leader[find(source)] = find(joined);
+        joined = source;
+      }
+      if (joined >= 0) survey_.find_cuts(position);
+    }
+    std::map<int, std::vector<int>> regions;
+    for (const int seed : seeds) regions.try_emplace(find(seed));
+    for (int position = 0; position < std::ssize(live_); ++position) {
+      const auto region = regions.find(find(position));
+      if (large[position] && region != regions.end()) region->second.push_back(position);
+    }
+    std::vector<std::vector<int>> all;
+    all.reserve(regions.size());
+    for (auto& [key, nodes] : regions) all.push_back(std::move(nodes));
+    return all;
+  }
+
+  // Without a budget, memory still has a price: as if each stored byte were copied twice more.
+  std::pair<double, double> score(const Schedule& schedule) const {
+    const double price = goals_.live_bytes > 0 ? 0 : 4 * kSecondsPerByte;
+    return {schedule.excess, schedule.region.seconds + price * schedule.stored_bytes};
+  }
+
+  // Keeps what `change` does to the storage if `accept` likes the outcome.
+  template <typename Change, typename Accept>
+  bool try_change(Schedule& best, Change change, Accept accept) {
+    std::vector<Storage> before;
+    for (const int position : best.region.nodes) before.push_back(plan_.storage[position]);
+    if (change()) {
+      Schedule next = scheduler_.schedule(best.region.nodes);
+      if (accept(next)) {
+        best = std::move(next);
+        return true;
+      }
+    }
+    for (size_t i = 0; i < before.size(); ++i) {
+      if (plan_.storage[best.region.nodes[i]] != before[i]) scheduler_.set_storage(best.region.nodes[i], before[i]);
+    }
+    return false;
+  }
+
+  bool try_storing(Schedule& best, const std::vector<int>& positions) {
+    double bytes = 0;
+    for (const int position : positions) bytes += survey_.size(survey_.node(position).output()).bytes;
+    if (positions.empty() || (goals_.live_bytes > 0 && positions.size() < 4 && bytes > goals_.live_bytes)) return false;
+    bool is_crowded = false;
+    const auto is_better = [&](const Schedule& next) {
+      is_crowded = goals_.live_bytes > 0 && next.excess > best.excess;
+      return score(next) < score(best);
+    };
+    const auto store = [&](bool in_slabs) {
+      return [&, in_slabs] { return std::ranges::all_of(positions, [&](int position) { return scheduler_.store(position, in_slabs); }); };
+    };
+    return try_change(best, store(false), is_better) || (is_crowded && try_change(best, store(true), is_better));
+  }
+
+  // The virtual nodes up to the `index`th of a region whose results are read after it.
+  std::vector<int> frontier(const std::vector<int>& nodes, size_t index) const {
+    std::vector<int> crossing;
+    for (const int position : std::span(nodes).first(index + 1)) {
+      if (plan_.storage[position] == Storage::kVirtual && last_reader(position) > nodes[index]) crossing.push_back(position);
+    }
+    return crossing;
+  }
+
+  int last_reader(int position) const {
+    size_t last = 0;
+    for (const Value* output : survey_.node(position).outputs) last = std::max(last, output != nullptr ? survey_.lifetime(output)->last : 0);
+    return static_cast<int>(last);
+  }
+
+  // How much it takes to store all that crosses each place in a region. Less just after costly nodes.
+  std::vector<double> widths(const std::vector<int>& nodes) {
+    std::vector<double> changes(nodes.size() + 1);
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      const Value* output = survey_.node(nodes[i]).output();
+      const double bytes = output != nullptr ? survey_.size(output).bytes : 0;
+      changes[i] += bytes;
+      changes[std::max<size_t>(std::ranges::lower_bound(nodes, last_reader(nodes[i])) - nodes.begin(), i)] -= bytes;
+    }
+    std::partial_sum(changes.begin(), changes.end(), changes.begin());
+    for (size_t i = 0; i < nodes.size(); ++i) changes[i] *= operator_of(survey_.node(nodes[i])).work != nullptr ? 0.9 : 1;
+    return changes;
+  }
+
+  // Stores values where that pays, halving the region at its narrowest place again and again.
+  void improve(Schedule& best, int64_t effort) {
+    const std::vector<int> nodes = best.region.nodes;
+    best = scheduler_.schedule(nodes);
+    std::vector<int> costly;
+    std::ranges::copy_if(nodes, std::back_inserter(costly), [&](int position) {
+      return plan_.storage[position] == Storage::kVirtual && operator_of(survey_.node(position)).work != nullptr;
+    });
+    if (best.region.passes.size() > 2) try_storing(best, costly);
+    const std::vector<double> width = widths(nodes);
+    std::deque<std::pair<int64_t, int64_t>> spans = {{0, std::ssize(nodes)}};
+    for (; !spans.empty() && scheduler_.effort() < effort; spans.pop_front()) {
+      const auto [begin, end] = spans.front();
+      const int64_t quarter = (end - begin) / 4;
+      const int64_t index = std::min_element(width.begin() + begin + quarter, width.begin() + end - quarter) - width.begin();
+      if (index > begin) spans.emplace_back(begin, index);
+      if (index + 1 < end) spans.emplace_back(index + 1, end);
+      const std::vector<int> crossing = frontier(nodes, index);
+      const bool alone = crossing.size() > 1 && crossing.back() == nodes[index];
+      if (!try_storing(best, crossing) && alone) try_storing(best, {nodes[index]});
+    }
+    for (const int position : nodes) {
+      if (plan_.storage[position] == Storage::kVirtual || !may_be_virtual(position) || scheduler_.effort() > effort + effort / 4) continue;
+      const auto release = [&] { return scheduler_.set_storage(position, Storage::kVirtual), true; };
+      try_change(best, release, [&](const Schedule& next) { return score(next) < score(best); });
+    }
+    const auto leave_alone = [&] {
+      for (const int position : nodes) scheduler_.set_storage(position, Storage::kWhole);
+      return true;
+    };
+    try_change(best, leave_alone, [&](const Schedule& next) {
+      const double tolerated = goals_.live_bytes > 0 ? 1 : kCostOfKindness;
+      const double launches = goals_.live_bytes > 0 ? 0 : next.stored_bytes * kSecondsPerByte;
+      return std::pair(next.excess, next.region.seconds * tolerated + launches) <= std::pair(best.excess, best.region.seconds);
+    });
+  }
+
+  Survey& survey_;
+  const TileGoals& goals_;
+  double threshold_;
+  const Progress& progress_;
+  std::vector<double> live_;
+  Plan plan_;
+  Scheduler scheduler_{survey_, plan_, goals_, live_};
+};
+
+double added_seconds(const Plan& plan) {
+  double seconds = 0;
+  for (const RegionPlan& region : plan.regions) seconds += region.seconds - region.seconds_before;
+  return seconds;
+}
+
+// The sizes of the values between `low` and `high` bytes differ, so two thresholds give different plans.
+bool has_sizes_between(Survey& survey, double low, double high) {
+  return std::ranges::any_of(survey.lifetimes(), [&](const Lifetime& one) {
+    return low <= static_cast<double>(one.bytes) && static_cast<double>(one.bytes) < high;
+  });
+}
+
+}  // namespace
+
+bool keeps_goals(const Plan& plan, const TileGoals& goals) {
+  return plan.largest == 0 && (goals.live_bytes == 0 || plan.peak <= goals.live_bytes);
+}
+
+Plan plan_tiles(Survey& survey, const TileGoals& goals, const Progress& progress) {
+  if (goals.live_bytes == 0) {
+    return Attempt(survey, goals, goals.limits.target.fuses_attention ? INFINITY : kUnkindBytes, progress).run();
+  }
+  std::optional<Plan> best;
+  const auto rank = [&](const Plan& plan) {
+    return std::tuple(plan.largest, std::max(plan.peak, goals.live_bytes * kShareOfBudget), added_seconds(plan));
+  };
+  for (const double share : {kShareOfBudget, 1.0}) {
+    TileGoals aim = goals;
+    aim.live_bytes *= share;
+    int kept = 0;
+    for (int level = kFirstLevel; level <= kLastLevel && kept < 2; ++level) {
+      const double threshold = std::ldexp(aim.live_bytes, -level);
+      if (level > kFirstLevel && !has_sizes_between(survey, threshold, 2 * threshold)) continue;
+      Plan plan = Attempt(survey, aim, threshold, progress).run();
+      kept += kept > 0 || keeps_goals(plan, aim) ? 1 : 0;
+      if (!best || rank(plan) < rank(*best)) best = std::move(plan);
+    }
+    if (best && keeps_goals(*best, goals)) break;
+  }
+  return std::move(best).value_or(Plan());
+}
+
+}  // namespace onnxfit

@@ -1,0 +1,18 @@
+// Decides which values of a graph are stored, and how the others are computed in tiles.
+#pragma once
+
+#include "support/progress.h"
+#include "tile/plan.h"
+#include "tile/survey.h"
+
+namespace onnxfit {
+
+// Without a budget, a tensor of this size is cut too if that costs little.
+inline constexpr double kUnkindBytes = 1 << 29;
+
+// The cheapest plan found that keeps the goals, or else the nearest. It points into the survey.
+Plan plan_tiles(Survey& survey, const TileGoals& goals, const Progress& progress);
+
+bool keeps_goals(const Plan& plan, const TileGoals& goals);
+
+}  // namespace onnxfit

@@ -1,0 +1,213 @@
+#include "tile/trace.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace onnxfit {
+namespace {
+
+// Past these a pass could never be of use.
+constexpr int64_t kMaxStep = int64_t{1} << 30;
+constexpr int64_t kMaxMargin = int64_t{1} << 31;
+constexpr size_t kMaxPartsOfValue = 16;
+
+int64_t carried_margin(int64_t margin, const Window& window, int64_t own) {
+  return std::clamp<int64_t>(ceil_div(margin * window.up + own, window.down), 0, kMaxMargin);
+}
+
+}  // namespace
+
+Ratio Ratio::times(int64_t by_up, int64_t by_down) const {
+  const Ratio product{saturating_mul(up, by_up), saturating_mul(down, by_down)};
+  const int64_t common = product.up == kUnbounded ? 1 : std::gcd(product.up, product.down);
+  return {product.up / common, product.down / common};
+}
+
+const std::vector<int>& kept_parts(const Step& step) {
+  static const std::vector<int> kNone;
+  if (step.role == Step::Role::kInner) return kNone;
+  return step.role == Step::Role::kStitch ? step.outputs : step.inputs;
+}
+
+Storage Tracer::storage_of(const Value* value) const {
+  const int position = survey_.position(value);
+  const Storage storage = position < 0 ? Storage::kWhole : plan_.storage[position];
+  return storage == Storage::kSlabs && !plan_.slabs.contains(value) ? Storage::kWhole : storage;
+}
+
+class Tracer::Walk {
+ public:
+  explicit Walk(Tracer& tracer) : tracer_(tracer), survey_(tracer.survey_) {}
+
+  std::optional<Traced> run(std::span<const Sink> sinks) {
+    for (const Sink& sink : sinks) {
+      if (!is_allowed(sink)) return std::nullopt;
+      add_step(sink.position, *sink.transfer, sink.role, sink.step);
+    }
+    for (size_t part = 0; part < pass_.parts.size() && sound_; ++part) find_producer(part);
+    tracer_.effort_ += std::ssize(pass_.parts);
+    if (!sound_ || !scale_steps(sinks)) return std::nullopt;
+    std::ranges::stable_sort(pass_.steps, {}, &Step::position);
+    if (!find_margins()) return std::nullopt;
+    return std::move(traced_);
+  }
+
+ private:
+  bool is_allowed(const Sink& sink) const {
+    const bool reassociates = sink.transfer->factor.kind != Factor::Kind::kMap && !operator_of(survey_.node(sink.position)).fold.exact;
+    return !(tracer_.exact_only_ && reassociates);
+  }
+
+  int new_part(Value* value, const Cut& cut, Ratio step) {
+    pass_.parts.push_back({value, cut});
+    steps_.push_back(step);
+    sound_ = sound_ && step.up <= kMaxStep && step.down <= kMaxStep;
+    return static_cast<int>(pass_.parts.size()) - 1;
+  }
+
+  int part_of(Value* value, const Cut& cut, Ratio step) {
+    std::vector<int>& known = parts_of_[value];
+    for (const int part : known) {
+      if (pass_.parts[part].cut == cut && steps_[part] == step) return part;
+    }
+    sound_ = sound_ && known.size() < kMaxPartsOfValue;
+    return known.emplace_back(new_part(value, cut, step));
+  }
+
+  void add_step(int position, const Transfer& transfer, Step::Role role, Ratio ratio) {
+    const Node& node = survey_.node(position);
+    const Window& window = transfer.factor.window;
+    Step step{position, &transfer, role};
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      Value* input = node.inputs[i];
+      const bool is_read = input != nullptr && (role != Step::Role::kStatistics || i == 0);
+      const std::optional<Cut>& cut = transfer.inputs[i];
+      step.inputs.push_back(is_read && cut ? part_of(input, *cut, ratio.times(window.down, window.up)) : kWholeValue);
+      if (is_read && !cut && tracer_.storage_of(input) != Storage::kWhole) traced_.obstacles.push_back({input, true});
+    }
+    const bool has_tiles = role == Step::Role::kInner || role == Step::Role::kStitch;
+    for (size_t i = 0; i < node.outputs.size() && has_tiles; ++i) {
+      Value* output = node.outputs[i];
+      const std::optional<Cut>& cut = transfer.outputs[i];
+      int& part = step.outputs.emplace_back(kWholeValue);
+      if (!cut) continue;
+      part = role == Step::Role::kInner ? part_of(output, *cut, ratio) : new_part(output, *cut, ratio);
+      pass_.parts[part].is_source = false;
+      if (is_slab_axis(output, *cut)) traced_.obstacles.push_back({output, true});
+    }
+    if (has_tiles && transfer.factor.kind == Factor::Kind::kNormalize) traced_.normalizers.push_back(position);
+    pass_.steps.push_back(std::move(step));
+  }
+
+  bool is_slab_axis(const Value* value, const Cut& cut) const {
+    return tracer_.storage_of(value) == Storage::kSlabs && tracer_.plan_.slabs.at(value).axis == cut.axis;
+  }
+
+  // Of the ways to compute a part, the first that needs no large operand whole.
+  const Transfer* choose(int position, const std::vector<Transfer>& transfers) const {
+    const Node& node = survey_.node(position);
+    const Transfer* fallback = nullptr;
+    for (const Transfer& transfer : transfers) {
+      if (!is_allowed({position, &transfer, Step::Role::kInner})) continue;
+      bool free = true;
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        const Value* input = node.inputs[i];
+        free = free && (input == nullptr || transfer.inputs[i] || tracer_.storage_of(input) == Storage::kWhole);
+      }
+      if (free) return &transfer;
+      fallback = &transfer;
+    }
+    return fallback;
+  }
+
+  void find_producer(size_t index) {
+    const Part part = pass_.parts[index];
+    if (!part.is_source) return;
+    if (is_slab_axis(part.value, part.cut)) traced_.obstacles.push_back({part.value, true});
+    if (tracer_.storage_of(part.value) != Storage::kVirtual) return;
+    const int position = survey_.position(part.value);
+    const Values& outputs = survey_.node(position).outputs;
+    const auto output = static_cast<size_t>(std::ranges::find(outputs, part.value) - outputs.begin());
+    if (const Transfer* transfer = choose(position, survey_.transfers(position, output, part.cut))) {
+      add_step(position, *transfer, Step::Role::kInner, steps_[index]);
+      // A tied axis may have two formulas, and this part was asked for by the other one.
+      pass_.steps.back().outputs[output] = static_cast<int>(index);
+      pass_.parts[index].is_source = false;
+    } else {
+      traced_.obstacles.push_back({part.value, false});
+    }
+  }
+
+  // The unit is the least shift that moves every tensor by whole positions.
+  bool scale_steps(std::span<const Sink> sinks) {
+    int64_t multiple = 1;
+    for (const Ratio& step : steps_) {
+      multiple = std::lcm(multiple, step.down);
+      if (multiple > kMaxStep) return false;
+    }
+    int64_t common = 0;
+    for (const Ratio& step : steps_) common = std::gcd(common, step.up * (multiple / step.down));
+    if (common == 0) return false;
+    const auto scaled = [&](const Ratio& step) { return step.up * (multiple / step.down) / common; };
+    for (size_t i = 0; i < steps_.size(); ++i) pass_.parts[i].step = scaled(steps_[i]);
+    for (const Sink& sink : sinks) traced_.sink_steps.push_back(scaled(sink.step));
+    const std::vector<int>& kept = kept_parts(pass_.steps.front());
+    const auto first = std::ranges::find_if(kept, [](int part) { return part != kWholeValue; });
+    if (first == kept.end() || std::ranges::any_of(pass_.parts, [](const Part& part) { return part.step > kMaxStep; })) return false;
+    pass_.units = ceil_div(pass_.parts[*first].cut.extent, pass_.parts[*first].step);
+    return true;
+  }
+
+  // The units that make a part's tile at least `positions` longer than they are.
+  std::optional<int64_t> units_for(const Part& part, int64_t positions) {
+    const Interval slack = survey_.slack(part.cut.extent, pass_.units, part.step);
+    if (slack.low < -kMaxMargin || slack.high == kUnbounded) return std::nullopt;
+    return ceil_div(positions - slack.low, part.step);
+  }
+
+  bool find_margins() {
+    const auto raise = [&](int64_t& units, const Part& part, int64_t positions) {
+      const std::optional<int64_t> needed = units_for(part, positions);
+      sound_ = sound_ && needed;
+      units = std::max(units, needed.value_or(0));
+    };
+    for (const Step& step : pass_.steps) {
+      const Window& window = step.transfer->factor.window;
+      int64_t before = 0;
+      int64_t after = 0;
+      for (const int input : step.inputs) {
+        if (input == kWholeValue) continue;
+        const Part& part = pass_.parts[input];
+        before = std::max(before, carried_margin(part.before, window, window.before));
+        after = std::max(after, carried_margin(part.after, window, window.after));
+        raise(pass_.least, part, window.least_operand);
+      }
+      for (const int output : step.outputs) {
+        if (output == kWholeValue) continue;
+        pass_.parts[output].before = before;
+        pass_.parts[output].after = after;
+        raise(pass_.least, pass_.parts[output], 1);
+      }
+      for (const int kept : kept_parts(step)) {
+        if (kept == kWholeValue) continue;
+        const Part& part = pass_.parts[kept];
+        pass_.lead = std::max(pass_.lead, ceil_div(part.before, part.step));
+        raise(pass_.trail, part, part.after);
+      }
+    }
+    pass_.trail = std::max(pass_.trail, pass_.least - 1 - pass_.lead);
+    return sound_;
+  }
+
+  Tracer& tracer_;
+  Survey& survey_;
+  Traced traced_;
+  Pass& pass_ = traced_.pass;
+  std::vector<Ratio> steps_;  // of each part, before they are scaled to whole numbers
+  std::unordered_map<const Value*, std::vector<int>> parts_of_;
+  bool sound_ = true;
+};
+
+std::optional<Traced> Tracer::trace(std::span<const Sink> sinks) { return Walk(*this).run(sinks); }
+
+}  // namespace onnxfit
