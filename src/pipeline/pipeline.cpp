@@ -4,12 +4,11 @@
 
 #include <algorithm>
 
-#include "analysis/inference.h"
 #include "io/read.h"
 #include "io/write.h"
+#include "pipeline/trtexec.h"
+#include "rewrite/decompose.h"
 #include "support/units.h"
-#include "target/decompose.h"
-#include "target/trtexec.h"
 
 namespace onnxfit {
 namespace {
@@ -108,8 +107,10 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
   require_distinct(output, source.files);
   { const OutputFile probe(output); }  // a path that cannot be written fails before the work, not after it
 
-  if (options.attention_operator && source.model.opset() < kAttentionOpset) source.model = upgraded(source.model, kAttentionOpset);
-FitResult result{source.name, profile, limits, inspect_model(source.model, profile, limits, options.with_growth)};
+  if (options.attention_operator && source.model.opset() < kAttentionOpset)
+    source.model = upgraded(source.model, kAttentionOpset);
+  FitResult result{source.name, profile, limits,
+                   inspect_model(source.model, profile, limits, options.with_growth)};
   const auto& inputs = result.before.unprofiled_inputs;
   // Without a profile or a limit, there is nothing to promise about sizes.
   const bool only_converts = options.precision && !result.before.unknown.empty() && profile.max.empty() &&
@@ -121,14 +122,10 @@ FitResult result{source.name, profile, limits, inspect_model(source.model, profi
         fmt::join(inputs, "', '"), inputs.front());
   }
   const std::vector<Refusal> inherited = refusals(source.model, limits.target);
-  const auto decomposed = decompose_refused(source.model, limits.target);
-  if (only_converts && !decomposed.empty()) infer(source.model, profile);
+  const auto decomposed = decompose_refused(source.model, profile, limits.target);
   result.rewrites = only_converts ? lower_precision(source.model, *options.precision)
                                   : fit_model(source.model, settings_for(profile, limits, options));
-  for (const auto& [op, count] : decomposed) {
-    result.rewrites.insert(result.rewrites.end(), count,
-                           {"decomposition", fmt::format("{} spelled out for this parser", op)});
-  }
+  result.rewrites.insert(result.rewrites.end(), decomposed.begin(), decomposed.end());
   const bool calls_kernel = !source.model.functions.empty();
 
   StagedModel staged(source.model, output,
@@ -138,7 +135,9 @@ FitResult result{source.name, profile, limits, inspect_model(source.model, profi
   if (!only_converts) require_fit(result);
   result.files = staged.files();
   result.warnings = staged.warnings();
-  if (only_converts) {result.warnings.emplace_back("the model was converted but not fitted; give --maxShapes to fit it too");}
+  if (only_converts) {
+    result.warnings.emplace_back("the model was converted but not fitted; give --maxShapes to fit it too");
+  }
   warn_of_declared_sizes(result.after, result.warnings);
   check_conformance(source.model, inherited, result);
   if (const auto& version = limits.target.tensorrt) {

@@ -157,6 +157,17 @@ std::string start_runtime(const Runtime& runtime) {
   return shared.release;
 }
 
+int64_t device_bytes(const Runtime& runtime) {
+  void* driver =
+      runtime.provider == Provider::kCuda ? dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL) : nullptr;
+  if (driver == nullptr) return kUnbounded;
+  const auto initialize = reinterpret_cast<int (*)(unsigned)>(dlsym(driver, "cuInit"));
+  const auto total = reinterpret_cast<int (*)(size_t*, int)>(dlsym(driver, "cuDeviceTotalMem_v2"));
+  size_t bytes = 0;
+  const bool known = initialize != nullptr && total != nullptr && initialize(0) == 0 && total(&bytes, 0) == 0;
+  return known ? static_cast<int64_t>(bytes) : kUnbounded;
+}
+
 bool uses_kernels(const Model& model) { return model.opset("ai.onnxfit") != 0; }
 
 struct Session::State {

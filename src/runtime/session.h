@@ -26,6 +26,9 @@ struct Runtime {
 // Loads the library and the provider, and returns the version. Throws InputError if either is missing.
 std::string start_runtime(const Runtime& runtime);
 
+// What the provider's device has in all; kUnbounded for the CPU, or if the driver does not say.
+int64_t device_bytes(const Runtime& runtime);
+
 bool uses_kernels(const Model& model);
 
 class Session {

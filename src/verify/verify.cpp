@@ -134,9 +134,9 @@ class Verifier {
     } catch (const InputError&) {
       return false;
     }
+    const int64_t room = std::min(MemoryCap::bytes_left(), device_bytes(settings_.runtime));
     return subject.largest_elements() <= kMaxIndexable &&
-           static_cast<double>(subject.needed_bytes()) <=
-               share * static_cast<double>(MemoryCap::bytes_left());
+           static_cast<double>(subject.needed_bytes()) <= share * static_cast<double>(room);
   }
 
   Pick largest(const ShapePicker& picker, Subject& subject, double share) {

@@ -1,17 +1,12 @@
-#include "target/trtexec.h"
+#include "pipeline/trtexec.h"
 
 #include <algorithm>
 
+#include "analysis/input_symbols.h"
 #include "profile/parse.h"
 
 namespace onnxfit {
 namespace {
-
-bool matches(std::string_view pattern, std::string_view name) {
-  const size_t star = pattern.find('*');
-  return star != std::string_view::npos && name.size() + 1 >= pattern.size() &&
-         name.starts_with(pattern.substr(0, star)) && name.ends_with(pattern.substr(star + 1));
-}
 
 // trtexec refuses shapes for a static model, and older ones know no wildcard.
 InputShapes for_dynamic_inputs(const Model& model, const InputShapes& given) {
@@ -21,12 +16,10 @@ InputShapes for_dynamic_inputs(const Model& model, const InputShapes& given) {
     const bool fixed =
         dims != nullptr && std::ranges::all_of(*dims, [](const auto& dim) { return dim.size > 0; });
     if (input->initializer || (fixed && !input->fact.contents)) continue;
-    auto entry = given.find(input->name);
-    if (entry == given.end())
-      entry = std::ranges::find_if(given, [&](auto& other) { return matches(other.first, input->name); });
-    if (entry == given.end()) continue;
+    const std::string* entry = profile_entry(given, input->name);
+    if (entry == nullptr) continue;
     shapes[input->name.find(':') == std::string::npos ? input->name : "'" + input->name + "'"] =
-        entry->second;
+        given.at(*entry);
   }
   return shapes;
 }
