@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <limits>
 #include <new>
+#include <numbers>
 
 #include "attention/elements.h"
 
@@ -38,16 +39,15 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 static_assert(kSizeMultiple % kRows == 0 && kKeyTile % kRows == 0 &&
               kTaskQueries % (kWideGroup * kLanes) == 0);
 
-// e^x for x <= 0, within 2 ulp. Gives 0 where the result would be subnormal, and NaN for NaN.
+// e^x for x <= 0, within (3 + |x| / 4) ulp. Gives 0 where the result would be subnormal, and NaN for NaN.
 HWY_INLINE Vector exp_nonpositive(Vector x) {
+  const Vector log2e = hn::Set(kTag, std::numbers::log2e_v<float>);
   // Adding this rounds to an integer, and leaves that integer's biased exponent in the low bits.
   const Vector rounder = hn::Set(kTag, 0x1.8p23F + 127);
-  const Vector shifted = hn::MulAdd(x, hn::Set(kTag, 1.44269504F), rounder);
-  const Vector whole = hn::Sub(shifted, rounder);
-  Vector rest = hn::NegMulAdd(whole, hn::Set(kTag, 0.693359375F), x);
-  rest = hn::NegMulAdd(whole, hn::Set(kTag, -2.12194440e-4F), rest);
-  Vector series = hn::Set(kTag, 8.31252e-3F);
-  for (const float coefficient : {4.189012e-2F, 1.6667114e-1F, 4.9999232e-1F, 1.0F, 1.0F}) {
+  const Vector shifted = hn::MulAdd(x, log2e, rounder);
+  const Vector rest = hn::MulAdd(x, log2e, hn::Sub(rounder, shifted));
+  Vector series = hn::Set(kTag, 1.3264727e-3F);
+  for (const float coefficient : {9.671513e-3F, 5.5507336e-2F, 2.4022242e-1F, 6.93147e-1F, 1.0F}) {
     series = hn::MulAdd(series, rest, hn::Set(kTag, coefficient));
   }
   const Vector power =
@@ -81,6 +81,12 @@ HWY_INLINE void multiply(const float* scalars, int64_t row_stride, int64_t step,
 #pragma GCC unroll 3
     for (int64_t v = 0; v < kVectors; ++v) finish(r, v, sums[r][v]);
   }
+}
+
+// Into the second-level cache. The processor cannot foresee the next tile, whose rows lie far apart.
+template <class T>
+HWY_INLINE void prefetch(const T* start, int64_t count) {
+  for (int64_t i = 0; i < count; i += kCacheLine / sizeof(T)) __builtin_prefetch(start + i, 0, 2);
 }
 
 using Strip = std::array<float, kLanes * kKeyTile>;
@@ -171,7 +177,8 @@ class Task {
       const int64_t lane = query % kWidth;
       const T* row = static_cast<const T*>(problem_.q.data) +
                      problem_.q.strides.offset(batch_, head_, first_query_ + query);
-      for (int64_t c = 0; c < problem_.qk_size; ++c) group.q[c * kWidth + lane] = static_cast<float>(row[c]);
+      for (int64_t c = 0; c < problem_.qk_size; ++c)
+        group.q[c * kWidth + lane] = static_cast<float>(row[c]) * problem_.scale;
       group.max[lane] = std::numeric_limits<float>::lowest();  // Not -inf, which would give -inf - -inf.
     }
   }
@@ -197,6 +204,7 @@ class Task {
         const T* row =
             static_cast<const T*>(operand.data) + operand.strides.offset(batch_, kv_head, first + key);
         for (int64_t c = 0; c < size; ++c) tile[key * size + c] = static_cast<float>(row[c]);
+        if (first + key + kKeyTile < problem_.keys) prefetch(row + kKeyTile * operand.strides.row, size);
       }
     });
     std::fill(tile + count * size, tile + ceil_div(count, kRows) * kRows * size, 0.0F);
@@ -206,11 +214,9 @@ class Task {
     const int64_t size = problem_.qk_size;
     for (int64_t key = 0; key < count; key += kRows) {
       float* const scores = scores_ + key * kWidth;
-      const float scale = problem_.scale;
-      multiply<kVectors>(
-          keys_ + key * size, size, 1, group.q, size, [=](int64_t r, int64_t v, Vector sum) HWY_ATTR {
-            hn::Store(hn::Mul(sum, hn::Set(kTag, scale)), kTag, scores + r * kWidth + v * kLanes);
-          });
+      multiply<kVectors>(keys_ + key * size, size, 1, group.q, size,
+                         [=](int64_t r, int64_t v, Vector sum)
+                             HWY_ATTR { hn::Store(sum, kTag, scores + r * kWidth + v * kLanes); });
     }
   }
 
@@ -253,16 +259,13 @@ class Task {
     for (int64_t v = 0; v * kLanes < group.queries; ++v) {
       for (int64_t lane = 0; lane < std::min(kLanes, group.queries - v * kLanes); ++lane) {
         const T* const row = mask + (v * kLanes + lane) * strides.row;
-        float* const converted = &strips[0][lane * kKeyTile];
+        float* HWY_RESTRICT converted = &strips[0][lane * kKeyTile];
         if (strides.column == 0) {
           std::fill_n(converted, count, static_cast<float>(*row));
           continue;
         }
         for (int64_t key = 0; key < count; ++key) converted[key] = static_cast<float>(row[key]);
-        // There are too many rows at once for the processor to see that each is read in order.
-        const int64_t next_end = std::min(2 * kKeyTile, problem_.keys - first_key);
-        for (int64_t key = kKeyTile; key < next_end; key += kCacheLine / sizeof(T))
-          __builtin_prefetch(row + key, 0, 2);
+        prefetch(row + count, std::min(kKeyTile, problem_.keys - first_key - count));
       }
       const Strip& by_key = transpose(strips);
       for (int64_t key = 0; key < count; ++key) update(key, v, hn::Load(kTag, &by_key[key * kLanes]));
@@ -312,7 +315,7 @@ class Task {
 
   const Problem& problem_;
   int64_t batch_, head_, first_query_, queries_, group_floats_;
-  hwy::AlignedFreeUniquePtr<float[]> memory_;  // NOLINT(modernize-avoid-c-arrays)
+  hwy::AlignedFreeUniquePtr<float[]> memory_;
   float* scores_ = nullptr;
   float* keys_ = nullptr;
   float* values_ = nullptr;

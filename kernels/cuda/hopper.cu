@@ -12,7 +12,7 @@ void attend_hopper(const TensorProblem& problem, cudaStream_t stream) {
   constexpr HopperShape k160 = {.columns = 160, .keys = 96, .groups = 2, .slots = 6};
   constexpr HopperShape k256 = {.columns = 256, .keys = 64, .groups = 2, .slots = 5, .shared_columns = 256};
   constexpr HopperShape k512 = {
-      .columns = 256, .keys = 48, .groups = 2, .slots = 3, .shared_columns = 128, .halves = 2, .cluster = 2};
+      .columns = 256, .keys = 48, .groups = 2, .slots = 3, .shared_columns = 128, .halves = 2};
   const int64_t size = std::max(problem.qk_size, problem.v_size);
   if (size <= 40) return launch_hopper<T, k40>(problem, stream);
   if (size <= 64) return launch_hopper<T, k64>(problem, stream);

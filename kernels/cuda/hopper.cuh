@@ -13,11 +13,10 @@ namespace onnxfit::kernels::cuda {
 struct HopperShape {
   int columns;             // Of Q, K and V, for each warpgroup.
   int keys;                // In a tile.
-  int groups;              // Warpgroups that compute.
+  int groups;              // Warpgroups that compute: 2 or 3.
   int slots;               // Tiles in the ring.
   int shared_columns = 0;  // Of Q, which are kept in shared memory for want of registers.
   int halves = 1;          // 2 if two warpgroups share their queries, and each takes half of the head.
-  int cluster = 1;         // Blocks that share each copy.
 };
 
 template <class T, HopperShape kShape>
@@ -25,7 +24,6 @@ class HopperKernel {
  public:
   static constexpr int kThreads = (kShape.groups + 1) * kGroupThreads;
   static constexpr int kBlockQueries = kShape.groups / kShape.halves * kGroupRows;
-  static constexpr int kClusterQueries = kBlockQueries * kShape.cluster;
   static constexpr int kPanels = ceil_div(kShape.columns * kShape.halves, kPanelColumns);
   static constexpr int kPanelBytes = kShape.keys * kPanelRowBytes;
   static constexpr int kTileBytes = kPanels * kPanelBytes;
@@ -51,18 +49,18 @@ class HopperKernel {
   ONNXFIT_DEVICE void run(const CUtensorMap& k, const CUtensorMap& v) {
     if (threadIdx.x < kSlots) {
       filled(threadIdx.x).initialise(1);
-      emptied(threadIdx.x).initialise(kWarps * kShape.cluster);
-      asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+      emptied(threadIdx.x).initialise(kWarps);
+      publish_shared_writes();
     }
-    kShape.cluster > 1 ? sync_cluster() : __syncthreads();
+    __syncthreads();
     if (warp_ >= kWarps) {
       asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCopyRegisters));
       if (threadIdx.x == kWarps * kWarpSize) copy(k, v);
     } else {
       asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kComputeRegisters));
       if (group() == kShape.groups - 1) pass_turn();
-      for (int64_t index = first_block(); index < blocks(); index += block_step()) {
-        compute(QueryBlock(problem_, index, kClusterQueries));
+      for (int64_t index = blockIdx.x; index < blocks(); index += gridDim.x) {
+        compute(QueryBlock(problem_, index, kBlockQueries));
       }
       if (group() == 0) await_turn();
     }
@@ -70,12 +68,10 @@ class HopperKernel {
 
  private:
   static constexpr int kCopyRegisters = kShape.groups == 2 ? 24 : 32;
-  static constexpr int kComputeRegisters = kShape.groups == 2 ? 240 : kShape.groups == 3 ? 160 : 112;
+  static constexpr int kComputeRegisters = kShape.groups == 2 ? 240 : 160;
   static constexpr int kDepth = ceil_div(kShape.columns, 16) * 16;
   static constexpr int kWidestProduct = 128;
   static constexpr bool kTakesTurns = kShape.halves == 1;
-  // With a short ring, V may arrive late, and the scores should not wait for it.
-  static constexpr bool kAwaitsBoth = kSlots >= 4;
 
   using WarpRows = Rows<T, kShape.keys>;
   using Queries = uint32_t[kDepth / 4];
@@ -86,11 +82,7 @@ class HopperKernel {
   static constexpr int kQueryBarrier = 5;
   static constexpr int kExchangeBarrier = 9;
 
-  ONNXFIT_DEVICE static int rank() { return blockIdx.x % kShape.cluster; }
-  ONNXFIT_DEVICE static int first_block() { return blockIdx.x / kShape.cluster; }
-  ONNXFIT_DEVICE static int block_step() { return gridDim.x / kShape.cluster; }
-  ONNXFIT_DEVICE int64_t blocks() const { return QueryBlock::count(problem_, kClusterQueries); }
-
+  ONNXFIT_DEVICE int64_t blocks() const { return QueryBlock::count(problem_, kBlockQueries); }
   ONNXFIT_DEVICE int group() const { return warp_ / kGroupWarps; }
   ONNXFIT_DEVICE int half() const { return kShape.halves == 2 ? group() : 0; }
   ONNXFIT_DEVICE uint32_t tile(int slot) const { return base_ + slot * kTileBytes; }
@@ -105,38 +97,30 @@ class HopperKernel {
 
   // Tiles come in the order of their use: K0, K1, V0, K2, V1, and so on.
   ONNXFIT_DEVICE void copy(const CUtensorMap& k, const CUtensorMap& v) {
-    for (int64_t index = first_block(); index < blocks(); index += block_step()) {
-      const QueryBlock block(problem_, index, kClusterQueries);
+    for (int64_t index = blockIdx.x; index < blocks(); index += gridDim.x) {
+      const QueryBlock block(problem_, index, kBlockQueries);
 #pragma unroll 1
       for (int key = -kShape.keys; key < block.keys; key += kShape.keys) {
         if (key + kShape.keys < block.keys) copy_tile(k, block, key + kShape.keys);
         if (key >= 0) copy_tile(v, block, key);
       }
     }
-    // The block must outlive the last arrivals from its neighbours.
-    for (int i = 0; kShape.cluster > 1 && i < kSlots; ++i) await_empty();
-  }
-
-  ONNXFIT_DEVICE int await_empty() {
-    emptied(slot_).wait(lap_ ^ 1);
-    return advance();
   }
 
   ONNXFIT_DEVICE void copy_tile(const CUtensorMap& map, const QueryBlock& block, int key) {
-    const int slot = await_empty();
+    emptied(slot_).wait(lap_ ^ 1);
+    const int slot = advance();
     filled(slot).arrive_expecting(kTileBytes);
 #pragma unroll 1
-    for (int panel = rank(); panel < kPanels; panel += kShape.cluster) {
-      copy_panel<kShape.cluster>(map, {panel * kPanelColumns, key, block.kv_head, block.batch},
-                                 tile(slot) + panel * kPanelBytes, filled(slot));
+    for (int panel = 0; panel < kPanels; ++panel) {
+      copy_panel(map, {panel * kPanelColumns, key, block.kv_head, block.batch},
+                 tile(slot) + panel * kPanelBytes, filled(slot));
     }
   }
 
   struct Taken {
     Descriptor operand;
     Barrier emptied;
-
-    ONNXFIT_DEVICE void release() const { emptied.arrive_as_warp<kShape.cluster>(); }
   };
 
   ONNXFIT_DEVICE Taken take() {
@@ -155,7 +139,7 @@ class HopperKernel {
   }
 
   ONNXFIT_DEVICE void compute(const QueryBlock& block) {
-    WarpRows rows(problem_, block, rank() * kBlockQueries + (warp_ - half() * kGroupWarps) * kWarpRows);
+    WarpRows rows(problem_, block, (warp_ - half() * kGroupWarps) * kWarpRows);
     Queries queries;
     typename WarpRows::Scores scores;
     typename WarpRows::Weights weights;
@@ -173,11 +157,9 @@ class HopperKernel {
       pin(output);
       if (key + kShape.keys >= block.keys) break;
       const Taken keys = take();
-      Taken values;
-      if (kAwaitsBoth) values = take();
       await_turn();
       start_scores(queries, shared_queries, keys.operand, scores);
-      if (!kAwaitsBoth) values = take();
+      const Taken values = take();
       start_output(weights, values.operand, output);
       pass_turn();
       await_products<1>();
@@ -202,7 +184,7 @@ class HopperKernel {
       *reinterpret_cast<uint32_t*>(shared_ + start + pair / 16 * kQueryPanelBytes + row * kPanelRowBytes +
                                    byte) = queries[pair];
     }
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    publish_shared_writes();
     sync_named(kQueryBarrier + group(), kGroupThreads);
     return Descriptor::of(base_ + start, kQueryPanelBytes);
   }
@@ -244,7 +226,7 @@ class HopperKernel {
 
   ONNXFIT_DEVICE void finish_scores(const Taken& keys, typename WarpRows::Scores& scores) {
     pin(scores);
-    keys.release();
+    keys.emptied.arrive_as_warp();
     if constexpr (kShape.halves == 2) {
       // A warp next writes where it has just read, so one barrier a tile is enough.
       const auto slot = [&] {
@@ -260,7 +242,7 @@ class HopperKernel {
   ONNXFIT_DEVICE static void finish_output(const Taken& values, Output& output) {
     await_products<0>();
     pin(output);
-    values.release();
+    values.emptied.arrive_as_warp();
   }
 
   const TensorProblem& problem_;
@@ -282,21 +264,14 @@ template <class T, HopperShape kShape>
 void launch_hopper(const TensorProblem& problem, cudaStream_t stream) {
   using Kernel = HopperKernel<T, kShape>;
   // Blocks of equal length stay resident, so that the next one's copies overlap this one's end.
-  const bool resident = !problem.causal && kShape.cluster == 1;
-  const int64_t limit = resident ? device_attribute(cudaDevAttrMultiProcessorCount) : kMaxBlocks;
-  const int64_t blocks =
-      std::min(limit, QueryBlock::count(problem, Kernel::kClusterQueries) * kShape.cluster);
-  cudaLaunchAttribute cluster = {cudaLaunchAttributeClusterDimension};
-  cluster.val.clusterDim = {static_cast<unsigned>(kShape.cluster), 1, 1};
-  const cudaLaunchConfig_t config = {dim3(blocks), dim3(Kernel::kThreads),    Kernel::kSharedBytes, stream,
-                                     &cluster,     kShape.cluster > 1 ? 1 : 0};
+  const int64_t limit = problem.causal ? kMaxBlocks : device_attribute(cudaDevAttrMultiProcessorCount);
+  const int64_t blocks = std::min(limit, QueryBlock::count(problem, Kernel::kBlockQueries));
   check(cudaFuncSetAttribute(hopper_attention<Kernel>, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              Kernel::kSharedBytes),
         "reserve shared memory");
-  check(cudaLaunchKernelEx(&config, hopper_attention<Kernel>, problem,
-                           tensor_map(problem, problem.k, problem.qk_size, kPanelColumns, kShape.keys),
-                           tensor_map(problem, problem.v, problem.v_size, kPanelColumns, kShape.keys)),
-        "launch the attention kernel");
+  hopper_attention<Kernel><<<blocks, Kernel::kThreads, Kernel::kSharedBytes, stream>>>(
+      problem, tensor_map(problem, problem.k, problem.qk_size, kPanelColumns, kShape.keys),
+      tensor_map(problem, problem.v, problem.v_size, kPanelColumns, kShape.keys));
 }
 
 }  // namespace onnxfit::kernels::cuda

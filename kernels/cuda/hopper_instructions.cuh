@@ -24,22 +24,11 @@ struct Barrier {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
   }
 
-  // Arrives once for the warp, at this barrier in every block of the cluster.
-  template <int kCluster>
   ONNXFIT_DEVICE void arrive_as_warp() const {
-    if constexpr (kCluster == 1) {
-      asm volatile(
-          "{ .reg .pred chosen; elect.sync _|chosen, 0xffffffff;"
-          "  @chosen mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(address)
-          : "memory");
-    } else {
-      asm volatile(
-          "{ .reg .pred chosen; .reg .b32 twin; setp.lt.u32 chosen, %1, %2;"
-          "  @chosen mapa.shared::cluster.u32 twin, %0, %1;"
-          "  @chosen mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(address),
-          "r"(lane()), "n"(kCluster)
-          : "memory");
-    }
+    asm volatile(
+        "{ .reg .pred chosen; elect.sync _|chosen, 0xffffffff;"
+        "  @chosen mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(address)
+        : "memory");
   }
 
   ONNXFIT_DEVICE void arrive_expecting(int bytes) const {
@@ -64,27 +53,16 @@ ONNXFIT_DEVICE void arrive_named(int id, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-ONNXFIT_DEVICE void sync_cluster() {
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-}
+// Lets the copy engine and the tensor cores see what this thread has written to shared memory.
+ONNXFIT_DEVICE void publish_shared_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// Copies one panel to the same place in every block of the cluster. What lies outside the tensor reads as 0.
-template <int kCluster>
+// What lies outside the tensor reads as 0.
 ONNXFIT_DEVICE void copy_panel(const CUtensorMap& map, int4 at, uint32_t destination, Barrier done) {
-  if constexpr (kCluster == 1) {
-    asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(destination),
-        "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(done.address)
-        : "memory");
-  } else {
-    asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-        " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(destination),
-        "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(done.address),
-        "h"(static_cast<uint16_t>((1 << kCluster) - 1))
-        : "memory");
-  }
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(destination),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(done.address)
+      : "memory");
 }
 
 // How a product finds an operand in shared memory.

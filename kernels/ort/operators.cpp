@@ -116,7 +116,7 @@ class Kernel {
                    .y = layout("y_perm")};
   }
 
-  OrtStatusPtr ComputeV2(OrtKernelContext* handle) const {  // NOLINT(readability-identifier-naming)
+  OrtStatusPtr ComputeV2(OrtKernelContext* handle) const {
     return status_of([&] {
       Ort::KernelContext context(handle);
       std::vector<std::vector<int64_t>> shapes(context.GetInputCount());
@@ -162,7 +162,7 @@ void infer_output_shape(OrtShapeInferContext* handle) {
   Ort::ThrowOnError(context.SetOutputShape(0, {shape.begin(), shape.end()}, element));
 }
 
-// NOLINTBEGIN(readability-identifier-naming): CustomOpBase fixes the names.
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): this is how CustomOpBase is used.
 class Operator : public Ort::CustomOpBase<Operator, Kernel, true> {
  public:
   explicit Operator(const Signature& signature) : signature_(signature) {
@@ -191,7 +191,7 @@ class Operator : public Ort::CustomOpBase<Operator, Kernel, true> {
  private:
   Signature signature_;
 };
-// NOLINTEND(readability-identifier-naming)
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 // Sessions point into this for as long as the library is loaded.
 struct Registry {
@@ -213,7 +213,6 @@ struct Registry {
 }  // namespace
 }  // namespace onnxfit::kernels
 
-// NOLINTNEXTLINE(readability-identifier-naming): ONNX Runtime looks this name up.
 extern "C" [[gnu::visibility("default")]] OrtStatus* RegisterCustomOps(OrtSessionOptions* options,
                                                                        const OrtApiBase* base) {
   using namespace onnxfit::kernels;

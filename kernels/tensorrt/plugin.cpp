@@ -228,7 +228,6 @@ class Creator final : public IPluginCreatorV3One {
 }  // namespace
 }  // namespace onnxfit::kernels
 
-// NOLINTBEGIN(readability-identifier-naming): TensorRT looks these names up.
 extern "C" [[gnu::visibility("default")]] void setLoggerFinder(nvinfer1::ILoggerFinder* finder) {
   onnxfit::kernels::logger_finder = finder;
 }
@@ -243,4 +242,3 @@ extern "C" [[gnu::visibility("default")]] nvinfer1::IPluginCreatorInterface* con
   count = kCreators.size();
   return kCreators.data();
 }
-// NOLINTEND(readability-identifier-naming)

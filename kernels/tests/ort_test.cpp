@@ -43,6 +43,7 @@ ONNXTensorElementDataType type_of(const Sample& sample, size_t input) {
   return kTypes.at(static_cast<size_t>(sample.element));
 }
 
+// The fallback is deliberately wrong, so that every test also shows that the kernel is preferred to it.
 std::string model_of(const Sample& sample) {
   constexpr std::array kTypes = {"float", "float16", "bfloat16"};
   const char* const type = kTypes.at(static_cast<size_t>(sample.element));
@@ -58,7 +59,9 @@ std::string model_of(const Sample& sample) {
       model ({0}[?, ?, ?, ?] q, {0}[?, ?, ?, ?] k, {0}[?, ?, ?, ?] v{1}) => ({0}[?, ?, ?, ?] y) {{
         y = ai.onnxfit.{2}<scale = {4:.9e}, causal = {5:d}, q_perm = {6}, k_perm = {7}, v_perm = {8}, y_perm = {9}>
             (q, k, v{3})
-      }})",
+      }}
+      <domain: "ai.onnxfit", opset_import: ["": 18]>
+      {2}<scale, causal, q_perm, k_perm, v_perm, y_perm>(q, k, v{3}) => (y) {{ y = Identity(q) }})",
       type, masked ? mask : "", operator_name(sample.masking), masked ? ", mask" : "", attributes.scale,
       attributes.causal, permutation(attributes.q), permutation(attributes.k), permutation(attributes.v),
       permutation(attributes.y));
