@@ -1,5 +1,6 @@
 """ONNX's own tests of single operators, through `inspect` and `fit`."""
 
+import re
 import warnings
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from onnx import numpy_helper
 
 CASES = sorted((Path(onnx.__file__).parent / "backend/test/data/node").glob("test_*"))
 LEAST_SHARE_INFERRED = 0.95
+# Nothing bounds these models' tensors, so `fit` promises nothing.
+UNBOUNDED = re.compile("sequence")
 # Opsets below 9 are upgraded only where the meaning stays, and this one's Scan would lose an axis.
 CASES = [case for case in CASES if case.name != "test_scan_sum"]
 
@@ -24,13 +27,20 @@ def tensors(case, kind, values):
     }
 
 
-def for_inference(case, path):
-    """Hides the outputs' shapes. Small inputs become constants, as shapes and axes are in real models."""
+def with_small_inputs_fixed(case):
+    """Small inputs become constants, as shapes and axes are in real models."""
     model = onnx.load(case / "model.onnx")
+    model.ir_version = max(model.ir_version, 4)
     for name, array in tensors(case, "input", model.graph.input).items():
         if array.size <= 16 and array.ndim <= 1 and array.dtype != object:
             model.graph.initializer.append(numpy_helper.from_array(array, name))
             model.graph.input.remove(next(value for value in model.graph.input if value.name == name))
+    return model
+
+
+def for_inference(case, path):
+    """Hides the outputs' shapes, and returns them."""
+    model = with_small_inputs_fixed(case)
     outputs = tensors(case, "output", model.graph.output)
     for value in model.graph.output:
         if value.name in outputs:
@@ -73,10 +83,23 @@ def evaluate(model, feeds):
         return onnx.reference.ReferenceEvaluator(model).run(None, feeds)
 
 
+def results_of(model, feeds):
+    """None if they are random, the model takes sequences, or the evaluator lacks an operator."""
+    if any(node.op_type.startswith(("Bernoulli", "Random")) for node in model.graph.node):
+        return None
+    try:
+        return evaluate(model, feeds)
+    except Exception:
+        return None
+
+
 def operations(model):
     """What the graph computes, whatever its names. Only what reading normalises is left out."""
     return [
-        (node.op_type, sorted((a.name, a.SerializeToString()) for a in node.attribute if not a.HasField("g")))
+        (
+            node.op_type.replace("ScatterElements", "Scatter"),
+            sorted((a.name, a.SerializeToString()) for a in node.attribute if not a.HasField("g")),
+        )
         for node in model.graph.node
         if node.op_type != "Constant"
     ]
@@ -84,26 +107,28 @@ def operations(model):
 
 @pytest.mark.parametrize("part", range(4))
 def test_results_are_unchanged_by_fit(cli, tmp_path, part):
-    faults, compared, refused = [], 0, 0
+    refused, compared = [], 0
     for case in CASES[part::4]:
+        original = onnx.load(case / "model.onnx")
+        feeds = tensors(case, "input", original.graph.input)
         done = cli("fit", case / "model.onnx", "-o", tmp_path / "out.onnx", status=None)
+        if done.returncode != 0:  # a size may depend on the value of an input
+            original = with_small_inputs_fixed(case)
+            feeds = {value.name: feeds[value.name] for value in original.graph.input if value.name in feeds}
+            onnx.save(original, tmp_path / "m.onnx")
+            done = cli("fit", tmp_path / "m.onnx", "-o", tmp_path / "out.onnx", status=None)
         if done.returncode != 0:
-            refused += 1
-            faults.append(f"{case.name}: {done.stderr}")
+            assert done.returncode == 1 and "unknown" in done.stderr, f"{case.name}: {done.stderr}"
+            refused.append(case.name)
             continue
-        original, fitted = onnx.load(case / "model.onnx"), onnx.load(tmp_path / "out.onnx")
+        fitted = onnx.load(tmp_path / "out.onnx")
         onnx.checker.check_model(fitted)
         assert (fitted.graph.input, fitted.graph.output) == (original.graph.input, original.graph.output), case.name
-        feeds = tensors(case, "input", original.graph.input)
-        try:
-            want = evaluate(original, feeds)
-        except Exception:  # it takes sequences, or the evaluator lacks the operator
-            assert operations(fitted) == operations(original), case.name
-            continue
-        compared += 1
-        if any(node.op_type.startswith(("Bernoulli", "Random")) for node in original.graph.node):
+        if (want := results_of(original, feeds)) is None:
             assert operations(fitted) == operations(original), case.name
         else:
             np.testing.assert_equal(evaluate(fitted, feeds), want, case.name)
-    print(f"{compared} compared, {refused} refused")
-    assert faults == [] and compared > 0.9 * len(CASES) / 4
+            compared += 1
+    print(f"{compared} compared; refused: {refused}")
+    assert [name for name in refused if not UNBOUNDED.search(name)] == []
+    assert compared > 0.9 * len(CASES) / 4
