@@ -9,21 +9,21 @@ namespace onnxfit {
 inline constexpr std::string_view kBuiltinTargets = R"({
   "portable": {
     "format": 1, "max_elements": 2147483647, "max_elements_by_op": {}, "limits_inputs": true, "max_rank": 8,
-    "loops": false, "fuses_attention": false, "attention": [], "attention_on_request": []
+    "fuses_attention": false, "attention": [], "attention_on_request": []
   },
   "ort-cpu": {
-    "extends": "portable", "limits_inputs": false, "loops": true,
+    "extends": "portable", "limits_inputs": false,
     "attention": [{"form": "MultiHeadAttention", "types": ["float32", "float16"], "max_head_size": 65536,
                    "max_batch": 2147483647, "unequal_head_sizes": true, "faster": true}]
   },
   "ort-cuda": {
-    "extends": "portable", "loops": true,
+    "extends": "portable",
     "attention": [{"form": "MultiHeadAttention", "types": ["float16"], "head_size_multiple": 8,
                    "max_head_size": 256, "max_batch": 65535, "faster": true},
                   {"form": "MultiHeadAttention", "types": ["float32"], "head_size_multiple": 8,
                    "max_head_size": 256, "max_batch": 65535, "min_length": 256}]
   },
-  "ort-tensorrt": {"extends": "ort-cuda", "loops": false, "max_stretch_bytes": 2147483647},
+  "ort-tensorrt": {"extends": "ort-cuda", "max_stretch_bytes": 2147483647},
   "tensorrt-8.5": {
     "extends": "portable",
     "tensorrt": {

@@ -191,7 +191,7 @@ Target to_target(const Json& document) {
   // clang-format off
   Members(document, "")("format", format)("name", target.name)("max_elements", target.max_elements)
       ("max_elements_by_op", target.max_elements_by_op)("limits_inputs", target.limits_inputs)
-      ("max_rank", target.max_rank)("loops", target.loops)("fuses_attention", target.fuses_attention)
+      ("max_rank", target.max_rank)("fuses_attention", target.fuses_attention)
       ("attention", target.attention)("attention_on_request", target.attention_on_request)
       ("max_stretch_bytes", target.max_stretch_bytes)("tensorrt", target.tensorrt).finish();
   // clang-format on

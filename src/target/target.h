@@ -58,7 +58,6 @@ struct Target {
   bool limits_inputs = false;                         // the model's inputs must keep max_elements too
   int max_rank = 0;
   int64_t max_stretch_bytes = 0;          // of the weights between two operators of other domains; 0 for any
-  bool loops = false;                     // tiles may be a Loop
   bool fuses_attention = false;           // by itself, so attention is cut only as far as it must be
   std::vector<FusedAttention> attention;  // in order of preference
   std::vector<FusedAttention> attention_on_request;  // used only with --attention-operator
