@@ -2,7 +2,9 @@
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
-set(CMAKE_CXX_FLAGS_DEV "-O1") # a build type that compiles quickly and keeps assertions
+# Most code walks a graph once, and compiles a quarter faster like this. Hot code asks for more, except in Dev.
+set(CMAKE_CXX_FLAGS_RELEASE -O1)
+set(CMAKE_CXX_FLAGS_DEV -O1)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

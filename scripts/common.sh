@@ -1,6 +1,8 @@
 # Shared by the scripts in this folder. Moves to the project's root and puts .venv first on the PATH.
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 export PATH="$PWD/.venv/bin:$PATH"
+# With one name for the compiler, ccache compiles ONNX once for all build folders.
+export CXX=${CXX:-c++}
 
 apt_install() {
   local package missing=() sudo=()

@@ -24,6 +24,10 @@ onnxfit_layer(verify ON report runtime USES ${json})
 onnxfit_layer(api ON html verify)
 onnxfit_layer(cli ON api USES CLI11::CLI11 ${json})
 
+foreach(hot sym ir)
+  target_compile_options(onnxfit_${hot} PRIVATE $<$<CONFIG:Release>:-O2>)
+endforeach()
+
 add_executable(onnxfit cli/main.cpp)
 target_link_libraries(onnxfit PRIVATE onnxfit_cli CLI11::CLI11)
 target_compile_definitions(onnxfit PRIVATE ONNXFIT_VERSION="${PROJECT_VERSION}")

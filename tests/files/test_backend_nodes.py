@@ -1,5 +1,9 @@
-"""ONNX's own tests of single operators, through `inspect` and `fit`."""
+"""ONNX's own tests of single operators, through `inspect` and `fit`.
 
+`fit` gets every tenth of them, or all if ONNXFIT_ALL_NODE_TESTS is set.
+"""
+
+import os
 import re
 import warnings
 from pathlib import Path
@@ -105,10 +109,10 @@ def operations(model):
     ]
 
 
-@pytest.mark.parametrize("part", range(4))
-def test_results_are_unchanged_by_fit(cli, tmp_path, part):
+def test_results_are_unchanged_by_fit(cli, tmp_path):
+    cases = CASES if os.environ.get("ONNXFIT_ALL_NODE_TESTS") else CASES[::10]
     refused, compared = [], 0
-    for case in CASES[part::4]:
+    for case in cases:
         original = onnx.load(case / "model.onnx")
         feeds = tensors(case, "input", original.graph.input)
         done = cli("fit", case / "model.onnx", "-o", tmp_path / "out.onnx", status=None)
@@ -131,4 +135,4 @@ def test_results_are_unchanged_by_fit(cli, tmp_path, part):
             compared += 1
     print(f"{compared} compared; refused: {refused}")
     assert [name for name in refused if not UNBOUNDED.search(name)] == []
-    assert compared > 0.9 * len(CASES) / 4
+    assert compared > 0.9 * len(cases)

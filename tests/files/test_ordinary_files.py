@@ -43,6 +43,12 @@ def typed_fields(model, folder):
 
 
 @variant
+def explicit_default_location(model, folder):
+    for tensor in model.graph.initializer:
+        tensor.data_location = TensorProto.DEFAULT
+
+
+@variant
 def constant_nodes(model, folder):
     for tensor in model.graph.initializer:
         model.graph.node.insert(0, helper.make_node("Constant", [], [tensor.name], value=tensor))
