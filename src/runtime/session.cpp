@@ -24,7 +24,7 @@ struct Environment : OrtAllocator {
   explicit Environment(std::string loaded_version)
       : OrtAllocator{},
         release(std::move(loaded_version)),
-        env(Ort::ThreadingOptions(), ORT_LOGGING_LEVEL_FATAL, "onnxfit"),
+        env(Ort::ThreadingOptions().SetGlobalSpinControl(0), ORT_LOGGING_LEVEL_FATAL, "onnxfit"),
         host(Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault)) {
     version = kApiVersion;
     // ONNX Runtime turns what its allocators throw into the run's status.
@@ -95,8 +95,9 @@ Ort::Session open(const fs::path& model, const Session::Options& wanted) {
   const Environment& shared = environment(wanted.runtime.library);
   return translating_errors([&] {
     Ort::SessionOptions options;
-    options.DisablePerSessionThreads().DisableMemPattern().SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
-    if (wanted.checking) options.AddConfigEntry("session.use_env_allocators", "1");
+    options.DisableMemPattern().SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
+    // Checking opens hundreds of sessions, which share one pool of threads.
+    if (wanted.checking) options.DisablePerSessionThreads().AddConfigEntry("session.use_env_allocators", "1");
     if (wanted.runtime.provider == Provider::kCuda) add_cuda(options, wanted.checking);
     if (!wanted.trace.empty()) options.EnableProfiling(wanted.trace.c_str());
     if (const auto kernels = wanted.kernels ? kernels_library() : std::nullopt) {

@@ -172,6 +172,7 @@ std::vector<std::string> check_regions(const Trial& trial, Check& check) {
   int64_t room = std::max<int64_t>(MemoryCap::bytes_left() - trial.fitted.needed_bytes(), 0) / 2;
   Worst worst;
   std::vector<std::string> skipped;
+  size_t sampled = 0;
   for (Regions left = regions; !left.empty();) {
     const Regions batch = next_batch(left, trial.original.point(), room);
     Arrays activations;
@@ -191,11 +192,16 @@ std::vector<std::string> check_regions(const Trial& trial, Check& check) {
                                      trial.settings.progress};
     for (const Region& region : batch) {
       try {
-        worst.add(region.result->name, check_samples(setting, region, activations, precision));
+        bool complete = true;
+        worst.add(region.result->name, check_samples(setting, region, activations, precision, complete));
+        ++sampled;
+        if (!complete)
+          skipped.push_back(fmt::format("whole lines of '{}': they would cost more than its region does",
+                                        region.result->name));
       } catch (const CannotSample& error) {
-        skipped.push_back(fmt::format("'{}': {}", region.result->name, error.what()));
+        skipped.push_back(fmt::format("the region that ends in '{}': {}", region.result->name, error.what()));
       } catch (const OutOfMemory& error) {
-        skipped.push_back(fmt::format("'{}': {}", region.result->name, error.what()));
+        skipped.push_back(fmt::format("the region that ends in '{}': {}", region.result->name, error.what()));
       }
       if (worst.agrees()) continue;
       check.agrees = false;
@@ -205,9 +211,8 @@ std::vector<std::string> check_regions(const Trial& trial, Check& check) {
       return skipped;
     }
   }
-  check.finding =
-      fmt::format("Sampled {} of {} changed regions.", regions.size() - skipped.size(), regions.size());
-  if (skipped.size() < regions.size()) check.finding += " At worst, " + worst.finding();
+  check.finding = fmt::format("Sampled {} of {} changed regions.", sampled, regions.size());
+  if (sampled > 0) check.finding += " At worst, " + worst.finding();
   return skipped;
 }
 

@@ -23,7 +23,7 @@ struct Trial {
 
 void check_whole_model(const Trial& trial, Check& check);
 void check_expected(const Trial& trial, const Arrays& expected, Check& check);
-// Returns the regions that it could not check, each with the reason.
+// Returns what it could not check, each with the reason.
 std::vector<std::string> check_regions(const Trial& trial, Check& check);
 
 }  // namespace onnxfit

@@ -114,9 +114,8 @@ class Verifier {
 
   bool regions(std::string label, const InputShapes& shapes, const Arrays* given = nullptr) {
     const auto body = [&](const Trial& trial, Check& check) {
-      for (const std::string& region : check_regions(trial, check)) {
-        result_.not_checked.push_back(
-            fmt::format("At the {} shapes, the region that ends in {}.", check.label, region));
+      for (const std::string& gap : check_regions(trial, check)) {
+        result_.not_checked.push_back(fmt::format("At the {} shapes, {}.", check.label, gap));
       }
       if (check.agrees) {
         result_.not_checked.push_back(

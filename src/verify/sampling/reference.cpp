@@ -9,8 +9,7 @@
 namespace onnxfit {
 namespace {
 
-// Sampling may cost this many times what the whole region does, or else this many elements.
-constexpr int64_t kWorkFactor = 12;
+// Any sample may compute this many elements.
 constexpr int64_t kLeastWork = int64_t{1} << 28;
 // A step that reads this many times what it gives is where a plan is best broken up.
 constexpr double kAmplifier = 8;
@@ -74,12 +73,17 @@ Dims Request::integers(size_t index, std::string_view attribute, Dims otherwise)
 }
 
 Reference::Reference(const Setting& setting, const Region& region, Arrays known)
-    : setting_(setting), result_(region.result), known_(std::move(known)), work_left_(kLeastWork) {
+    : setting_(setting), result_(region.result), known_(std::move(known)) {
   for (const Node* node : region.nodes) {
     if (!node->subgraphs().empty()) throw CannotSample(node->describe() + " has a subgraph");
     const auto size = node->output() != nullptr ? dims_at(*node->output(), setting.point) : std::nullopt;
-    if (size) work_left_ = saturating_add(work_left_, saturating_mul(element_count(*size), kWorkFactor));
+    if (size) region_elements_ = saturating_add(region_elements_, element_count(*size));
   }
+}
+
+Array Reference::sample(const Selection& selection, int64_t effort) {
+  work_left_ = saturating_add(kLeastWork, saturating_mul(region_elements_, effort));
+  return compute({result_, selection});
 }
 
 Dims Reference::dims(const Value* value) {

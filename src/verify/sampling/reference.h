@@ -22,8 +22,9 @@ class Reference : private StepContext {
   // `known` holds the model's inputs and the region's.
   Reference(const Setting& setting, const Region& region, Arrays known);
 
-  // The result's elements, in float32 if they are halves. Throws CannotSample.
-  Array sample(const Selection& selection) { return compute({result_, selection}); }
+  // The result's elements, in float32 if they are halves. Throws CannotSample, also on
+  // passing `effort` times the work of the whole region.
+  Array sample(const Selection& selection, int64_t effort);
 
  private:
   struct Demand {
@@ -59,6 +60,7 @@ class Reference : private StepContext {
   const Setting& setting_;
   const Value* result_;
   Arrays known_;
+  int64_t region_elements_ = 0;
   int64_t work_left_ = 0;
   std::unordered_map<const Node*, Session> sessions_;
   std::map<std::pair<const Value*, int64_t>, std::vector<Moments>> moments_;

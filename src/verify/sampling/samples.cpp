@@ -13,6 +13,9 @@ namespace {
 
 constexpr double kGridElements = 4096;
 constexpr int64_t kGridSide = 16;
+// In multiples of the whole region's work. The grid also pays for the statistics of each normalisation.
+constexpr int64_t kGridEffort = 12;
+constexpr int64_t kLineEffort = 1;
 
 Selection one_element(const Dims& dims, int64_t flat) {
   const Dims strides = strides_of(dims);
@@ -52,9 +55,8 @@ std::vector<Selection> choose_samples(const Array& array, int64_t max_elements) 
   return samples;
 }
 
-Array joined(const std::vector<Selection>& samples, const std::function<Array(const Selection&)>& read) {
-  std::vector<Array> parts;
-  for (const Selection& sample : samples) parts.emplace_back(read(sample)).dims = {size_of(sample)};
+Array joined(std::vector<Array> parts) {
+  for (Array& part : parts) part.dims = {part.size()};
   return concatenate(parts, 0);
 }
 
@@ -70,13 +72,13 @@ Dims index_of(const std::vector<Selection>& samples, int64_t position) {
 }  // namespace
 
 Verdict check_samples(const Reference::Setting& setting, const Region& region, const Arrays& activations,
-                      Precision precision) {
+                      Precision precision, bool& complete) {
   const Array& result = activations.at(region.result->name);
   const auto dims = dims_at(*region.result, setting.point);
   if (!dims) throw CannotSample("its shape depends on data");
   if (*dims != result.dims || result.size() == 0)
     return judge({result.type, *dims, nullptr}, result, precision, nullptr);
-  const std::vector<Selection> samples = choose_samples(result, setting.max_elements);
+  std::vector<Selection> samples = choose_samples(result, setting.max_elements);
   const auto expected = [&](bool nudge) {
     Arrays known;
     for (const Node* node : region.nodes) {
@@ -87,11 +89,22 @@ Verdict check_samples(const Reference::Setting& setting, const Region& region, c
       }
     }
     Reference reference(setting, region, std::move(known));
-    return joined(samples, [&](const Selection& sample) { return reference.sample(sample); });
+    std::vector<Array> parts = {reference.sample(samples.front(), kGridEffort)};
+    while (parts.size() < samples.size()) {
+      try {
+        parts.push_back(reference.sample(samples[parts.size()], nudge ? kGridEffort : kLineEffort));
+      } catch (const CannotSample&) {
+        if (nudge) throw;
+        samples.erase(samples.begin() + std::ssize(parts));
+        complete = false;
+      }
+    }
+    return joined(std::move(parts));
   };
   const Array want = expected(false);
-  const Array got =
-      joined(samples, [&](const Selection& sample) { return take(result, whole(*dims), sample); });
+  std::vector<Array> taken;
+  for (const Selection& sample : samples) taken.push_back(take(result, whole(*dims), sample));
+  const Array got = joined(std::move(taken));
   Verdict verdict =
       judge(want, got, precision, [&] { return measure_difference(want, expected(true), precision); });
   if (!verdict.agrees) {

@@ -8,8 +8,8 @@ namespace onnxfit {
 
 // Compares the region's result in `activations` with the original's on a sparse grid, on a whole line along
 // each axis, which crosses every border between tiles, and on an element that is not finite, if there is one.
-// Throws CannotSample.
+// Clears `complete` if it had to leave out a line. Throws CannotSample if not even the grid can be had.
 Verdict check_samples(const Reference::Setting& setting, const Region& region, const Arrays& activations,
-                      Precision precision);
+                      Precision precision, bool& complete);
 
 }  // namespace onnxfit
