@@ -13,8 +13,9 @@ target_link_libraries(onnxfit_attention PUBLIC onnxfit_options fmt::fmt-header-o
 add_library(onnxfit_attention_cpu STATIC cpu/attention.cpp)
 target_link_libraries(onnxfit_attention_cpu PUBLIC onnxfit_attention hwy::hwy)
 # The kernel keeps vectors in arrays, which rules out instruction sets whose vectors have no fixed size.
+# SSSE3 is too rare to be worth its compile time.
 target_compile_definitions(onnxfit_attention_cpu
-                           PUBLIC "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+                           PUBLIC "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV|HWY_SSSE3)")
 target_compile_options(onnxfit_attention_cpu PRIVATE $<IF:$<BOOL:${ONNXFIT_SANITIZE}>,-O1,-O3>)
 
 if(ONNXFIT_CUDA)

@@ -59,7 +59,7 @@ HWY_INLINE Vector exp_nonpositive(Vector x) {
 template <int64_t kVectors, class Finish>
 HWY_INLINE void multiply(const float* scalars, int64_t row_stride, int64_t step, const float* vectors,
                          int64_t depth, const Finish& finish) {
-  std::array<std::array<Vector, kVectors>, kRows> sums;
+  Vector sums[kRows][kVectors];  // Not std::array, whose constructor is compiled for another instruction set.
   for (auto& row : sums) {
     for (Vector& sum : row) sum = hn::Zero(kTag);
   }
@@ -274,9 +274,9 @@ class Task {
 
   // One step of the running softmax: output = output * decay + V' exp(scores - max).
   HWY_NOINLINE void accumulate(const Group& group, int64_t count) {
-    std::array<Vector, kVectors> max;
-    std::array<Vector, kVectors> sum;
-    std::array<Vector, kVectors> decay;
+    Vector max[kVectors];
+    Vector sum[kVectors];
+    Vector decay[kVectors];
     float* const scores = scores_;
     for (int64_t v = 0; v < kVectors; ++v) {
       max[v] = hn::Load(kTag, group.max + v * kLanes);
