@@ -13,6 +13,7 @@
 #include "support/units.h"
 #include "tile/emit.h"
 #include "tile/explain.h"
+#include "tile/narrow.h"
 #include "tile/planner.h"
 
 namespace onnxfit {
@@ -55,6 +56,11 @@ class Fitter {
       if (!settings_.exact_only) add(contract_sums(model_, domain_, *graph, policy_.is_large));
       remove_unused(*graph);
       add(fuse_attention(model_, domain_, *graph, policy_));
+      for (int round = 0; round < kMaxRounds && !fits_; ++round) {
+        const std::vector<RewriteRecord> narrowed = narrow_to_selections(model_, domain_, *graph, policy_.is_large);
+        if (narrowed.empty()) break;
+        add(narrowed);
+      }
     }
     if (!fits_) tile();
     remove_unused(model_.graph());

@@ -9,6 +9,7 @@
 #include "io/file.h"
 #include "io/limits.h"
 #include "io/wire.h"
+#include "io/wire.h"
 #include "support/arithmetic.h"
 
 namespace onnxfit {
@@ -109,7 +110,9 @@ Tensor dense_tensor(onnx::TensorProto& proto, const LocateData& locate) {
   } else {
     if (bit_width(tensor.type) == 0) throw InputError("its element type {} is unknown", proto.data_type());
     const int64_t expected = byte_size(tensor.type, tensor.elements());
-    tensor.bytes = proto.data_location() == onnx::TensorProto::EXTERNAL
+    // A tensor that was loaded and saved again says, after its raw data, that its location is the default.
+    const auto is_own = [](const auto& entry) { return entry.value() == kOwnFile; };
+    tensor.bytes = proto.data_location() == onnx::TensorProto::EXTERNAL || std::ranges::any_of(proto.external_data(), is_own)
                        ? external_bytes(proto, expected, locate)
                        : bytes_in_memory(inline_bytes(proto, tensor.type));
     if (tensor.bytes->size() != expected) {

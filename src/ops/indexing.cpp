@@ -37,6 +37,16 @@ Signature gather_factors(const Node& node, Domain& /*domain*/) {
   return factors;
 }
 
+std::vector<Selection> gather_selections(const Node& node, Domain& domain) {
+  const int axis = axis_attribute(node, 0, node.inputs[0]->rank());
+  const Expr size = node.inputs[0]->shape()[axis];
+  const Shape indices = node.inputs[1]->fact.integers().value_or(Shape());
+  if (indices.size() != 1) return {};
+  const Expr index = indices[0].constant().value_or(0) < 0 ? indices[0] + size : indices[0];
+  if (!domain.assume_at_most(0, index) || !domain.assume_at_most(index + 1, size)) return {};
+  return {{axis, index, 1, [&node](Builder& build, Value* range) { return build.reshape(range, node.output()->shape()); }}};
+}
+
 // The indices may be shorter than the data on any axis. Where the file gives both one name, they are not.
 void tie_namesakes(const Infer& infer) {
   for (int axis = 0; axis < infer.rank(1); ++axis) {
@@ -194,7 +204,7 @@ Signature loss_factors(const Node& node, Domain& /*domain*/) {
 }  // namespace
 
 void register_indexing(Registry& registry) {
-  registry.add({"Gather"}, {infer_gather, gather_factors});
+  registry.add({"Gather"}, {.infer = infer_gather, .signature = gather_factors, .selections = gather_selections});
   registry.add({"GatherElements"}, {infer_gather_elements, gather_elements_factors});
   registry.add({"GatherND"}, {infer_gather_nd, gather_nd_factors});
   registry.add({"Scatter", "ScatterElements"}, {infer_scatter_elements, scatter_elements_factors});

@@ -37,6 +37,13 @@ struct Fold {
   bool exact = false;          // the order of the tiles does not change the rounding
 };
 
+// A range of one axis of a node's first operand, outside which the node reads nothing.
+struct Selection {
+  int axis;
+  Expr start, length;
+  std::function<Value*(Builder&, Value* range)> finish;  // gives the node's result
+};
+
 struct Operator {
   enum Trait : unsigned {
     kNone = 0,
@@ -58,6 +65,7 @@ struct Operator {
   Shape (*hidden)(const Node&) = nullptr;
   // The results in terms of simpler standard operators, or nothing if this node has no such form.
   Values (*decompose)(const Node&, Builder&) = nullptr;
+  std::vector<Selection> (*selections)(const Node&, Domain&) = nullptr;
 };
 
 class Registry {

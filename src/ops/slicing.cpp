@@ -132,6 +132,23 @@ Values retile_slice(Tile& tile) {
   return tile.clone();
 }
 
+std::vector<Selection> slice_selections(const Node& node, Domain& domain) {
+  if (slice_factors(node, domain).empty()) return {};
+  std::vector<Selection> selections;
+  for (int axis = 0; const std::optional<Stretch>& stretch : stretches_of(node, domain)) {
+    if (stretch && stretch->step == 1) {
+      const auto finish = [&node, axis, stretch = *stretch](Builder& build, Value* range) {
+        const Factor factor = positional_factor({}, {axis});
+        Tile tile{node, factor, build, {range}, -stretch.start, stretch.length, {node.output()->shape()}};
+        return retile_slice(tile).front();
+      };
+      selections.push_back({axis, stretch->start, stretch->length, finish});
+    }
+    ++axis;
+  }
+  return selections;
+}
+
 void infer_split(Infer& infer) {
   const int axis = axis_attribute(infer.node, 0, infer.rank(0));
   const Expr whole = infer.shape(0)[axis];
@@ -306,7 +323,7 @@ void infer_center_crop_pad(Infer& infer) {
 }  // namespace
 
 void register_slicing(Registry& registry) {
-  registry.add({"Slice"}, {infer_slice, slice_factors, retile_slice});
+  registry.add({"Slice"}, {.infer = infer_slice, .signature = slice_factors, .retile = retile_slice, .selections = slice_selections});
   registry.add({"Split"}, {.infer = infer_split, .signature = split_factors, .decompose = decompose_split});
   registry.add({"Concat"}, {infer_concat, concat_factors, retile_concat});
   registry.add({"Pad"}, {infer_pad, pad_factors});

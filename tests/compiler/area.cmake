@@ -1,0 +1,1 @@
+target_link_libraries(compiler_tests PRIVATE onnxfit_runtime)
