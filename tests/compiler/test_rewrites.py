@@ -1,0 +1,192 @@
+"""Each remedy on small graphs, with the traps that would make it silently wrong."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from dry_run import largest_tensors
+
+
+class Fitted:
+    """Fits a graph in ONNX's text syntax. Each axis with a name runs from 1 to its entry in `most`."""
+
+    def __init__(self, cli, folder, text, most, *flags, opset=18, status=0):
+        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> {text}')
+        self.original, self.path, self.inputs = folder / "original.onnx", folder / "fitted.onnx", model.graph.input
+        self.most = most
+        onnx.save(model, self.original)
+        ends = {"min": dict.fromkeys(most, 1), "max": most}
+        profile = [
+            f"--{end}Shapes=" + ",".join(f"{n}:{'x'.join(map(str, s))}" for n, s in self.shapes(sizes).items())
+            for end, sizes in ends.items()
+        ]
+        arguments = ["fit", self.original, "-o", self.path, *profile, *flags]
+        if status:
+            self.error = cli(*arguments, status=status).stderr
+            return
+        self.rewrites = cli.json(*arguments)["rewrites"]
+        self.kinds = {rewrite["kind"] for rewrite in self.rewrites}
+        self.ops = [node.op_type for node in onnx.load(self.path).graph.node]
+
+    def shapes(self, sizes):
+        return {i.name: tuple(d.dim_value or sizes[d.dim_param] for d in i.type.tensor_type.shape.dim) for i in self.inputs}
+
+    def largest(self):
+        return largest_tensors(str(self.path), self.shapes(self.most))[0].elements
+
+    def run(self, path, shapes):
+        random, feeds = np.random.default_rng(0), {}
+        for value in self.inputs:
+            data = random.normal(size=shapes[value.name]).astype(np.float32)
+            feeds[value.name] = data > -0.5 if value.type.tensor_type.elem_type == onnx.TensorProto.BOOL else data
+        return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, feeds)
+
+    def agrees_at(self, shapes):
+        for want, got in zip(self.run(self.original, shapes), self.run(self.path, shapes), strict=True):
+            np.testing.assert_allclose(got, want, rtol=1e-4, atol=2e-5)
+
+    def agrees(self):
+        for sizes in (dict.fromkeys(self.most, 1), {k: n // 2 + 1 for k, n in self.most.items()}, self.most):
+            self.agrees_at(self.shapes(sizes))
+
+
+@pytest.fixture
+def fit(cli, tmp_path):
+    return lambda *arguments, **options: Fitted(cli, tmp_path, *arguments, **options)
+
+
+HEADS = "float[B,2,S,8] q, float[B,2,T,8] k, float[B,2,T,8] v"
+LENGTHS = {"B": 2, "S": 70, "T": 90}
+CONSTANTS = "float c = {0.4}, float zero = {0}, float low = {-inf}, int64 one = {1}, int64[3] fold = {-1,0,0}"
+SCORES = "t = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, t)"
+MIX = "p = Softmax(m) y = MatMul(p, v)"
+
+
+def attention(body, inputs="", rank=4):
+    return f"g ({HEADS}{inputs}) => (float[{','.join('?' * rank)}] y) <{CONSTANTS}> {{ {body} }}"
+
+
+PLAIN = {
+    "scale after": f"{SCORES} m = Mul(s, c) {MIX}",
+    "scale split": f"a = Mul(q, c) t = Transpose<perm=[0,1,3,2]>(k) b = Div(t, c) m = MatMul(a, b) {MIX}",
+    "scale from Shape": f"{SCORES} d = Shape<start=3>(q) f = Cast<to=1>(d) r = Sqrt(f) m = Div(s, r) {MIX}",
+    "casts": f"{SCORES} m = Cast<to=11>(s) w = Softmax(m) p = Cast<to=1>(w) y = MatMul(p, v)",
+    "einsum": 'm = Einsum<equation="bhjd,bhid->bhij">(k, q) p = Softmax(m) y = Einsum<equation="bhjd,bhij->dibh">(v, p)',
+    "operator": "y = Attention(q, k, v)",
+}
+MASKED = {
+    "additive": (f"{SCORES} m = Add(mask, s) {MIX}", ", float[B,1,S,T] mask"),
+    "boolean": (
+        f"{SCORES} m = Where(mask, s, low) w = Softmax(m) n = IsNaN(w) p = Where(n, zero, w) y = MatMul(p, v)",
+        ", bool[B,1,1,T] mask",
+    ),
+    "causal": (f"{SCORES} d = Shape(s) e = Expand(low, d) u = Trilu(e, one) m = Add(s, u) {MIX}", ""),
+    "causal, one key more": (
+        f"{SCORES} d = Shape(s) e = Expand(low, d) two = Add(one, one) u = Trilu(e, two) m = Add(s, u) {MIX}",
+        "",
+    ),
+}
+
+
+@pytest.mark.parametrize("form", PLAIN)
+def test_attention_is_recognised_by_its_meaning(fit, form):
+    fitted = fit(attention(PLAIN[form]), LENGTHS, "--target", "ort-cpu", opset=23)
+    assert fitted.ops.count("MultiHeadAttention") == 1 and "Softmax" not in fitted.ops
+    fitted.agrees()
+
+
+@pytest.mark.parametrize("form", MASKED)
+@pytest.mark.parametrize("flags", [["--target", "ort-cpu"], ["--kernels"]])
+def test_masked_attention_fits_whether_or_not_it_is_fused(fit, form, flags):
+    fitted = fit(attention(*MASKED[form]), LENGTHS, "--max-elements", 13000, *flags)
+    assert ("attention" in fitted.kinds) == ("--kernels" in flags)
+    assert fitted.largest() <= 13000
+    fitted.agrees()
+
+
+def test_a_softmax_over_the_queries_is_not_attention(fit):
+    fitted = fit(attention(f"{SCORES} p = Softmax<axis=2>(s) y = MatMul(p, v)"), LENGTHS, "--target", "ort-cpu", "--max-elements", 4000)
+    assert fitted.kinds == {"tiles"}
+    fitted.agrees()
+
+
+def test_tensorrt_gets_attention_cut_only_as_far_as_it_must_be(fit):
+    fitted = fit(attention(PLAIN["scale after"]), {"B": 2, "S": 30000, "T": 30000}, "--target", "tensorrt-10.3")
+    assert fitted.ops.count("Softmax") == 2
+
+
+def pairs(body):
+    return f"""g (float[N,1,6,P] x, float[1,9,6,1] c, float[N,9,1,P] a) => (float[?,?,?] y) <int64[1] last = {{3}}>
+               {{ d = Sub(x, c) {body} }}"""
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        ("m = Mul(d, a) y = ReduceSum<keepdims=0>(m, last)", "algebra"),
+        ("n = Neg(d) m = Mul(a, n) y = ReduceMean<keepdims=0>(m, last)", "algebra"),
+        ("y = ReduceSum<keepdims=0>(d, last)", "algebra"),  # c is summed over an axis that it lacks
+        ("m = Mul(d, d) y = ReduceSum<keepdims=0>(m, last)", "tiles"),  # multiplied out, it would cancel
+    ],
+)
+def test_sums_over_broadcasts(fit, body, kind):
+    fitted = fit(pairs(body), {"N": 3, "P": 50}, "--max-elements", 1400)
+    assert fitted.kinds == {kind}
+    fitted.agrees()
+
+
+def test_exact_only_reorders_no_sum(fit):
+    fitted = fit(pairs("m = Mul(d, a) y = ReduceSum<keepdims=0>(m, last)"), {"N": 3, "P": 50}, "--max-elements", 1400, "--exact-only")
+    assert {rewrite["numerics"] for rewrite in fitted.rewrites} == {"same arithmetic"}
+    fitted.agrees()
+
+
+@pytest.mark.parametrize("read", ["y = Slice(t, from, to, axis)", "y = Gather<axis=2>(t, from)"])
+def test_only_what_is_read_is_computed(fit, read):
+    text = f"""g (float[1,2,L] x, float[64,2,5] w, float[64,64,3] u) => (float[?,?,?] y)
+               <int64[1] from = {{-1}}, int64[1] to = {{9223372036854775807}}, int64[1] axis = {{2}}>
+               {{ a = Conv<pads=[2,2], strides=[2]>(x, w) b = Conv<pads=[1,1]>(a, u) t = Tanh(b) {read} }}"""
+    fitted = fit(text, {"L": 999}, "--max-elements", 16000)
+    assert fitted.kinds == {"selection"} and fitted.largest() < 500
+    fitted.agrees()
+
+
+OUTER = "g (float[A,1] x, float[1,B] z) => (float[?,?] y) <int64[1] last = {{1}}, int64 first = {{0}}> {{ m = Mul(x, z) {} }}"
+
+
+def test_a_second_cut_follows_when_one_is_not_enough(fit):
+    fitted = fit(OUTER.format("t = Tanh(m) y = ReduceMax(t)"), {"A": 40, "B": 40}, "--max-elements", 30)
+    assert len(fitted.rewrites) > 1 and fitted.largest() <= 40
+    fitted.agrees()
+
+
+def test_a_refusal_names_what_blocks_each_cut_and_a_limit_that_works(fit):
+    text = OUTER.format("c = CumSum(m, first) h = Hardmax(c) y = ReduceSum(h, last)")
+    error = fit(text, {"A": 30, "B": 40}, "--max-elements", 500, status=1).error
+    assert "CumSum" in error and "Hardmax" in error and "--max-elements 1200" in error
+
+
+def test_exactly_two_to_the_31_is_over_the_limit(fit):
+    assert fit(OUTER.format("t = Tanh(m) y = ReduceMax(t, last)"), {"A": 2**16, "B": 2**15}).largest() < 2**31
+
+
+def test_a_dimension_that_may_be_one_still_broadcasts(fit):
+    text = "g (float[A,B,1] x, float[C,1,B] z) => (float[?,?,?] y) <int64[1] last = {2}> { m = Mul(x, z) t = Tanh(m) y = ReduceMax(t, last) }"
+    fitted = fit(text, {"A": 8, "B": 12, "C": 8}, "--max-elements", 300)
+    for a, c in ((8, 8), (1, 5), (7, 1)):
+        fitted.agrees_at({"x": (a, 11, 1), "z": (c, 1, 11)})
+
+
+def test_outside_the_profile_a_broken_assumption_fails_loudly(fit):
+    text = """g (float[A,1] x, float[1,B] z) => (float[?,?] y)
+              <int64[1] zero = {0}, int64[1] end = {50}, int64[1] last = {1}>
+              { s = Slice(x, zero, end, zero) m = Mul(s, z) t = Tanh(m) y = ReduceMax(t, last) }"""
+    fitted = fit(text, {"A": 40, "B": 8}, "--max-elements", 100)
+    fitted.agrees_at({"x": (50, 1), "z": (1, 9)})
+    with pytest.raises(Exception, match="outside_the_fitted_profile"):
+        fitted.run(fitted.path, {"x": (51, 1), "z": (1, 9)})
+
+
+def test_random_values_are_never_computed_twice(fit):
+    text = OUTER.format("r = RandomNormalLike(m) y = ReduceSum(r, last)")
+    assert "RandomNormalLike" in fit(text, {"A": 30, "B": 40}, "--max-elements", 500, status=1).error
