@@ -34,6 +34,7 @@ void infer_standard(Infer& infer) {
   const Shape key = by_heads(infer.node, 1);
   const Expr size = by_heads(infer.node, 2)[3];
   infer.tie(scores[0], key[0]);
+  for (const int axis : {0, 1, 2}) infer.tie(key[axis], by_heads(infer.node, 2)[axis]);
   infer.set(infer.rank(0) == 4 ? Shape{scores[0], scores[1], scores[2], size} : Shape{scores[0], scores[2], scores[1] * size});
   infer.set({key[0], key[1], scores[3], key[3]}, 1);
   infer.set({key[0], key[1], scores[3], size}, 2);
@@ -177,6 +178,7 @@ void infer_own(Infer& infer) {
   infer.shape(1, 4);
   Shape shape = own_attention_scores(infer.node);
   shape[3] = infer.shape(2, 4)[3];
+  for (const size_t input : {1, 2}) infer.tie(shape[0], infer.shape(input)[0]);
   if (length_axis(infer.node, "y_perm") == 1) std::swap(shape[1], shape[2]);
   infer.set(shape);
 }

@@ -66,8 +66,10 @@ class Body {
 
   // A mask of one row serves every query.
   Value* mask_rows(Value* mask, Value* begin, Value* end) {
-    Value* many = build_.op("Greater", {size(mask, 2), build_.integer(1)});
-    return rows(mask, build_.op("Where", {many, begin, build_.integer(0)}), build_.op("Where", {many, end, build_.integer(1)}));
+    Value* all = size(mask, 2);
+    Value* count = build_.op("Min", {build_.op("Sub", {end, begin}), all});
+    Value* first = build_.op("Min", {begin, build_.op("Sub", {all, count})});
+    return rows(mask, first, build_.op("Add", {first, count}));
   }
 
   Graph& graph_;

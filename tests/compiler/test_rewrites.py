@@ -151,7 +151,7 @@ def test_only_what_is_read_is_computed(fit, read):
     fitted.agrees()
 
 
-OUTER = "g (float[A,1] x, float[1,B] z) => (float[?,?] y) <int64[1] last = {{1}}, int64 first = {{0}}> {{ m = Mul(x, z) {} }}"
+OUTER = "g (float[A,1] x, float[1,B] z) => (float[?,?] y) <int64[1] last = {{1}}> {{ m = Mul(x, z) {} }}"
 
 
 def test_a_second_cut_follows_when_one_is_not_enough(fit):
@@ -161,9 +161,9 @@ def test_a_second_cut_follows_when_one_is_not_enough(fit):
 
 
 def test_a_refusal_names_what_blocks_each_cut_and_a_limit_that_works(fit):
-    text = OUTER.format("c = CumSum(m, first) h = Hardmax(c) y = ReduceSum(h, last)")
+    text = OUTER.format("q, y, zero = DynamicQuantizeLinear(m)").replace("float[?,?] y", "float y")
     error = fit(text, {"A": 30, "B": 40}, "--max-elements", 500, status=1).error
-    assert "CumSum" in error and "Hardmax" in error and "--max-elements 1200" in error
+    assert "axis 1: DynamicQuantizeLinear" in error and "--max-elements 1200" in error
 
 
 def test_exactly_two_to_the_31_is_over_the_limit(fit):
