@@ -20,7 +20,7 @@ namespace onnxfit {
 namespace {
 
 // Each round can cut the tiles of the one before along another axis.
-constexpr int kMaxRounds = 5;
+constexpr int kMaxRounds = 3;
 // A tensor that takes this share of the budget is worth a rewrite.
 constexpr int64_t kLargeShare = 8;
 // And one that takes less than this share is never cut.
@@ -110,6 +110,8 @@ class Fitter {
       if (!keeps_goals(plan, goals) && failure_.empty()) {
         failure_ = explain_failure(survey, plan, goals, static_cast<double>(limits_.memory.value_or(0)) - goals.live_bytes);
       }
+      // An inner graph's budget is only an estimate.
+      if (plan.stores_too_much && (plan.largest > 0 || at->first == &model_.graph())) throw DoesNotFit(failure_);
       if (plan.regions.empty()) continue;
       if (tiled_nodes(plan) + std::ssize(at->first->nodes) > kMaxTiledNodes) {
         throw DoesNotFit(!failure_.empty() ? failure_ : fmt::format("these limits need {} nodes in tiles, and onnxfit emits at most {}; raise --max-elements or --memory",

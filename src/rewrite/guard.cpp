@@ -8,7 +8,7 @@
 namespace onnxfit {
 namespace {
 
-// The guarded tensor is copied, so it should be a small share of the peak.
+// The guarded tensor is copied, so it should be a small share of the peak, and not raise it.
 constexpr int64_t kShareOfPeak = 16;
 
 // Of assumptions that differ by a constant, the strictest.
@@ -27,19 +27,20 @@ Shape essential(const std::vector<Expr>& assumptions) {
 
 // The last tensor of data that is small, or else the smallest. Runtimes know less of the shapes after it.
 Value* choose_guarded(const Graph& graph, size_t first_step, const Domain& domain) {
-  const int64_t small = memory_use(graph, over_profile(domain)).peak_live_bytes / kShareOfPeak;
+  const MemoryUse memory = memory_use(graph, over_profile(domain));
   const Uses uses(graph);
   Value* best = nullptr;
   int64_t best_bytes = kUnbounded;
-  for (const Node* node : std::span(graph.nodes).subspan(first_step)) {
-    for (Value* value : node->outputs) {
+  for (const MemoryUse::Step& step : std::span(memory.steps).subspan(first_step)) {
+    const int64_t small = std::min(memory.peak_live_bytes / kShareOfPeak, (memory.peak_live_bytes - step.live_bytes) / 2);
+    for (Value* value : step.node->outputs) {
       const bool is_needed = value != nullptr && (uses.is_output(value) || !uses.of(value).empty());
       const bool is_data = is_needed && value->fact.shape && !value->fact.contents &&
                            (is_floating(value->type()) || (uses.is_output(value) && bit_width(value->type()) >= 8));
       const int64_t bytes = is_data ? bytes_of(value->fact, over_profile(domain)) : kUnbounded;
       if (!is_data || bytes == 0 || bytes > std::max(small, best_bytes)) continue;
       best = value;
-      best_bytes = bytes;
+      best_bytes = bytes <= small ? 0 : bytes;
     }
   }
   return best;

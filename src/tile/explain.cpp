@@ -9,7 +9,7 @@
 namespace onnxfit {
 namespace {
 
-constexpr int kBisections = 5;
+constexpr int kBisections = 4;
 
 // The largest value that the plan keeps whole, or else the largest of all.
 const Value* culprit(Survey& survey, const Plan& plan) {

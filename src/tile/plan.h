@@ -78,6 +78,7 @@ struct Plan {
   std::vector<RegionPlan> regions;
   double largest = 0;  // the most elements in any tensor that it leaves over the limit
   double peak = 0;     // live bytes
+  bool stores_too_much = false;  // so that cutting its tiles again would not help
 };
 
 struct TileGoals {

@@ -17,8 +17,8 @@ constexpr double kCostOfKindness = 1.25;
 // A runtime needs scratch space and wastes some between tensors, so plans aim below the budget.
 constexpr double kShareOfBudget = 0.8;
 // Tracing steps that the search may spend: a fixed amount, and more for each node that it plans.
-constexpr int64_t kEffort = 300'000;
-constexpr int64_t kEffortPerNode = 100;
+constexpr int64_t kEffort = 200'000;
+constexpr int64_t kEffortPerNode = 20;
 // The sizes from which values may become virtual, as halvings of the budget.
 constexpr int kFirstLevel = 2;
 constexpr int kLastLevel = 7;
@@ -53,15 +53,20 @@ class Attempt {
       improve(schedule, scheduler_.effort() + kEffort * size / nodes + kEffortPerNode * size);
       hold(schedule, 1);
     }
+    plan_.peak = peak();
     for (Schedule& schedule : schedules) {
       plan_.largest = std::max(plan_.largest, schedule.largest);
+      plan_.stores_too_much = plan_.stores_too_much || schedule.stores_oversize;
+      for (const Holding& holding : schedule.holdings) hold(holding, holding.is_tiles ? -1 : 0);
       if (!schedule.region.passes.empty()) plan_.regions.push_back(std::move(schedule.region));
     }
-    plan_.peak = live_.empty() ? 0 : std::ranges::max(live_);
+    plan_.stores_too_much = plan_.stores_too_much || (goals_.live_bytes > 0 && peak() > goals_.live_bytes);
     return std::move(plan_);
   }
 
  private:
+  double peak() const { return live_.empty() ? 0 : std::ranges::max(live_); }
+
   static Holding holding_of(const Lifetime& lifetime) {
     return {static_cast<int>(lifetime.first), static_cast<int>(lifetime.last), static_cast<double>(lifetime.bytes)};
   }
@@ -285,13 +290,16 @@ Plan plan_tiles(Survey& survey, const TileGoals& goals, const Progress& progress
   for (const double share : {kShareOfBudget, 1.0}) {
     TileGoals aim = goals;
     aim.live_bytes *= share;
-    int kept = 0;
-    for (int level = kFirstLevel; level <= kLastLevel && kept < 2; ++level) {
+    bool has_kept = false;
+    for (int level = kFirstLevel, idle = 0; level <= kLastLevel && idle < 2; ++level) {
       const double threshold = std::ldexp(aim.live_bytes, -level);
       if (level > kFirstLevel && !has_sizes_between(survey, threshold, 2 * threshold)) continue;
       Plan plan = Attempt(survey, aim, threshold, progress).run();
-      kept += kept > 0 || keeps_goals(plan, aim) ? 1 : 0;
-      if (!best || rank(plan) < rank(*best)) best = std::move(plan);
+      const bool is_better = !best || rank(plan) < rank(*best);
+      has_kept = has_kept || keeps_goals(plan, aim);
+      // Stop at the level after one that works, or after two that bring nothing.
+      idle = has_kept || !is_better ? idle + 1 : 0;
+      if (is_better) best = std::move(plan);
     }
     if (best && keeps_goals(*best, goals)) break;
   }

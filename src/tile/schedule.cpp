@@ -268,6 +268,7 @@ void Scheduler::account(Schedule& schedule, const std::vector<int>& involved) {
       schedule.stored_bytes += size.bytes;
       if (plan_.slabs.contains(value) || overflow(value) == 0) return;
       schedule.excess += overflow(value);
+      schedule.stores_oversize = true;
       schedule.largest = std::max(schedule.largest, size.elements);
     });
   }
@@ -309,7 +310,7 @@ void Scheduler::account(Schedule& schedule, const std::vector<int>& involved) {
     if (pass.largest_tile > static_cast<double>(goals_.limits.element_limit(""))) schedule.largest = std::max(schedule.largest, pass.largest_tile);
     region.seconds += pass.seconds;
   }
-  for (const auto& [position, bytes] : extra) schedule.holdings.push_back({position, position, bytes});
+  for (const auto& [position, bytes] : extra) schedule.holdings.push_back({position, position, bytes, true});
 }
 
 Schedule Scheduler::schedule(const std::vector<int>& nodes) {

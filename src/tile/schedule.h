@@ -13,6 +13,7 @@ namespace onnxfit {
 struct Holding {
   int first, last;
   double bytes;
+  bool is_tiles = false;
 };
 
 struct Schedule {
@@ -21,6 +22,7 @@ struct Schedule {
   double excess = 0;              // zero if it keeps the limits
   double largest = 0;             // see Plan
   double stored_bytes = 0;
+  bool stores_oversize = false;
 };
 
 class Scheduler {

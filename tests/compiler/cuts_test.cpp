@@ -1,6 +1,7 @@
 // For every operator and every factor that it offers: stitched or folded tiles equal the whole, in ONNX Runtime.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <random>
 #include <regex>
