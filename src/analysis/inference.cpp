@@ -30,7 +30,8 @@ class Inference {
       } catch (const NotKnown&) {
         for (Graph* subgraph : node->subgraphs()) run_blind(*subgraph);
       } catch (const std::out_of_range&) {
-        throw InputError("the subgraphs of {} do not match its inputs and outputs; export the model again", node->describe());
+        throw InputError("the subgraphs of {} do not match its inputs and outputs; export the model again",
+                         node->describe());
       }
       for (Value* output : node->outputs) {
         if (output == nullptr) continue;
@@ -47,7 +48,8 @@ class Inference {
       const std::string& name = (*input.declaration->dims)[axis].name;
       if (name.empty()) continue;
       const auto [known, added] = named_.try_emplace(name, input.shape()[axis]);
-      if (known->second && domain_.ranges().upper(*known->second) != domain_.ranges().upper(input.shape()[axis])) {
+      if (known->second &&
+          domain_.ranges().upper(*known->second) != domain_.ranges().upper(input.shape()[axis])) {
         known->second.reset();
       }
     }
@@ -76,7 +78,9 @@ class Inference {
         domain_.assume_not_negative(real - *claimed);
         domain_.assume_not_negative(*claimed - real);
       }
-      shape.push_back(ours ? value.shape()[axis] : claimed ? *claimed : runtime_size(value, axis, std::nullopt));
+      shape.push_back(ours      ? value.shape()[axis]
+                      : claimed ? *claimed
+                                : runtime_size(value, axis, std::nullopt));
     }
     fact.shape = std::move(shape);
   }
@@ -85,14 +89,17 @@ class Inference {
     if (!value.fact.shape || domain_.conditional_depth > 0) return;
     for (const Expr size : value.shape()) {
       const int64_t least = std::min(domain_.at_min()(size), domain_.at_max()(size));
-      if (least >= 0 || domain_.at_max()(size) == kUnbounded || !domain_.depends_only_on_inputs(size)) continue;
-      throw InputError("{} would give a dimension of {} ({}) within the profile, and the least is 0; give larger shapes",
-                       value.producer->describe(), least, size.str());
+      if (least >= 0 || domain_.at_max()(size) == kUnbounded || !domain_.depends_only_on_inputs(size))
+        continue;
+      throw InputError(
+          "{} would give a dimension of {} ({}) within the profile, and the least is 0; give larger shapes",
+          value.producer->describe(), least, size.str());
     }
   }
 
   Expr runtime_size(Value& value, int axis, std::optional<Expr> most) {
-    return domain_.add_runtime_symbol(fmt::format("{}.shape[{}]", value.name, axis), {Source::Kind::kDimension, &value, axis}, 0, most);
+    return domain_.add_runtime_symbol(fmt::format("{}.shape[{}]", value.name, axis),
+                                      {Source::Kind::kDimension, &value, axis}, 0, most);
   }
 
   void run_conditional(Graph& graph) {
@@ -200,7 +207,8 @@ class Inference {
   }
 
   // Sets the results of a Loop or Scan: what it carries, then what it stacks along `axes`.
-  void collect(const Node& node, const Values& carried, std::span<Value* const> stacked, Expr count, const Integers& axes) {
+  void collect(const Node& node, const Values& carried, std::span<Value* const> stacked, Expr count,
+               const Integers& axes) {
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (i < carried.size()) {
         join(node.outputs[i], {carried[i]->fact});
@@ -210,7 +218,8 @@ class Inference {
       if (index >= stacked.size()) throw NotKnown();
       Fact fact = {stacked[index]->type(), stacked[index]->fact.shape};
       if (fact.shape) {
-        const int axis = axis_of(node, axes.empty() ? 0 : axes.at(index), static_cast<int>(fact.shape->size()) + 1);
+        const int axis =
+            axis_of(node, axes.empty() ? 0 : axes.at(index), static_cast<int>(fact.shape->size()) + 1);
         fact.shape->insert(fact.shape->begin() + axis, count);
       }
       join(node.outputs[i], {fact});
@@ -220,10 +229,12 @@ class Inference {
   void run_loop(const Node& node) {
     Graph& body = subgraph(node, "body");
     if (node.inputs.size() < 2 || body.inputs.size() != node.inputs.size()) throw NotKnown();
-    const std::optional<Shape> trips = node.input(0) != nullptr ? node.inputs[0]->fact.integers() : std::nullopt;
+    const std::optional<Shape> trips =
+        node.input(0) != nullptr ? node.inputs[0]->fact.integers() : std::nullopt;
     const std::optional<Expr> most = trips ? std::optional(domain_.larger(trips->at(0), 0)) : std::nullopt;
-    const Expr iteration = domain_.add_runtime_symbol(body.inputs[0]->name, {Source::Kind::kElement, body.inputs[0], 0}, 0,
-                                                      most ? std::optional(maximum(*most - 1, 0)) : std::nullopt);
+    const Expr iteration =
+        domain_.add_runtime_symbol(body.inputs[0]->name, {Source::Kind::kElement, body.inputs[0], 0}, 0,
+                                   most ? std::optional(maximum(*most - 1, 0)) : std::nullopt);
     body.inputs[0]->fact = {DataType::kInt64, Shape(), contents_of({iteration})};
     body.inputs[1]->fact = {DataType::kBool, Shape(), contents_of({1})};
     settle(body, {node.inputs.begin() + 2, node.inputs.end()}, 2, 1);
@@ -239,7 +250,9 @@ class Inference {
     Graph& body = subgraph(node, "body");
     const auto scanned = node.get<int64_t>("num_scan_inputs");
     const int64_t states = std::ssize(node.inputs) - scanned;
-    if (scanned < 1 || states < 0 || body.inputs.size() != node.inputs.size() || std::ssize(body.outputs) < states) throw NotKnown();
+    if (scanned < 1 || states < 0 || body.inputs.size() != node.inputs.size() ||
+        std::ssize(body.outputs) < states)
+      throw NotKnown();
     const auto axes = node.get<Integers>("scan_input_axes", Integers(scanned));
     const Infer infer(node, domain_);
     Expr count;
@@ -251,8 +264,8 @@ class Inference {
       body.inputs[states + i]->fact = {infer.fact(states + i).type, shape};
     }
     settle(body, {node.inputs.begin(), node.inputs.begin() + states}, 0, 0);
-    collect(node, {body.inputs.begin(), body.inputs.begin() + states}, std::span(body.outputs).subspan(states), count,
-            node.get<Integers>("scan_output_axes"));
+    collect(node, {body.inputs.begin(), body.inputs.begin() + states},
+            std::span(body.outputs).subspan(states), count, node.get<Integers>("scan_output_axes"));
   }
 
   Domain& domain_;
@@ -296,7 +309,8 @@ bool solve_ties(const Domain& domain, Substitutions& substitutions) {
 }  // namespace
 
 std::vector<Graph*> reachable_subgraphs(const Node& node) {
-  const auto condition = node.is("If") && node.input(0) != nullptr ? node.inputs[0]->fact.constant_scalar() : std::nullopt;
+  const auto condition =
+      node.is("If") && node.input(0) != nullptr ? node.inputs[0]->fact.constant_scalar() : std::nullopt;
   Graph* taken = condition ? node.get<Graph*>(*condition != 0 ? "then_branch" : "else_branch") : nullptr;
   return taken != nullptr ? std::vector{taken} : node.subgraphs();
 }
@@ -304,7 +318,8 @@ std::vector<Graph*> reachable_subgraphs(const Node& node) {
 std::vector<Graph*> reachable_graphs(Graph& graph) {
   std::vector<Graph*> graphs = {&graph};
   for (size_t i = 0; i < graphs.size(); ++i) {
-    for (const Node* node : graphs[i]->nodes) std::ranges::copy(reachable_subgraphs(*node), std::back_inserter(graphs));
+    for (const Node* node : graphs[i]->nodes)
+      std::ranges::copy(reachable_subgraphs(*node), std::back_inserter(graphs));
   }
   return graphs;
 }
@@ -320,7 +335,8 @@ Domain infer(Model& model, const Profile& profile) {
         for (Expr& size : *input->fact.shape) size = substituted(size, substitutions);
       }
       if (input->fact.contents) {
-        for (Element& element : *input->fact.contents) element.numerator = substituted(element.numerator, substitutions);
+        for (Element& element : *input->fact.contents)
+          element.numerator = substituted(element.numerator, substitutions);
       }
     }
     Inference(model.graph(), domain).run(model.graph());

@@ -61,22 +61,25 @@ void bind_input(Value& input, const std::optional<Entry>& entry, Domain& domain)
     if (!dims.empty()) shape.emplace_back(dims.front().size);
     Contents& contents = input.fact.contents.emplace();
     for (int i = 0; i < std::ssize(entry->max); ++i) {
-      contents.push_back({add_symbol(domain, fmt::format("{}[{}]", input.name, i), {Source::Kind::kElement, &input, i}, *entry)});
+      contents.push_back({add_symbol(domain, fmt::format("{}[{}]", input.name, i),
+                                     {Source::Kind::kElement, &input, i}, *entry)});
     }
     return;
   }
   if (entry && entry->max.size() != dims.size()) {
-    throw InputError("the input '{}' has {} dimensions, but the profile gives it {} ({}); give one number for each",
-                     input.name, dims.size(), entry->max.size(), fmt::join(entry->max, "x"));
+    throw InputError(
+        "the input '{}' has {} dimensions, but the profile gives it {} ({}); give one number for each",
+        input.name, dims.size(), entry->max.size(), fmt::join(entry->max, "x"));
   }
   for (int axis = 0; axis < std::ssize(dims); ++axis) {
     const Source source{Source::Kind::kDimension, &input, axis};
     // Some exporters write a dynamic dimension as 0.
     const int64_t fixed = dims[axis].size == 0 && entry && entry->max[axis] != 0 ? -1 : dims[axis].size;
     if (fixed >= 0 && entry && (entry->min.at(axis) != fixed || entry->max[axis] != fixed)) {
-      throw InputError("axis {} of the input '{}' is fixed at {} in the model, but the profile gives it {}; use {}, "
-                       "or export the model with that axis dynamic",
-                       axis, input.name, fixed, entry->max[axis] != fixed ? entry->max[axis] : entry->min[axis], fixed);
+      throw InputError(
+          "axis {} of the input '{}' is fixed at {} in the model, but the profile gives it {}; use {}, "
+          "or export the model with that axis dynamic",
+          axis, input.name, fixed, entry->max[axis] != fixed ? entry->max[axis] : entry->min[axis], fixed);
     }
     const std::string name = symbol_name(input, dims[axis], axis);
     shape.push_back(fixed >= 0 ? Expr(fixed)
@@ -89,7 +92,8 @@ void bind_input(Value& input, const std::optional<Entry>& entry, Domain& domain)
 
 const std::string* profile_entry(const InputShapes& shapes, const std::string& input) {
   auto found = shapes.find(input);
-  if (found == shapes.end()) found = std::ranges::find_if(shapes, [&](const auto& entry) { return matches(entry.first, input); });
+  if (found == shapes.end())
+    found = std::ranges::find_if(shapes, [&](const auto& entry) { return matches(entry.first, input); });
   return found == shapes.end() ? nullptr : &found->first;
 }
 
@@ -99,7 +103,8 @@ void bind_inputs(Graph& graph, const Profile& profile, Domain& domain) {
     if (!input->initializer) names.push_back(input->name);
   }
   for (const auto& entry : profile.max) {
-    if (std::ranges::none_of(graph.inputs, [&](const Value* input) { return matches(entry.first, input->name); })) {
+    if (std::ranges::none_of(graph.inputs,
+                             [&](const Value* input) { return matches(entry.first, input->name); })) {
       throw InputError("the profile names the input '{}', but the model's inputs are '{}'; use those names",
                        entry.first, fmt::join(names, "', '"));
     }

@@ -13,7 +13,8 @@ int64_t weight_bytes(const Graph& graph) {
     std::unordered_set<const Value*> weights(one->initializers.begin(), one->initializers.end());
     weights.insert(one->inputs.begin(), one->inputs.end());
     for (const Value* value : weights) {
-      if (value->initializer) total = saturating_add(total, byte_size(value->initializer->type, value->initializer->elements()));
+      if (value->initializer)
+        total = saturating_add(total, byte_size(value->initializer->type, value->initializer->elements()));
     }
   }
   return total;
@@ -55,7 +56,8 @@ std::vector<Lifetime> lifetimes_of(const Graph& graph, const Measure& measure) {
   };
   const auto extend = [&](const std::vector<Value*>& values, size_t step) {
     for (const Value* value : values) {
-      if (const auto found = index.find(value); found != index.end()) lifetimes[found->second].last = std::max(lifetimes[found->second].last, step);
+      if (const auto found = index.find(value); found != index.end())
+        lifetimes[found->second].last = std::max(lifetimes[found->second].last, step);
     }
   };
   const size_t end = std::max<size_t>(graph.nodes.size(), 1) - 1;
@@ -81,9 +83,11 @@ int64_t inner_bytes(const Node& node, const Measure& measure) {
       }
     } else {
       // The results of each iteration are kept until they are stacked.
-      const auto carried = static_cast<size_t>(std::max<int64_t>(std::ssize(subgraph->inputs) - node.get<int64_t>("num_scan_inputs", 2), 0));
+      const auto carried = static_cast<size_t>(
+          std::max<int64_t>(std::ssize(subgraph->inputs) - node.get<int64_t>("num_scan_inputs", 2), 0));
       for (size_t i = carried; i < node.outputs.size(); ++i) {
-        const int64_t own = node.outputs[i] == nullptr ? kUnbounded : bytes_of(node.outputs[i]->fact, measure);
+        const int64_t own =
+            node.outputs[i] == nullptr ? kUnbounded : bytes_of(node.outputs[i]->fact, measure);
         if (own != kUnbounded) bytes = saturating_add(bytes, own);
       }
     }
@@ -101,7 +105,9 @@ MemoryUse memory_use(const Graph& graph, const Measure& measure) {
   }
   MemoryUse use;
   use.weight_bytes = weight_bytes(graph);
-  const auto saturated = [](__int128_t bytes) { return static_cast<int64_t>(std::min<__int128_t>(bytes, kUnbounded)); };
+  const auto saturated = [](__int128_t bytes) {
+    return static_cast<int64_t>(std::min<__int128_t>(bytes, kUnbounded));
+  };
   if (graph.nodes.empty()) use.peak_live_bytes = saturated(changes[0]);
   __int128_t live = 0;
   for (const Node* node : graph.nodes) {
@@ -114,8 +120,9 @@ MemoryUse memory_use(const Graph& graph, const Measure& measure) {
     use.steps.push_back({node, bytes});
   }
   std::vector<Lifetime> alive;
-  std::ranges::copy_if(lifetimes, std::back_inserter(alive),
-                       [&](const Lifetime& one) { return one.first <= use.peak_step && use.peak_step <= one.last; });
+  std::ranges::copy_if(lifetimes, std::back_inserter(alive), [&](const Lifetime& one) {
+    return one.first <= use.peak_step && use.peak_step <= one.last;
+  });
   std::ranges::stable_sort(alive, std::greater(), &Lifetime::bytes);
   for (const Lifetime& one : alive) use.alive_at_peak.push_back(one.value);
   return use;

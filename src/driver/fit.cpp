@@ -29,8 +29,12 @@ constexpr int64_t kSmallShare = 160;
 class Fitter {
  public:
   Fitter(Model& model, const FitSettings& settings)
-      : model_(model), settings_(settings), limits_(settings.limits), domain_(infer(model, settings.profile)) {
-    policy_ = {{}, [this](const Value& value) { return is_large(value, kLargeShare); }, limits_.element_limit("")};
+      : model_(model),
+        settings_(settings),
+        limits_(settings.limits),
+        domain_(infer(model, settings.profile)) {
+    policy_ = {
+        {}, [this](const Value& value) { return is_large(value, kLargeShare); }, limits_.element_limit("")};
     if (settings.exact_only) return;
     policy_.forms = limits_.target.attention;
     if (settings.kernels) policy_.forms.insert(policy_.forms.begin(), own_attention());
@@ -57,7 +61,8 @@ class Fitter {
       remove_unused(*graph);
       add(fuse_attention(model_, domain_, *graph, policy_));
       for (int round = 0; round < kMaxRounds && !fits_; ++round) {
-        const std::vector<RewriteRecord> narrowed = narrow_to_selections(model_, domain_, *graph, policy_.is_large);
+        const std::vector<RewriteRecord> narrowed =
+            narrow_to_selections(model_, domain_, *graph, policy_.is_large);
         if (narrowed.empty()) break;
         add(narrowed);
       }
@@ -72,14 +77,18 @@ class Fitter {
 
  private:
   std::vector<Graph*> graphs() { return reachable_graphs(model_.graph()); }
-  void add(const std::vector<RewriteRecord>& records) { records_.insert(records_.end(), records.begin(), records.end()); }
+  void add(const std::vector<RewriteRecord>& records) {
+    records_.insert(records_.end(), records.begin(), records.end());
+  }
   int64_t live_budget() const { return limits_.memory.value_or(0) - weight_bytes_; }
 
   bool is_large(const Value& value, int64_t share) const {
     const int64_t bytes = bytes_of(value.fact, over_profile(domain_));
     if (fits_ || bytes == kUnbounded) return false;
-    return elements_of(value.fact, over_profile(domain_)) > limits_.element_limit(value.producer != nullptr ? value.producer->op : "") ||
-           static_cast<double>(bytes) >= (limits_.memory ? static_cast<double>(live_budget() / share) : kUnkindBytes);
+    return elements_of(value.fact, over_profile(domain_)) >
+               limits_.element_limit(value.producer != nullptr ? value.producer->op : "") ||
+           static_cast<double>(bytes) >=
+               (limits_.memory ? static_cast<double>(live_budget() / share) : kUnkindBytes);
   }
 
   // What is left of the budget inside each graph, outer graphs first.
@@ -88,7 +97,8 @@ class Fitter {
     const Measure measure = over_profile(domain_);
     for (size_t i = 0; i < all.size(); ++i) {
       const auto [graph, budget] = all[i];
-      if (std::ranges::all_of(graph->nodes, [](const Node* node) { return node->subgraphs().empty(); })) continue;
+      if (std::ranges::all_of(graph->nodes, [](const Node* node) { return node->subgraphs().empty(); }))
+        continue;
       for (const MemoryUse::Step& step : memory_use(*graph, measure).steps) {
         for (Graph* subgraph : reachable_subgraphs(*step.node)) {
           const int64_t outside = step.live_bytes - memory_use(*subgraph, measure).peak_live_bytes;
@@ -108,14 +118,19 @@ class Fitter {
       Survey survey(*at->first, domain_);
       const Plan plan = plan_tiles(survey, goals, settings_.progress);
       if (!keeps_goals(plan, goals) && failure_.empty()) {
-        failure_ = explain_failure(survey, plan, goals, static_cast<double>(limits_.memory.value_or(0)) - goals.live_bytes);
+        failure_ = explain_failure(survey, plan, goals,
+                                   static_cast<double>(limits_.memory.value_or(0)) - goals.live_bytes);
       }
       // An inner graph's budget is only an estimate.
-      if (plan.stores_too_much && (plan.largest > 0 || at->first == &model_.graph())) throw DoesNotFit(failure_);
+      if (plan.stores_too_much && (plan.largest > 0 || at->first == &model_.graph()))
+        throw DoesNotFit(failure_);
       if (plan.regions.empty()) continue;
       if (tiled_nodes(plan) + std::ssize(at->first->nodes) > kMaxTiledNodes) {
-        throw DoesNotFit(!failure_.empty() ? failure_ : fmt::format("these limits need {} nodes in tiles, and onnxfit emits at most {}; raise --max-elements or --memory",
-                                     format_count(tiled_nodes(plan)), format_count(kMaxTiledNodes)));
+        throw DoesNotFit(!failure_.empty()
+                             ? failure_
+                             : fmt::format("these limits need {} nodes in tiles, and onnxfit emits at most "
+                                           "{}; raise --max-elements or --memory",
+                                           format_count(tiled_nodes(plan)), format_count(kMaxTiledNodes)));
       }
       add(emit_plan(model_, *at->first, survey, plan, settings_.progress));
       changed = true;
@@ -125,8 +140,9 @@ class Fitter {
 
   void tile() {
     if (limits_.memory && live_budget() <= 0) {
-      throw DoesNotFit(fmt::format("the weights alone take {}, and the budget is {}; raise --memory, or halve them with --fp16",
-                                   format_bytes(weight_bytes_), format_bytes(*limits_.memory)));
+      throw DoesNotFit(fmt::format(
+          "the weights alone take {}, and the budget is {}; raise --memory, or halve them with --fp16",
+          format_bytes(weight_bytes_), format_bytes(*limits_.memory)));
     }
     for (int round = 0; round < kMaxRounds && tile_once(); ++round) {
       remove_unused(model_.graph());
@@ -153,6 +169,8 @@ class Fitter {
 
 }  // namespace
 
-std::vector<RewriteRecord> fit_model(Model& model, const FitSettings& settings) { return Fitter(model, settings).run(); }
+std::vector<RewriteRecord> fit_model(Model& model, const FitSettings& settings) {
+  return Fitter(model, settings).run();
+}
 
 }  // namespace onnxfit

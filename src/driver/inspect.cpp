@@ -24,9 +24,11 @@ struct Counted {
 std::vector<Counted> counted_tensors(Graph& main, const Limits& limits) {
   std::vector<Counted> all;
   for (const Value* input : main.inputs) {
-    if (limits.target.limits_inputs && !input->initializer) all.push_back({input, input->fact, limits.target.max_elements});
+    if (limits.target.limits_inputs && !input->initializer)
+      all.push_back({input, input->fact, limits.target.max_elements});
   }
-  const bool fuses_standard = std::ranges::count(limits.target.attention, FusedAttention::Form::kStandard, &FusedAttention::form) > 0;
+  const bool fuses_standard =
+      std::ranges::count(limits.target.attention, FusedAttention::Form::kStandard, &FusedAttention::form) > 0;
   for (const Graph* graph : reachable_graphs(main)) {
     for (const Node* node : graph->nodes) {
       const int64_t limit = limits.element_limit(node->op);
@@ -51,7 +53,9 @@ class Describer {
     TensorSize size{tensor.value->name + (tensor.hidden ? " (scores)" : ""),
                     producer != nullptr ? producer->op : "input",
                     producer != nullptr ? producer->name : "",
-                    tensor.fact.type, "[", {},
+                    tensor.fact.type,
+                    "[",
+                    {},
                     elements_of(tensor.fact, measure_),
                     bytes_of(tensor.fact, measure_),
                     tensor.limit};
@@ -90,7 +94,8 @@ class Probe {
       const Measure measure = at_point(at(size));
       int64_t largest = 0;
       for (const Counted& tensor : tensors_) {
-        if (const int64_t elements = elements_of(tensor.fact, measure); elements != kUnbounded) largest = std::max(largest, elements);
+        if (const int64_t elements = elements_of(tensor.fact, measure); elements != kUnbounded)
+          largest = std::max(largest, elements);
       }
       growth.samples.push_back({size, memory_use(graph_, measure).peak_bytes(), largest});
     }
@@ -102,7 +107,8 @@ class Probe {
   std::optional<InputShapes> largest_fitting_shapes(const Profile& profile) const {
     const auto at = [&](int64_t step) {
       Point point = domain_.at_max();
-      for (const Expr symbol : domain_.input_symbols()) point.set(symbol, between(domain_.ranges().bounds(symbol), step, kScaleSteps));
+      for (const Expr symbol : domain_.input_symbols())
+        point.set(symbol, between(domain_.ranges().bounds(symbol), step, kScaleSteps));
       return point;
     };
     const std::optional<int64_t> last = last_fitting({0, kScaleSteps}, at);
@@ -129,19 +135,26 @@ class Probe {
     for (int64_t multiple = 1; multiple <= 256; multiple *= 2) {
       point = start;
       for (const Expr symbol : domain_.input_symbols()) {
-        const auto in_tie = [&](const Tie& tie) { return std::ranges::count(symbols_in(tie.left - tie.right), symbol) > 0; };
+        const auto in_tie = [&](const Tie& tie) {
+          return std::ranges::count(symbols_in(tie.left - tie.right), symbol) > 0;
+        };
         if (std::ranges::none_of(domain_.ties(), in_tie)) continue;
         point.set(symbol, std::max(start(symbol) / multiple * multiple, domain_.ranges().lower(symbol)));
       }
-      if (std::ranges::all_of(domain_.ties(), [&](const Tie& tie) { return point(tie.left) == point(tie.right); })) return true;
+      if (std::ranges::all_of(domain_.ties(),
+                              [&](const Tie& tie) { return point(tie.left) == point(tie.right); }))
+        return true;
     }
     return false;
   }
 
   bool fits(const Point& point) const {
     const Measure measure = at_point(point);
-    const auto keeps = [&](const Counted& tensor) { return elements_of(tensor.fact, measure) <= tensor.limit; };
-    return std::ranges::all_of(tensors_, keeps) && (!limits_.memory || memory_use(graph_, measure).peak_bytes() <= *limits_.memory);
+    const auto keeps = [&](const Counted& tensor) {
+      return elements_of(tensor.fact, measure) <= tensor.limit;
+    };
+    return std::ranges::all_of(tensors_, keeps) &&
+           (!limits_.memory || memory_use(graph_, measure).peak_bytes() <= *limits_.memory);
   }
 
   std::optional<int64_t> last_fitting(Interval range, const std::function<Point(int64_t)>& at) const {
@@ -165,7 +178,8 @@ bool keeps_limits(Model& model, const Domain& domain, const Limits& limits) {
   const Measure measure = over_profile(domain);
   const auto keeps = [&](const Counted& tensor) {
     const auto is_unbounded = [&](Expr size) { return measure(size) == kUnbounded; };
-    return !tensor.fact.shape || tensor.value->producer == nullptr || elements_of(tensor.fact, measure) <= tensor.limit ||
+    return !tensor.fact.shape || tensor.value->producer == nullptr ||
+           elements_of(tensor.fact, measure) <= tensor.limit ||
            std::ranges::any_of(*tensor.fact.shape, is_unbounded);
   };
   return std::ranges::all_of(counted_tensors(model.graph(), limits), keeps) &&
@@ -192,7 +206,8 @@ Inspection inspect_model(Model& model, const Profile& profile, const Limits& lim
   std::ranges::stable_sort(inspection.oversize, std::greater(), &TensorSize::elements);
   for (const Value* input : graph.inputs) {
     const bool is_tensor = input->type() != DataType::kUndefined;
-    if (is_tensor && elements_of(input->fact, over_profile(domain)) == kUnbounded && profile_entry(profile.max, input->name) == nullptr) {
+    if (is_tensor && elements_of(input->fact, over_profile(domain)) == kUnbounded &&
+        profile_entry(profile.max, input->name) == nullptr) {
       inspection.unprofiled_inputs.push_back(input->name);
     }
   }
@@ -204,7 +219,8 @@ Inspection inspect_model(Model& model, const Profile& profile, const Limits& lim
   for (const MemoryUse::Step& step : memory.steps) inspection.live_bytes.push_back(step.live_bytes);
   for (const Value* value : memory.alive_at_peak) {
     const int64_t limit = limits.element_limit(value->producer != nullptr ? value->producer->op : "");
-    if (elements_of(value->fact, over_profile(domain)) != kUnbounded) inspection.alive_at_peak.push_back(describe({value, value->fact, limit}));
+    if (elements_of(value->fact, over_profile(domain)) != kUnbounded)
+      inspection.alive_at_peak.push_back(describe({value, value->fact, limit}));
   }
   inspection.fits = inspection.oversize.empty() && inspection.unknown.empty() &&
                     inspection.peak_bytes <= limits.memory.value_or(kUnbounded);
@@ -215,7 +231,8 @@ Inspection inspect_model(Model& model, const Profile& profile, const Limits& lim
     const Interval range = domain.ranges().bounds(symbol);
     if (range.low < range.high && range.high != kUnbounded) inspection.growth.push_back(probe.growth(symbol));
   }
-  if (!inspection.fits && inspection.unknown.empty()) inspection.largest_fitting_shapes = probe.largest_fitting_shapes(profile);
+  if (!inspection.fits && inspection.unknown.empty())
+    inspection.largest_fitting_shapes = probe.largest_fitting_shapes(profile);
   return inspection;
 }
 

@@ -20,7 +20,6 @@ namespace {
 using Functions = google::protobuf::RepeatedPtrField<onnx::FunctionProto>;
 using Imports = google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>;
 
-
 constexpr int64_t kMaxOpset = 1 << 20;
 
 int version_of(const Imports& imports, const std::string& domain) {
@@ -157,6 +156,7 @@ void inline_functions(onnx::ModelProto& model) {
   for (int level = 0; level <= kMaxNesting && inline_outermost_calls(model, functions);) ++level;
 
   spent_domains.erase("");
+  spent_domains.erase("ai.onnxfit");  // tells whoever runs the file to load our kernels
   for_each_node(*model.mutable_graph()->mutable_node(),
                 [&](const onnx::NodeProto& node) { spent_domains.erase(node.domain()); });
   Imports& imports = *model.mutable_opset_import();

@@ -5,8 +5,6 @@
 
 namespace onnxfit {
 
-
-
 // Inlines local functions, upgrades opsets below `least_opset`, and checks each standard operator's inputs,
 // outputs and attributes against its schema. Throws InputError.
 void normalize(onnx::ModelProto& model, int least_opset = 0);

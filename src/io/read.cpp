@@ -70,9 +70,9 @@ Model read_model(const std::shared_ptr<const Bytes>& file, const std::string& na
       if (!data) data = locate(location);
       return data;
     });
-// Only now, because ONNX's converter crashes on graphs that decoding refuses.
-if (model.opset() > 0 && model.opset() < kMinOpset) return upgraded(model, kMinOpset);
-return model;
+    // Only now, because ONNX's converter crashes on graphs that decoding refuses.
+    if (model.opset() > 0 && model.opset() < kMinOpset) return upgraded(model, kMinOpset);
+    return model;
   } catch (const InputError& error) {
     throw InputError("'{}': {}", name, error.what());
   }
@@ -83,9 +83,9 @@ Model upgraded(const Model& model, int opset) {
   std::vector<std::shared_ptr<const Bytes>> weights;
   onnx::ModelProto proto;
   proto.ParseFromString(encode_model(model, [&](const std::shared_ptr<const Bytes>& bytes) {
-    weights.push_back(bytes);
-    return ExternalPlace{std::to_string(weights.size() - 1)};
-  }).flattened());
+                          weights.push_back(bytes);
+                          return ExternalPlace{std::to_string(weights.size() - 1)};
+                        }).flattened());
   normalize(proto, opset);
   return decode_model(proto, [&](const std::string& location) { return weights.at(std::stoul(location)); });
 }

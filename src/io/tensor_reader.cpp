@@ -9,7 +9,6 @@
 #include "io/file.h"
 #include "io/limits.h"
 #include "io/wire.h"
-#include "io/wire.h"
 #include "support/arithmetic.h"
 
 namespace onnxfit {
@@ -98,7 +97,7 @@ std::shared_ptr<const Bytes> external_bytes(const onnx::TensorProto& proto, int6
                      length, offset, on_disk != nullptr ? on_disk->path().string() : location, file->size());
   }
   if (length == file->size() && dynamic_cast<const ByteRange*>(file.get()) != nullptr) return file;
-return std::make_shared<ByteRange>(file, offset, length);
+  return std::make_shared<ByteRange>(file, offset, length);
 }
 
 Tensor dense_tensor(onnx::TensorProto& proto, const LocateData& locate) {
@@ -112,7 +111,8 @@ Tensor dense_tensor(onnx::TensorProto& proto, const LocateData& locate) {
     const int64_t expected = byte_size(tensor.type, tensor.elements());
     // A tensor that was loaded and saved again says, after its raw data, that its location is the default.
     const auto is_own = [](const auto& entry) { return entry.value() == kOwnFile; };
-    tensor.bytes = proto.data_location() == onnx::TensorProto::EXTERNAL || std::ranges::any_of(proto.external_data(), is_own)
+    tensor.bytes = proto.data_location() == onnx::TensorProto::EXTERNAL ||
+                           std::ranges::any_of(proto.external_data(), is_own)
                        ? external_bytes(proto, expected, locate)
                        : bytes_in_memory(inline_bytes(proto, tensor.type));
     if (tensor.bytes->size() != expected) {

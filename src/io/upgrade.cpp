@@ -26,7 +26,8 @@ void set_default(NodeProto& node, const std::string& name, const std::string& va
 }
 
 bool only_enlarges(const onnx::TensorProto& scales) {
-  return scales.data_type() == onnx::TensorProto::FLOAT && scales.data_location() != onnx::TensorProto::EXTERNAL &&
+  return scales.data_type() == onnx::TensorProto::FLOAT &&
+         scales.data_location() != onnx::TensorProto::EXTERNAL &&
          scales.raw_data().size() % sizeof(float) == 0 &&
          std::ranges::all_of(onnx::ParseData<float>(&scales), [](float scale) { return scale >= 1; });
 }
@@ -50,10 +51,10 @@ void split_nearest_resizes(onnx::GraphProto& graph, std::set<std::string> enlarg
   for (NodeProto& node : *graph.mutable_node()) {
     for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
       if (attribute.has_g()) split_nearest_resizes(*attribute.mutable_g(), enlarging);
-      
     }
     const onnx::AttributeProto* mode = find(node, "mode");
-    if (is(node, "Resize") && (mode == nullptr || mode->s() == "nearest") && !enlarging.contains(node.input(1))) {
+    if (is(node, "Resize") && (mode == nullptr || mode->s() == "nearest") &&
+        !enlarging.contains(node.input(1))) {
       const std::string prefix = node.output(0) + "/upgraded/";
       const std::string one = add_node(nodes, "Constant", {}, prefix + "one");
       *nodes.rbegin()->add_attribute() = onnx::MakeAttribute("value", onnx::ToTensor(1.0F));
@@ -68,11 +69,12 @@ void split_nearest_resizes(onnx::GraphProto& graph, std::set<std::string> enlarg
 }
 
 void refuse_if_changed(const NodeProto& node, int from_opset, int to_opset) {
-  if (is(node, "Scan") && from_opset < 9) throw std::runtime_error("Scan has lost its batch axis since opset 8");
+  if (is(node, "Scan") && from_opset < 9)
+    throw std::runtime_error("Scan has lost its batch axis since opset 8");
   if (is(node, "GroupNormalization") && from_opset < 21 && to_opset >= 21) {
-throw std::runtime_error("GroupNormalization has a scale for each channel since opset 21");
-}
-const onnx::AttributeProto* axis = find(node, "axis");
+    throw std::runtime_error("GroupNormalization has a scale for each channel since opset 21");
+  }
+  const onnx::AttributeProto* axis = find(node, "axis");
   if (is(node, "Hardmax") && from_opset < 13 && to_opset >= 13 && (axis == nullptr || axis->i() != -1)) {
     throw std::runtime_error("Hardmax no longer flattens its input since opset 13");
   }
@@ -90,7 +92,8 @@ void mend(NodeProto& node, int from_opset) {
 
 void upgrade(onnx::ModelProto& model, int from_opset, int to_opset) {
   onnx::GraphProto& graph = *model.mutable_graph();
-  for_each_node(*graph.mutable_node(), [&](const NodeProto& node) { refuse_if_changed(node, from_opset, to_opset); });
+  for_each_node(*graph.mutable_node(),
+                [&](const NodeProto& node) { refuse_if_changed(node, from_opset, to_opset); });
   if (from_opset == 10) split_nearest_resizes(graph, {});
 
   onnx::ModelProto upgraded = onnx::version_conversion::ConvertVersion(model, to_opset);

@@ -36,7 +36,7 @@ struct Rope {
   void append(std::string_view text);
   void append(std::shared_ptr<const Bytes> weight);
   void append(const Rope& rope);
-std::string flattened() const;
+  std::string flattened() const;
 };
 
 // In `skeleton`, every tensor's raw_data is an index into `weights`, in decimal.

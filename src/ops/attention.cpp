@@ -15,7 +15,8 @@ constexpr size_t kPastKey = 4;
 Shape by_heads(const Node& node, size_t input) {
   const Shape& shape = node.inputs[input]->shape();
   if (shape.size() == 4) return shape;
-  const Expr heads = positive(node, "number of heads", node.get<int64_t>(input == 0 ? "q_num_heads" : "kv_num_heads"));
+  const Expr heads =
+      positive(node, "number of heads", node.get<int64_t>(input == 0 ? "q_num_heads" : "kv_num_heads"));
   return {shape.at(0), heads, shape.at(1), floor_div(shape.at(2), heads)};
 }
 
@@ -35,7 +36,8 @@ void infer_standard(Infer& infer) {
   const Expr size = by_heads(infer.node, 2)[3];
   infer.tie(scores[0], key[0]);
   for (const int axis : {0, 1, 2}) infer.tie(key[axis], by_heads(infer.node, 2)[axis]);
-  infer.set(infer.rank(0) == 4 ? Shape{scores[0], scores[1], scores[2], size} : Shape{scores[0], scores[2], scores[1] * size});
+  infer.set(infer.rank(0) == 4 ? Shape{scores[0], scores[1], scores[2], size}
+                               : Shape{scores[0], scores[2], scores[1] * size});
   infer.set({key[0], key[1], scores[3], key[3]}, 1);
   infer.set({key[0], key[1], scores[3], size}, 2);
   infer.set(scores, 3);
@@ -48,11 +50,13 @@ struct Axes {
   int output;
 };
 
-Signature attention_factors(const Node& node, const Shape& scores, const std::vector<Axes>& all, Domain& domain) {
+Signature attention_factors(const Node& node, const Shape& scores, const std::vector<Axes>& all,
+                            Domain& domain) {
   Signature factors;
   for (const Axes& axes : all) {
     const Value* mask = node.input(kMask);
-    const auto in_mask = mask == nullptr ? kNoAxis : broadcast_axis(mask->shape(), scores, axes.scores, domain);
+    const auto in_mask =
+        mask == nullptr ? kNoAxis : broadcast_axis(mask->shape(), scores, axes.scores, domain);
     if (!in_mask) continue;
     factors.push_back(map_factor(axes.inputs, {axes.output}));
     factors.back().inputs.push_back(*in_mask);
@@ -62,7 +66,9 @@ Signature attention_factors(const Node& node, const Shape& scores, const std::ve
 
 bool is_simple(const Node& node, size_t inputs) {
   const auto given = [](const Value* value) { return value != nullptr; };
-  return std::none_of(node.inputs.begin() + std::min<int64_t>(static_cast<int64_t>(inputs), std::ssize(node.inputs)), node.inputs.end(), given) &&
+  return std::none_of(
+             node.inputs.begin() + std::min<int64_t>(static_cast<int64_t>(inputs), std::ssize(node.inputs)),
+             node.inputs.end(), given) &&
          std::none_of(node.outputs.begin() + 1, node.outputs.end(), given);
 }
 
@@ -77,17 +83,21 @@ Signature standard_factors(const Node& node, Domain& domain) {
 Value* heads_first(const Node& node, Builder& build, size_t input) {
   Value* value = node.inputs[input];
   const Shape dims = by_heads(node, input);
-  return value->rank() == 4 ? value : build.transpose(build.reshape(value, {dims[0], dims[2], dims[1], dims[3]}), {0, 2, 1, 3});
+  return value->rank() == 4
+             ? value
+             : build.transpose(build.reshape(value, {dims[0], dims[2], dims[1], dims[3]}), {0, 2, 1, 3});
 }
 
 Value* repeat_heads(Builder& build, Value* value, Expr heads) {
   const Shape dims = value->shape();
   if (dims[1] == heads) return value;
-  value = build.expand(build.unsqueeze(value, {2}), {dims[0], dims[1], floor_div(heads, dims[1]), dims[2], dims[3]});
+  value = build.expand(build.unsqueeze(value, {2}),
+                       {dims[0], dims[1], floor_div(heads, dims[1]), dims[2], dims[3]});
   return build.reshape(value, {dims[0], heads, dims[2], dims[3]});
 }
 
-// With a cache, runtimes and versions of the standard align the causal mask differently, so that is left alone.
+// With a cache, runtimes and versions of the standard align the causal mask differently, so that is left
+// alone.
 Values decompose_standard(const Node& node, Builder& build) {
   if (!shapes_known(node) || !is_simple(node, kPastKey)) return {};
   const Shape shape = standard_scores(node);
@@ -96,7 +106,8 @@ Values decompose_standard(const Node& node, Builder& build) {
   if (!head_size || (mask != nullptr && (mask->rank() == 0 || mask->shape().back() != shape[3]))) return {};
   const DataType type = node.output()->type();
   const auto real = [&](double value) { return build.real(type, value); };
-  const double scale = node.get<float>("scale", static_cast<float>(1 / std::sqrt(static_cast<double>(*head_size))));
+  const double scale =
+      node.get<float>("scale", static_cast<float>(1 / std::sqrt(static_cast<double>(*head_size))));
   Value* query = build.op("Mul", {heads_first(node, build, 0), real(scale)});
   Value* key = repeat_heads(build, heads_first(node, build, 1), shape[1]);
   Value* scores = build.op("MatMul", {query, build.transpose(key, {0, 1, 3, 2})});
@@ -107,14 +118,18 @@ Values decompose_standard(const Node& node, Builder& build) {
   }
   Value* hidden = real(-std::numeric_limits<double>::infinity());
   if (mask != nullptr) {
-    scores = mask->type() == DataType::kBool ? build.op("Where", {mask, scores, hidden}) : build.op("Add", {scores, build.cast(mask, type)});
+    scores = mask->type() == DataType::kBool ? build.op("Where", {mask, scores, hidden})
+                                             : build.op("Add", {scores, build.cast(mask, type)});
   }
   if (node.get<int64_t>("is_causal") != 0) {
-    Value* later = build.op("Greater", {build.range(0, shape[3]), build.unsqueeze(build.range(0, shape[2]), {1})});
+    Value* later =
+        build.op("Greater", {build.range(0, shape[3]), build.unsqueeze(build.range(0, shape[2]), {1})});
     scores = build.op("Where", {later, hidden, scores});
   }
-  const auto precision = static_cast<DataType>(node.get<int64_t>("softmax_precision", static_cast<int64_t>(type)));
-  Value* weights = build.cast(build.op("Softmax", {build.cast(scores, precision)}, {{"axis", int64_t{3}}}), type);
+  const auto precision =
+      static_cast<DataType>(node.get<int64_t>("softmax_precision", static_cast<int64_t>(type)));
+  Value* weights =
+      build.cast(build.op("Softmax", {build.cast(scores, precision)}, {{"axis", int64_t{3}}}), type);
   // A query that sees no key gives zeros.
   if (mask != nullptr) weights = build.op("Where", {build.op("IsNaN", {weights}), real(0), weights});
   Value* result = build.op("MatMul", {weights, repeat_heads(build, heads_first(node, build, 2), shape[1])});
@@ -168,7 +183,8 @@ int length_axis(const Node& node, const char* permutation) {
 Shape own_attention_scores(const Node& node) {
   const Shape& query = node.inputs[0]->shape();
   const int length = length_axis(node, "q_perm");
-  return {query.at(0), query.at(3 - length), query.at(length), node.inputs[1]->shape().at(length_axis(node, "k_perm"))};
+  return {query.at(0), query.at(3 - length), query.at(length),
+          node.inputs[1]->shape().at(length_axis(node, "k_perm"))};
 }
 
 namespace {
@@ -196,13 +212,18 @@ Expr own_work(const Node& node, Domain& /*domain*/) { return 2 * own_attention_s
 }  // namespace
 
 void register_attention(Registry& registry) {
-  registry.add({"Attention"}, {.infer = infer_standard, .signature = standard_factors, .work = standard_work,
-                               .hidden = standard_scores, .decompose = decompose_standard});
-  registry.add({"MultiHeadAttention"}, {.infer = infer_multi_head, .signature = multi_head_factors, .work = multi_head_work},
+  registry.add({"Attention"}, {.infer = infer_standard,
+                               .signature = standard_factors,
+                               .work = standard_work,
+                               .hidden = standard_scores,
+                               .decompose = decompose_standard});
+  registry.add({"MultiHeadAttention"},
+               {.infer = infer_multi_head, .signature = multi_head_factors, .work = multi_head_work},
                kMicrosoftDomain);
   registry.add({"Attention"}, {infer_projecting}, kMicrosoftDomain);
   registry.add({"GroupQueryAttention"}, {infer_grouped}, kMicrosoftDomain);
-  for (const char* domain : {"", kMicrosoftDomain}) registry.add({"RotaryEmbedding"}, {infer_same_shape}, domain);
+  for (const char* domain : {"", kMicrosoftDomain})
+    registry.add({"RotaryEmbedding"}, {infer_same_shape}, domain);
   registry.add({"OnnxfitAttention", "OnnxfitBiasedAttention", "OnnxfitMaskedAttention"},
                {.infer = infer_own, .signature = own_factors, .work = own_work}, kOnnxfitDomain);
 }

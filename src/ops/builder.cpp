@@ -60,7 +60,8 @@ Value* Builder::shaped(const std::string& name, Values inputs, Attributes attrib
 }
 
 Values Builder::clone(const Node& node, Values inputs, const std::vector<Shape>& shapes) {
-  if (shapes.empty()) return multiple(node.op, std::move(inputs), node.attributes, node.outputs.size(), node.domain);
+  if (shapes.empty())
+    return multiple(node.op, std::move(inputs), node.attributes, node.outputs.size(), node.domain);
   Node copy;
   copy.op = node.op;
   copy.domain = node.domain;
@@ -84,8 +85,9 @@ Value* Builder::constant(Tensor tensor) {
 Value* Builder::real(DataType type, double value) {
   Value*& known = reals_[{type, value}];
   if (known != nullptr) return known;
-  return known = constant(is_floating(type) ? Tensor::of_reals(type, {}, std::vector{value})
-                                            : Tensor::of_integers(type, {}, Integers{static_cast<int64_t>(value)}));
+  return known = constant(is_floating(type)
+                              ? Tensor::of_reals(type, {}, std::vector{value})
+                              : Tensor::of_integers(type, {}, Integers{static_cast<int64_t>(value)}));
 }
 
 Value* Builder::cast(Value* value, DataType type) {
@@ -136,7 +138,8 @@ Value* Builder::concat(const Values& pieces, int axis, Expr length) {
 Value* Builder::reduce(const std::string& name, Value* value, const Integers& axes, bool keep_dims) {
   if (axes.empty()) return value;
   const int64_t keep = keep_dims ? 1 : 0;
-  if (opset() < (name == "ReduceSum" ? 13 : 18)) return op(name, {value}, {{"axes", axes}, {"keepdims", keep}});
+  if (opset() < (name == "ReduceSum" ? 13 : 18))
+    return op(name, {value}, {{"axes", axes}, {"keepdims", keep}});
   return op(name, {value, integers(axes)}, {{"keepdims", keep}});
 }
 

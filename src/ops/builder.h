@@ -17,7 +17,8 @@ class Builder {
 
   const std::vector<Node*>& original() const { return original_; }
   void keep(Node* node) { graph_.nodes.push_back(node); }
-  // Makes `old` hold what `fresh` does, so that its readers and its name stay. `fresh` must not be used again.
+  // Makes `old` hold what `fresh` does, so that its readers and its name stay. `fresh` must not be used
+  // again.
   void define(Value* old, Value* fresh);
   void define(const Values& old, const Values& fresh);
 

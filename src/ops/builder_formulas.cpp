@@ -35,7 +35,9 @@ Value* Builder::scalar(Expr value, DataType type) {
   return cast(squeeze(integer(value), {0}), type);
 }
 
-Value* Builder::arithmetic(const std::string& name, Value* a, Value* b) { return shaped(name, {a, b}, {}, {1}); }
+Value* Builder::arithmetic(const std::string& name, Value* a, Value* b) {
+  return shaped(name, {a, b}, {}, {1});
+}
 
 Value* Builder::compute(Expr value) {
   if (const Atom* atom = value.atom()) return compute(*atom);
@@ -45,7 +47,8 @@ Value* Builder::compute(Expr value) {
     terms.pop_back();
     Value* front = integer(Expr::of(std::move(terms)));
     const Expr back = Expr::of({last});
-    return last.coefficient < 0 ? arithmetic("Sub", front, integer(-back)) : arithmetic("Add", front, integer(back));
+    return last.coefficient < 0 ? arithmetic("Sub", front, integer(-back))
+                                : arithmetic("Add", front, integer(back));
   }
   Expr factor = std::exchange(last.coefficient, 1);
   if (factor == 1) {

@@ -32,9 +32,9 @@ Result as_fraction(const Element& element) {
 
 // A formula holds only while the type represents it exactly.
 Result checked(const Infer& infer, Element element) {
-  static const std::map<DataType, int> kExactBits = {
-      {DataType::kFloat, 24}, {DataType::kDouble, 53}, {DataType::kFloat16, 11}, {DataType::kBfloat16, 8},
-      {DataType::kInt32, 31}, {DataType::kBool, 1}};
+  static const std::map<DataType, int> kExactBits = {{DataType::kFloat, 24},   {DataType::kDouble, 53},
+                                                     {DataType::kFloat16, 11}, {DataType::kBfloat16, 8},
+                                                     {DataType::kInt32, 31},   {DataType::kBool, 1}};
   if (result_type(infer) == DataType::kInt64) return element;
   const auto bits = kExactBits.find(result_type(infer));
   if (bits == kExactBits.end()) return std::nullopt;
@@ -44,13 +44,16 @@ Result checked(const Infer& infer, Element element) {
   return exact ? Result(element) : std::nullopt;
 }
 
-Result rounded(const Infer& infer, double value) { return Element{0, 1, round_to(result_type(infer), value)}; }
+Result rounded(const Infer& infer, double value) {
+  return Element{0, 1, round_to(result_type(infer), value)};
+}
 
 // `exact` works on fractions; `real` on constants of a floating type.
 template <typename Exact, typename Real>
 Result binary(const Infer& infer, Operands operands, Exact exact, Real real) {
   if (operands.size() != 2) return std::nullopt;
-  if (const auto x = real_of(operands[0]), y = real_of(operands[1]); x && y && is_floating(result_type(infer))) {
+  if (const auto x = real_of(operands[0]), y = real_of(operands[1]);
+      x && y && is_floating(result_type(infer))) {
     return rounded(infer, real(*x, *y));
   }
   const Result a = as_fraction(operands[0]);
@@ -64,7 +67,8 @@ template <typename Exact, typename Real>
 Result linear(const Infer& infer, Operands operands, Exact exact, Real real) {
   const auto scaled = [&](const Element& a, const Element& b) {
     const int64_t divisor = std::max(a.divisor, b.divisor);
-    return Result(Element{exact(a.numerator * (divisor / a.divisor), b.numerator * (divisor / b.divisor)), divisor});
+    return Result(
+        Element{exact(a.numerator * (divisor / a.divisor), b.numerator * (divisor / b.divisor)), divisor});
   };
   return binary(infer, operands, scaled, real);
 }
@@ -89,7 +93,8 @@ Result divide(const Infer& infer, Operands operands) {
       const auto quotient = truncated_div(infer.domain, a.numerator, b.numerator);
       return quotient ? Result(Element{*quotient}) : std::nullopt;
     }
-    if (const auto quotient = exact_div(a.numerator, b.numerator)) return Element{*quotient * b.divisor, a.divisor};
+    if (const auto quotient = exact_div(a.numerator, b.numerator))
+      return Element{*quotient * b.divisor, a.divisor};
     const int64_t by = b.numerator.constant().value_or(0);
     if (by <= 0 || !std::has_single_bit(static_cast<uint64_t>(by))) return std::nullopt;
     return Element{a.numerator * b.divisor, checked_mul(a.divisor, by)};
@@ -192,7 +197,9 @@ Result multiply(const Infer& infer, Operands operands) {
 
 template <bool kLargest>
 Result extremum(const Infer& infer, Operands operands) {
-  const auto exact = [&](Expr a, Expr b) { return kLargest ? infer.domain.larger(a, b) : infer.domain.smaller(a, b); };
+  const auto exact = [&](Expr a, Expr b) {
+    return kLargest ? infer.domain.larger(a, b) : infer.domain.smaller(a, b);
+  };
   const auto real = [](double a, double b) { return kLargest ? std::max(a, b) : std::min(a, b); };
   Result result = operands[0];
   for (size_t i = 1; i < operands.size() && result; ++i) {
@@ -282,7 +289,10 @@ Evaluate evaluator_of(std::string_view op) {
       {"Not", [](const Infer&, Operands x) { return Result(Element{1 - x[0].numerator}); }},
       {"Or", extremum<true>},
       {"Pow", power},
-      {"Reciprocal", [](const Infer& infer, Operands x) { return divide(infer, std::vector{Element{1}, x[0]}); }},
+      {"Reciprocal",
+       [](const Infer& infer, Operands x) {
+         return divide(infer, std::vector{Element{1}, x[0]});
+       }},
       {"Sqrt", square_root},
       {"Sub", subtract},
       {"Where", select}};

@@ -42,12 +42,14 @@ Indices gemm_indices(const Infer& infer) {
   Indices indices{{{'m', 'k'}, {'k', 'n'}}, {'m', 'n'}};
   if (infer.node.get<int64_t>("transA") != 0) std::ranges::reverse(indices.inputs[0]);
   if (infer.node.get<int64_t>("transB") != 0) std::ranges::reverse(indices.inputs[1]);
-  if (infer.has(2)) indices.inputs.emplace_back(indices.output.end() - std::min(infer.rank(2), 2), indices.output.end());
+  if (infer.has(2))
+    indices.inputs.emplace_back(indices.output.end() - std::min(infer.rank(2), 2), indices.output.end());
   return indices;
 }
 
 Indices fused_matmul_indices(const Infer& infer) {
-  if (infer.node.get<int64_t>("transBatchA") != 0 || infer.node.get<int64_t>("transBatchB") != 0) throw NotKnown();
+  if (infer.node.get<int64_t>("transBatchA") != 0 || infer.node.get<int64_t>("transBatchB") != 0)
+    throw NotKnown();
   Indices indices = matmul_indices(infer);
   for (const size_t side : {0, 1}) {
     Labels& labels = indices.inputs[side];
@@ -178,7 +180,9 @@ Signature quantized_factors(const Node& node, Domain& domain) {
     if (!per_column || node.inputs[i]->rank() != 1) return {};
   }
   Signature factors = contraction_factors<kIndices>(node, domain);
-  std::erase_if(factors, [](const Factor& factor) { return factor.kind == Factor::Kind::kReduce || factor.input(0) == kNoAxis; });
+  std::erase_if(factors, [](const Factor& factor) {
+    return factor.kind == Factor::Kind::kReduce || factor.input(0) == kNoAxis;
+  });
   return factors;
 }
 
@@ -209,8 +213,9 @@ void register_contractions(Registry& registry) {
                                      infer_contraction<quantized_matmul_indices>(infer);
                                    },
                                    quantized_factors<quantized_matmul_indices>});
-  registry.add({"Det"}, {[](Infer& infer) { infer.set(dims_between(infer.shape(0, 2), 0, infer.rank(0) - 2)); },
-                         leading_factors<2>});
+  registry.add({"Det"},
+               {[](Infer& infer) { infer.set(dims_between(infer.shape(0, 2), 0, infer.rank(0) - 2)); },
+                leading_factors<2>});
   registry.add({"FusedMatMul"}, contraction<fused_matmul_indices>(Operator::kNone), kMicrosoftDomain);
   registry.add({"FusedGemm"}, {infer_contraction<gemm_indices>}, kMicrosoftDomain);
   registry.add({"DynamicQuantizeMatMul"}, {infer_contraction<matmul_indices>}, kMicrosoftDomain);

@@ -31,13 +31,18 @@ std::vector<Slide> slides_of(const Node& node, int count) {
     const auto values = node.get<Integers>(name);
     return values.empty() ? otherwise : values.at(index);
   };
-  const auto pad = [&](const char* name, int index) { return positive(node, name, checked_add(list(name, index, 0), 1)) - 1; };
+  const auto pad = [&](const char* name, int index) {
+    return positive(node, name, checked_add(list(name, index, 0), 1)) - 1;
+  };
   std::vector<Slide> slides;
   for (int i = 0; i < count; ++i) {
     const bool valid = padding == "VALID";
-    slides.push_back({(positive(node, "kernel size", kernel.at(i)) - 1) * positive(node, "dilation", list("dilations", i, 1)) + 1,
+    slides.push_back({(positive(node, "kernel size", kernel.at(i)) - 1) *
+                              positive(node, "dilation", list("dilations", i, 1)) +
+                          1,
                       positive(node, "stride", list("strides", i, 1)), valid ? 0 : pad("pads", i),
-                      valid ? 0 : pad("pads", i + count), pad("output_padding", i), padding.starts_with("SAME")});
+                      valid ? 0 : pad("pads", i + count), pad("output_padding", i),
+                      padding.starts_with("SAME")});
   }
   return slides;
 }
@@ -53,7 +58,8 @@ Expr slid_size(const Infer& infer, Expr size, const Slide& slide) {
 Shape slid_shape(const Infer& infer, Expr channels) {
   const Shape& from = infer.shape(0, 3);
   Shape shape = {from[0], channels};
-  for (const Slide& slide : slides_of(infer.node, infer.rank(0) - 2)) shape.push_back(slid_size(infer, from[shape.size()], slide));
+  for (const Slide& slide : slides_of(infer.node, infer.rank(0) - 2))
+    shape.push_back(slid_size(infer, from[shape.size()], slide));
   return shape;
 }
 
@@ -104,7 +110,8 @@ void infer_conv_transpose(Infer& infer) {
   const auto given = infer.node.get<Integers>("output_shape");
   for (const Slide& slide : slides_of(infer.node, infer.rank(0) - 2)) {
     const size_t axis = shape.size();
-    shape.push_back(given.empty() ? unslid_size(from[axis], slide) : Expr(given.at(given.size() - from.size() + axis)));
+    shape.push_back(given.empty() ? unslid_size(from[axis], slide)
+                                  : Expr(given.at(given.size() - from.size() + axis)));
   }
   infer.set(shape);
 }
@@ -118,7 +125,8 @@ Signature conv_transpose_factors(const Node& node, Domain& /*domain*/) {
     Window window{slide.stride, 1, overlap - slide.before, overlap - slide.after + slide.extra};
     if (slide.same) window.before = window.after = slide.reach + slide.extra;
     // Runtimes and the standard disagree on the size of the result when there is nothing to trim.
-    if (!slide.same || overlap + slide.extra >= 0) factors.push_back(positional_factor({axis}, {axis}, window));
+    if (!slide.same || overlap + slide.extra >= 0)
+      factors.push_back(positional_factor({axis}, {axis}, window));
     ++axis;
   }
   return with_channels(factors, node, 1);
@@ -126,7 +134,8 @@ Signature conv_transpose_factors(const Node& node, Domain& /*domain*/) {
 
 Expr conv_transpose_work(const Node& node, Domain& /*domain*/) {
   Expr work = floor_div(node.inputs[0]->shape()[1], groups_of(node));
-  for (const Slide& slide : slides_of(node, node.output()->rank() - 2)) work = work * ceil_div(slide.reach, slide.stride);
+  for (const Slide& slide : slides_of(node, node.output()->rank() - 2))
+    work = work * ceil_div(slide.reach, slide.stride);
   return work;
 }
 
@@ -146,12 +155,14 @@ Signature pool_factors(const Node& node, Domain& /*domain*/) {
 void infer_unpool(Infer& infer) {
   if (infer.has(2)) return infer.set(infer.sizes(2));
   Shape shape = dims_between(infer.shape(0, 3), 0, 2);
-  for (const Slide& slide : slides_of(infer.node, infer.rank(0) - 2)) shape.push_back(unslid_size(infer.shape(0)[shape.size()], slide));
+  for (const Slide& slide : slides_of(infer.node, infer.rank(0) - 2))
+    shape.push_back(unslid_size(infer.shape(0)[shape.size()], slide));
   infer.set(shape);
 }
 
 void infer_deform_conv(Infer& infer) {
-  infer.set(joined({infer.shape(0, 3)[0], infer.shape(1, 3)[0]}, dims_between(infer.shape(2), 2, infer.rank(0))));
+  infer.set(
+      joined({infer.shape(0, 3)[0], infer.shape(1, 3)[0]}, dims_between(infer.shape(2), 2, infer.rank(0))));
 }
 
 void infer_col_to_image(Infer& infer) {
@@ -169,7 +180,9 @@ Signature response_factors(const Node& node, Domain& /*domain*/) {
 }
 
 Operator quantized_conv(void (*infer)(Infer&)) {
-  return {.infer = infer, .signature = [](const Node& node, Domain&) { return sliding_factors(node); }, .work = conv_work};
+  return {.infer = infer,
+          .signature = [](const Node& node, Domain&) { return sliding_factors(node); },
+          .work = conv_work};
 }
 
 }  // namespace
@@ -177,11 +190,14 @@ Operator quantized_conv(void (*infer)(Infer&)) {
 void register_convolutions(Registry& registry) {
   const Fold sum = {fold_linear<2>, finish_narrowed};
   registry.add({"Conv"}, {.infer = infer_conv,
-                          .signature = [](const Node& node, Domain&) { return with_channels(sliding_factors(node), node, 0); },
+                          .signature = [](const Node& node,
+                                          Domain&) { return with_channels(sliding_factors(node), node, 0); },
                           .fold = sum,
                           .work = conv_work});
-  registry.add({"ConvTranspose"},
-               {.infer = infer_conv_transpose, .signature = conv_transpose_factors, .fold = sum, .work = conv_transpose_work});
+  registry.add({"ConvTranspose"}, {.infer = infer_conv_transpose,
+                                   .signature = conv_transpose_factors,
+                                   .fold = sum,
+                                   .work = conv_transpose_work});
   registry.add({"ConvInteger"}, quantized_conv([](Infer& infer) {
                  infer.set_type(DataType::kInt32);
                  infer_conv(infer);

@@ -17,7 +17,8 @@ int complexity(Expr expr) {
 
 Expr Domain::add_symbol(const std::string& name, Source source, Interval range) {
   const int count = ++name_counts_[name];
-  const Expr symbol = Expr::symbol(count == 1 ? name : fmt::format("{}#{}", name, count), range.low > 0 ? 1 : 0);
+  const Expr symbol =
+      Expr::symbol(count == 1 ? name : fmt::format("{}#{}", name, count), range.low > 0 ? 1 : 0);
   sources_.emplace(symbol, source);
   ranges_.set(symbol, range);
   min_.set(symbol, range.low);
@@ -47,8 +48,9 @@ void Domain::eliminate(Expr symbol, Expr value) {
 }
 
 bool Domain::depends_only_on_inputs(Expr expr) const {
-  return runtime_symbols_.empty() ||
-         std::ranges::none_of(symbols_in(expr), [&](Expr symbol) { return runtime_symbols_.contains(symbol); });
+  return runtime_symbols_.empty() || std::ranges::none_of(symbols_in(expr), [&](Expr symbol) {
+           return runtime_symbols_.contains(symbol);
+         });
 }
 
 bool Domain::assume_at_most(Expr a, Expr b) {
@@ -94,9 +96,10 @@ Expr Domain::tie(Expr a, Expr b, const Node& node) {
     const bool profiled = max_(a) != kUnbounded && max_(b) != kUnbounded;
     for (const auto& [name, point] : {std::pair("opt", &opt_), {"max", &max_}, {"min", &min_}}) {
       if (!profiled || (*point)(a) == (*point)(b)) continue;
-      throw InputError("{} needs the sizes {} and {} to be equal, but at the {} shapes they are {} and {}; "
-                       "give shapes that the model can run at",
-                       node.describe(), a.str(), b.str(), name, (*point)(a), (*point)(b));
+      throw InputError(
+          "{} needs the sizes {} and {} to be equal, but at the {} shapes they are {} and {}; "
+          "give shapes that the model can run at",
+          node.describe(), a.str(), b.str(), name, (*point)(a), (*point)(b));
     }
     ties_.push_back({a, b, &node});
   }

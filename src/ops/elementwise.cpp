@@ -101,15 +101,21 @@ Operator elementwise(void (*infer)(Infer&)) {
 }  // namespace
 
 void register_elementwise(Registry& registry) {
-  registry.add({"Abs", "Acos", "Acosh", "Add", "And", "Asin", "Asinh", "Atan", "Atanh", "BitShift", "BitwiseAnd",
-                "BitwiseNot", "BitwiseOr", "BitwiseXor", "Ceil", "Celu", "Clip", "Cos", "Cosh", "Div", "Elu", "Erf",
-                "Exp", "Floor", "Gelu", "HardSigmoid", "HardSwish", "Identity", "LeakyRelu", "Log", "Max", "Mean",
-                "Min", "Mish", "Mod", "Mul", "Neg", "Not", "Or", "PRelu", "Pow", "Reciprocal", "Relu", "Round",
-                "Selu", "Shrink", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "StringConcat",
-                "Sub", "Sum", "Swish", "Tan", "Tanh", "ThresholdedRelu", "Xor"},
+  registry.add({"Abs",       "Acos",        "Acosh",     "Add",      "And",        "Asin",
+                "Asinh",     "Atan",        "Atanh",     "BitShift", "BitwiseAnd", "BitwiseNot",
+                "BitwiseOr", "BitwiseXor",  "Ceil",      "Celu",     "Clip",       "Cos",
+                "Cosh",      "Div",         "Elu",       "Erf",      "Exp",        "Floor",
+                "Gelu",      "HardSigmoid", "HardSwish", "Identity", "LeakyRelu",  "Log",
+                "Max",       "Mean",        "Min",       "Mish",     "Mod",        "Mul",
+                "Neg",       "Not",         "Or",        "PRelu",    "Pow",        "Reciprocal",
+                "Relu",      "Round",       "Selu",      "Shrink",   "Sigmoid",    "Sign",
+                "Sin",       "Sinh",        "Softplus",  "Softsign", "Sqrt",       "StringConcat",
+                "Sub",       "Sum",         "Swish",     "Tan",      "Tanh",       "ThresholdedRelu",
+                "Xor"},
                elementwise(infer_elementwise));
-  registry.add({"Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual", "RegexFullMatch"},
-               elementwise(infer_predicate));
+  registry.add(
+      {"Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual", "RegexFullMatch"},
+      elementwise(infer_predicate));
   registry.add({"Where"}, elementwise(infer_typed_by_second));
   registry.add({"BitCast", "Cast"}, elementwise(infer_cast));
   Operator cast_like = elementwise(infer_typed_by_second);
@@ -128,7 +134,8 @@ void register_elementwise(Registry& registry) {
                       return factors;
                     }},
                kMicrosoftDomain);
-  registry.add({"BiasSplitGelu"}, {.infer = infer_bias_split_gelu, .signature = leading_factors}, kMicrosoftDomain);
+  registry.add({"BiasSplitGelu"}, {.infer = infer_bias_split_gelu, .signature = leading_factors},
+               kMicrosoftDomain);
 }
 
 }  // namespace onnxfit

@@ -5,11 +5,13 @@
 namespace onnxfit {
 
 Value* widened(Builder& build, Value* value) {
-  return is_floating(value->type()) && bit_width(value->type()) < 32 ? build.cast(value, DataType::kFloat) : value;
+  return is_floating(value->type()) && bit_width(value->type()) < 32 ? build.cast(value, DataType::kFloat)
+                                                                     : value;
 }
 
 Value* share_of(const Tile& tile, DataType type) {
-  return tile.build.op("Div", {tile.build.scalar(tile.length, type), tile.build.scalar(tile.offset + tile.length, type)});
+  return tile.build.op(
+      "Div", {tile.build.scalar(tile.length, type), tile.build.scalar(tile.offset + tile.length, type)});
 }
 
 Values fold_exponentials(Builder& build, Value* x, const Integers& axes, const Values& state) {

@@ -13,7 +13,8 @@ Value* share_of(const Tile& tile, DataType type);
 // The state is (maximum, sum of exp(x - maximum)) over `axes`, which are kept with size 1.
 Values fold_exponentials(Builder& build, Value* x, const Integers& axes, const Values& state);
 
-// For a node that is linear along the factor: the sum of its results on each tile. Operand `kBias` is added once.
+// For a node that is linear along the factor: the sum of its results on each tile. Operand `kBias` is added
+// once.
 template <size_t kBias>
 Values fold_linear(const Tile& tile, const Values& state) {
   Values inputs = tile.inputs;

@@ -34,11 +34,13 @@ void infer_constant(Infer& infer) {
 
 void infer_constant_of_shape(Infer& infer) {
   const auto* value = infer.node.find<Tensor>("value");
-  const Fact fill = value != nullptr ? fact_of(*value) : Fact{DataType::kFloat, Shape(), Contents{{0, 1, 0.0}}};
+  const Fact fill =
+      value != nullptr ? fact_of(*value) : Fact{DataType::kFloat, Shape(), Contents{{0, 1, 0.0}}};
   infer.set_type(fill.type);
   const Shape shape = infer.sizes(0);
   infer.set(shape);
-  if (fill.contents) infer.set_contents(tabulate(shape, [&](const Integers&) { return fill.contents->at(0); }));
+  if (fill.contents)
+    infer.set_contents(tabulate(shape, [&](const Integers&) { return fill.contents->at(0); }));
 }
 
 Signature free_factors(const Node& node, Domain& /*domain*/) {
@@ -53,7 +55,8 @@ Values retile_constant_of_shape(Tile& tile) {
 }
 
 std::optional<Expr> whole_number(const Fact& fact) {
-  if (!fact.contents || fact.contents->size() != 1 || fact.contents->front().divisor != 1) return std::nullopt;
+  if (!fact.contents || fact.contents->size() != 1 || fact.contents->front().divisor != 1)
+    return std::nullopt;
   const Element& element = fact.contents->front();
   if (!element.real) return element.numerator;
   const bool whole = std::abs(*element.real) < 0x1p53 && *element.real == std::floor(*element.real);
@@ -68,7 +71,8 @@ void infer_range(Infer& infer) {
     const Expr distance = step > 0 ? *limit - *start : *start - *limit;
     const Shape shape = {ceil_div(infer.domain.larger(distance, 0), step > 0 ? Expr(step) : -Expr(step))};
     infer.set(shape);
-    infer.set_contents(tabulate(shape, [&](const Integers& index) { return Element{*start + Expr(step) * index[0]}; }));
+    infer.set_contents(
+        tabulate(shape, [&](const Integers& index) { return Element{*start + Expr(step) * index[0]}; }));
     return;
   }
   const auto from = infer.fact(0).constant_scalar();

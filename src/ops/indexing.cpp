@@ -11,14 +11,16 @@ namespace {
 void infer_gather(Infer& infer) {
   const Shape& data = infer.shape(0);
   const int axis = axis_attribute(infer.node, 0, infer.rank(0));
-  const Shape shape = joined(joined(dims_between(data, 0, axis), infer.shape(1)), dims_between(data, axis + 1, infer.rank(0)));
+  const Shape shape = joined(joined(dims_between(data, 0, axis), infer.shape(1)),
+                             dims_between(data, axis + 1, infer.rank(0)));
   infer.set(shape);
   if (!infer.fact(0).contents || !infer.fact(1).constant_integers()) return;
   infer.set_contents(tabulate(shape, [&](Integers index) {
     const auto first = index.begin() + axis;
     const auto last = first + infer.rank(1);
     const Expr at = element_at(infer.fact(1), {first, last}).value_or(Element()).numerator;
-    index.insert(index.erase(first, last), (at.constant() < 0 ? at + data[axis] : at).constant().value_or(-1));
+    index.insert(index.erase(first, last),
+                 (at.constant() < 0 ? at + data[axis] : at).constant().value_or(-1));
     return element_at(infer.fact(0), index);
   }));
 }
@@ -44,7 +46,8 @@ std::vector<Selection> gather_selections(const Node& node, Domain& domain) {
   if (indices.size() != 1) return {};
   const Expr index = indices[0].constant().value_or(0) < 0 ? indices[0] + size : indices[0];
   if (!domain.assume_at_most(0, index) || !domain.assume_at_most(index + 1, size)) return {};
-  return {{axis, index, 1, [&node](Builder& build, Value* range) { return build.reshape(range, node.output()->shape()); }}};
+  return {{axis, index, 1,
+           [&node](Builder& build, Value* range) { return build.reshape(range, node.output()->shape()); }}};
 }
 
 // The indices may be shorter than the data on any axis. Where the file gives both one name, they are not.
@@ -52,7 +55,8 @@ void tie_namesakes(const Infer& infer) {
   for (int axis = 0; axis < infer.rank(1); ++axis) {
     const Expr a = infer.shape(0).at(axis);
     const Expr b = infer.shape(1)[axis];
-    if (axis != axis_attribute(infer.node, 0, infer.rank(0)) && infer.domain.declared_equal(a, b)) infer.tie(a, b);
+    if (axis != axis_attribute(infer.node, 0, infer.rank(0)) && infer.domain.declared_equal(a, b))
+      infer.tie(a, b);
   }
 }
 
@@ -121,7 +125,8 @@ Signature scatter_elements_factors(const Node& node, Domain& /*domain*/) {
 
 Signature scatter_nd_factors(const Node& node, Domain& /*domain*/) {
   Signature factors;
-  if (node.input(2) == nullptr || node.inputs[1]->rank() == 0 || !node.inputs[1]->shape().back().constant()) return {};
+  if (node.input(2) == nullptr || node.inputs[1]->rank() == 0 || !node.inputs[1]->shape().back().constant())
+    return {};
   for (int axis = addressed_axes(node); axis < node.output()->rank(); ++axis) {
     const int in_updates = axis + node.inputs[2]->rank() - node.output()->rank();
     if (in_updates >= 0) factors.push_back(map_factor({axis, kNoAxis, in_updates}, {axis}));
@@ -135,9 +140,9 @@ void infer_one_hot(Infer& infer) {
   const int axis = axis_attribute(infer.node, -1, infer.rank(0) + 1);
   const std::optional<double> depth = infer.fact(1).constant_scalar();
   const std::optional<Shape> formula = infer.fact(1).integers();
-  const Expr size = formula                           ? formula->at(0)
+  const Expr size = formula                              ? formula->at(0)
                     : depth && std::abs(*depth) < 0x1p62 ? Expr(static_cast<int64_t>(*depth))
-                                                      : infer.runtime_size(axis, {});
+                                                         : infer.runtime_size(axis, {});
   shape.insert(shape.begin() + axis, size);
   infer.set(shape);
 }
@@ -204,7 +209,8 @@ Signature loss_factors(const Node& node, Domain& /*domain*/) {
 }  // namespace
 
 void register_indexing(Registry& registry) {
-  registry.add({"Gather"}, {.infer = infer_gather, .signature = gather_factors, .selections = gather_selections});
+  registry.add({"Gather"},
+               {.infer = infer_gather, .signature = gather_factors, .selections = gather_selections});
   registry.add({"GatherElements"}, {infer_gather_elements, gather_elements_factors});
   registry.add({"GatherND"}, {infer_gather_nd, gather_nd_factors});
   registry.add({"Scatter", "ScatterElements"}, {infer_scatter_elements, scatter_elements_factors});

@@ -56,7 +56,8 @@ void Infer::set_type(DataType type, size_t output) const {
 
 void Infer::set(Shape shape, size_t output) const {
   if (std::ssize(shape) > kMaxRank) {
-    throw InputError("{} gives a tensor of rank {}, and the limit is {}", node.describe(), shape.size(), kMaxRank);
+    throw InputError("{} gives a tensor of rank {}, and the limit is {}", node.describe(), shape.size(),
+                     kMaxRank);
   }
   if (Value* value = node.output(output)) value->fact.shape = std::move(shape);
 }
@@ -103,7 +104,8 @@ Expr Infer::runtime_size(int axis, std::optional<Expr> most, size_t output) cons
 
 void infer_node(const Node& node, Domain& domain) {
   const auto rule = operator_of(node).infer;
-  const DataType type = rule != nullptr && node.input(0) != nullptr ? node.inputs[0]->type() : DataType::kUndefined;
+  const DataType type =
+      rule != nullptr && node.input(0) != nullptr ? node.inputs[0]->type() : DataType::kUndefined;
   for (Value* output : node.outputs) {
     if (output != nullptr) output->fact = {type};
   }
@@ -116,8 +118,10 @@ void infer_node(const Node& node, Domain& domain) {
   } catch (const FormulaTooLarge&) {
     // Likewise.
   } catch (const std::out_of_range&) {
-    throw InputError("the attributes of {} do not suit the ranks of its inputs; check the input shapes, or "
-                     "export the model again", node.describe());
+    throw InputError(
+        "the attributes of {} do not suit the ranks of its inputs; check the input shapes, or "
+        "export the model again",
+        node.describe());
   }
 }
 
@@ -125,7 +129,8 @@ void infer_same_shape(Infer& infer) { infer.set(infer.shape(0)); }
 
 int axis_of(const Node& node, int64_t axis, int rank) {
   if (axis < -rank || axis >= rank) {
-    throw InputError("{} names axis {} of a tensor of rank {}; check the input shapes", node.describe(), axis, rank);
+    throw InputError("{} names axis {} of a tensor of rank {}; check the input shapes", node.describe(), axis,
+                     rank);
   }
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }

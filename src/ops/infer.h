@@ -55,7 +55,8 @@ void infer_same_shape(Infer& infer);
 // Counts a negative axis from the end. Throws InputError if it is out of range.
 int axis_of(const Node& node, int64_t axis, int rank);
 int axis_attribute(const Node& node, int64_t otherwise, int rank);
-// A list that older opsets hold in an attribute and newer ones in an operand. Empty if absent; throws NotKnown.
+// A list that older opsets hold in an attribute and newer ones in an operand. Empty if absent; throws
+// NotKnown.
 Integers attribute_or_input(const Node& node, std::string_view attribute, size_t input);
 std::vector<int> axes_of(const Node& node, const Integers& axes, int rank);
 int64_t positive(const Node& node, std::string_view what, int64_t value);

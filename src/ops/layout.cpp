@@ -42,7 +42,8 @@ void infer_reshape(Infer& infer) {
   std::optional<Shape> target = infer.fact(1).integers();
   if (!target) {
     Shape shape;
-    for (int axis = 0; axis < rank; ++axis) shape.push_back(rank == 1 && count ? *count : infer.runtime_size(axis, count));
+    for (int axis = 0; axis < rank; ++axis)
+      shape.push_back(rank == 1 && count ? *count : infer.runtime_size(axis, count));
     set_reshaped(infer, shape);
     return;
   }
@@ -133,14 +134,16 @@ void infer_transpose(Infer& infer) {
 
 Signature transpose_factors(const Node& node, Domain& /*domain*/) {
   Signature factors;
-  for (const int from : permutation_of(node)) factors.push_back(map_factor({from}, {static_cast<int>(factors.size())}));
+  for (const int from : permutation_of(node))
+    factors.push_back(map_factor({from}, {static_cast<int>(factors.size())}));
   return factors;
 }
 
 void infer_expand(Infer& infer) {
   const Shape shape = infer.broadcast(infer.shape(0), infer.sizes(1));
   infer.set(shape);
-  infer.set_contents(tabulate(shape, [&](const Integers& index) { return element_at(infer.fact(0), index); }));
+  infer.set_contents(
+      tabulate(shape, [&](const Integers& index) { return element_at(infer.fact(0), index); }));
 }
 
 Signature expand_factors(const Node& node, Domain& domain) {
@@ -179,10 +182,12 @@ Values retile_tile(Tile& tile) {
   if (tile.factor.input(0) != kNoAxis) return tile.clone();
   Builder& build = tile.build;
   const int axis = tile.factor.output();
-  Value* indices = build.op("Mod", {build.range(tile.offset, tile.length), build.integer(tile.inputs[0]->shape()[axis])});
+  Value* indices =
+      build.op("Mod", {build.range(tile.offset, tile.length), build.integer(tile.inputs[0]->shape()[axis])});
   Shape repeats = tile.node.inputs[1]->fact.integers().value_or(Shape());
   repeats.at(axis) = 1;
-  tile.inputs = {build.op("Gather", {tile.inputs[0], indices}, {{"axis", int64_t{axis}}}), build.integers(repeats)};
+  tile.inputs = {build.op("Gather", {tile.inputs[0], indices}, {{"axis", int64_t{axis}}}),
+                 build.integers(repeats)};
   return tile.clone();
 }
 
@@ -217,8 +222,9 @@ void register_layouts(Registry& registry) {
   registry.add({"Squeeze"}, reshaping(infer_squeeze));
   registry.add({"Unsqueeze"}, reshaping(infer_unsqueeze));
   registry.add({"Transpose"}, {infer_transpose, transpose_factors});
-  registry.add({"Expand"}, {infer_expand, expand_factors,
-                            [](Tile& tile) { return Values{tile.build.expand(tile.inputs[0], tile.shapes[0])}; }});
+  registry.add({"Expand"}, {infer_expand, expand_factors, [](Tile& tile) {
+                              return Values{tile.build.expand(tile.inputs[0], tile.shapes[0])};
+                            }});
   registry.add({"Tile"}, {infer_tile, tile_factors, retile_tile});
   registry.add({"DepthToSpace"}, {infer_blocks<true>, block_factors<true>});
   registry.add({"SpaceToDepth"}, {infer_blocks<false>, block_factors<false>});

@@ -31,7 +31,8 @@ void infer_softmax(Infer& infer) {
 
 Signature softmax_factors(const Node& node, Domain& /*domain*/) {
   const Integers axes = softmax_axes(node);
-  return normalizing_factors(node, static_cast<int>(axes.front()), static_cast<int>(axes.back()) + 1, node.op != "Hardmax");
+  return normalizing_factors(node, static_cast<int>(axes.front()), static_cast<int>(axes.back()) + 1,
+                             node.op != "Hardmax");
 }
 
 Values fold_softmax(const Tile& tile, const Values& state) {
@@ -42,8 +43,9 @@ Values retile_softmax(Tile& tile) {
   if (tile.statistics.empty()) return tile.clone();
   Builder& build = tile.build;
   Value* shifted = build.op("Sub", {widened(build, tile.inputs[0]), tile.statistics[0]});
-  Value* result = tile.node.op == "Softmax" ? build.op("Div", {build.op("Exp", {shifted}), tile.statistics[1]})
-                                            : build.op("Sub", {shifted, build.op("Log", {tile.statistics[1]})});
+  Value* result = tile.node.op == "Softmax"
+                      ? build.op("Div", {build.op("Exp", {shifted}), tile.statistics[1]})
+                      : build.op("Sub", {shifted, build.op("Log", {tile.statistics[1]})});
   return {build.cast(result, tile.node.output()->type())};
 }
 
@@ -79,7 +81,9 @@ Values fold_moments(const Tile& tile, const Values& state) {
   Value* variance = build.reduce("ReduceMean", build.op("Mul", {x, x}), axes, true);
   if (state.empty()) return norm.centred ? Values{variance, mean} : Values{variance};
   Value* share = share_of(tile, x->type());
-  const auto toward = [&](Value* from, Value* step) { return build.op("Add", {from, build.op("Mul", {step, share})}); };
+  const auto toward = [&](Value* from, Value* step) {
+    return build.op("Add", {from, build.op("Mul", {step, share})});
+  };
   Value* spread = build.op("Sub", {variance, state[0]});
   if (!norm.centred) return {toward(state[0], spread)};
   Value* shift = build.op("Sub", {mean, state[1]});
@@ -157,7 +161,9 @@ Signature layer_factors(const Node& node, Domain& domain) {
   for (Factor& factor : normalizing_factors(node, axis_attribute(node, -1, rank), rank, true)) {
     for (size_t i = 1; i < node.inputs.size(); ++i) {
       const Value* input = node.inputs[i];
-      const auto own = input == nullptr ? kNoAxis : broadcast_axis(input->shape(), node.output()->shape(), factor.output(), domain);
+      const auto own = input == nullptr
+                           ? kNoAxis
+                           : broadcast_axis(input->shape(), node.output()->shape(), factor.output(), domain);
       if (own) factor.inputs.push_back(*own);
     }
     if (factor.inputs.size() == node.inputs.size()) factors.push_back(std::move(factor));
@@ -174,7 +180,8 @@ void infer_batch_norm(Infer& infer) {
 }
 
 Signature batch_norm_factors(const Node& node, Domain& /*domain*/) {
-  if (node.outputs.size() > 1 || node.get<int64_t>("training_mode") != 0 || node.output()->rank() < 2) return {};
+  if (node.outputs.size() > 1 || node.get<int64_t>("training_mode") != 0 || node.output()->rank() < 2)
+    return {};
   Signature factors = aligned_factors(node, 0, node.output()->rank());
   factors[1].inputs = {1, 0, 0, 0, 0};
   return factors;
@@ -207,22 +214,30 @@ Signature skip_layer_factors(const Node& node, Domain& /*domain*/) {
 }
 
 Operator norm(void (*infer)(Infer&), Signature (*signature)(const Node&, Domain&)) {
-  return {.infer = infer, .signature = signature, .retile = retile_norm, .fold = {fold_moments, finish_moments},
+  return {.infer = infer,
+          .signature = signature,
+          .retile = retile_norm,
+          .fold = {fold_moments, finish_moments},
           .decompose = decompose_norm};
 }
 
 }  // namespace
 
 void register_normalizations(Registry& registry) {
-  registry.add({"Hardmax", "LogSoftmax", "Softmax"}, {infer_softmax, softmax_factors, retile_softmax, {fold_softmax, keep_state}});
+  registry.add({"Hardmax", "LogSoftmax", "Softmax"},
+               {infer_softmax, softmax_factors, retile_softmax, {fold_softmax, keep_state}});
   registry.add({"GroupNormalization", "InstanceNormalization"}, norm(infer_channel_norm, instance_factors));
-  registry.add({"LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"}, norm(infer_layer_norm, layer_factors));
+  registry.add({"LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"},
+               norm(infer_layer_norm, layer_factors));
   registry.add({"BatchNormalization"}, {infer_batch_norm, batch_norm_factors});
   registry.add({"LpNormalization"}, {infer_same_shape, lp_factors});
   registry.add({"MeanVarianceNormalization"}, {infer_same_shape, mean_variance_factors});
-  registry.add({"SkipLayerNormalization", "SkipSimplifiedLayerNormalization"}, {infer_skip_norm, skip_layer_factors}, kMicrosoftDomain);
+  registry.add({"SkipLayerNormalization", "SkipSimplifiedLayerNormalization"},
+               {infer_skip_norm, skip_layer_factors}, kMicrosoftDomain);
   registry.add({"SkipGroupNorm"}, {infer_skip_norm}, kMicrosoftDomain);
-  registry.add({"GroupNorm"}, {infer_same_shape, [](const Node& node, Domain&) { return aligned_factors(node, 0, 1); }}, kMicrosoftDomain);
+  registry.add({"GroupNorm"},
+               {infer_same_shape, [](const Node& node, Domain&) { return aligned_factors(node, 0, 1); }},
+               kMicrosoftDomain);
 }
 
 }  // namespace onnxfit

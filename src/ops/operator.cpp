@@ -20,10 +20,10 @@ const Operator& operator_of(const Node& node) {
   static const Registry kRegistry = [] {
     Registry registry;
     for (const auto family :
-         {register_attention, register_classical, register_contractions, register_convolutions, register_elementwise,
-          register_generators, register_indexing, register_layouts, register_normalizations,
-          register_quantization, register_reductions, register_resampling, register_sequential,
-          register_slicing}) {
+         {register_attention, register_classical, register_contractions, register_convolutions,
+          register_elementwise, register_generators, register_indexing, register_layouts,
+          register_normalizations, register_quantization, register_reductions, register_resampling,
+          register_sequential, register_slicing}) {
       family(registry);
     }
     return registry;

@@ -30,7 +30,8 @@ std::optional<Contents> reduced_contents(const Infer& infer) {
     } else if (infer.node.op == "ReduceSum") {
       result = result + value;
     } else {
-      result = infer.node.op == "ReduceMax" ? infer.domain.larger(result, value) : infer.domain.smaller(result, value);
+      result = infer.node.op == "ReduceMax" ? infer.domain.larger(result, value)
+                                            : infer.domain.smaller(result, value);
     }
   }
   return contents_of({result});
@@ -60,8 +61,9 @@ void infer_reduce_with_contents(Infer& infer) {
 Signature reduce_factors(const Node& node, Domain& /*domain*/) {
   const Integers axes = reduced_axes(node);
   const DataType type = node.inputs[0]->type();
-  const bool rounds_integers = !is_floating(type) && !operator_of(node).fold.exact && node.op != "ReduceSum" &&
-                               node.op != "ReduceProd" && node.op != "ReduceL1" && node.op != "ReduceSumSquare";
+  const bool rounds_integers = !is_floating(type) && !operator_of(node).fold.exact &&
+                               node.op != "ReduceSum" && node.op != "ReduceProd" && node.op != "ReduceL1" &&
+                               node.op != "ReduceSumSquare";
   // Runtimes have elementwise kernels for few of the narrow types.
   const bool folds = operator_of(node).fold.step != nullptr && !rounds_integers &&
                      (is_floating(type) || type == DataType::kInt32 || type == DataType::kInt64);
@@ -128,7 +130,8 @@ Values fold_log_sum_exp(const Tile& tile, const Values& state) {
 
 Values finish_log_sum_exp(const Node& node, Builder& build, const Values& state) {
   Value* result = build.op("Add", {state[0], build.op("Log", {state[1]})});
-  return finish_narrowed(node, build, {keeps_dims(node) ? result : build.squeeze(result, reduced_axes(node))});
+  return finish_narrowed(node, build,
+                         {keeps_dims(node) ? result : build.squeeze(result, reduced_axes(node))});
 }
 
 // The state is (index, value).
@@ -143,7 +146,8 @@ Values fold_arg(const Tile& tile, const Values& state) {
   const Values favoured = last_wins ? Values{index, best} : state;
   const Values other = last_wins ? state : Values{index, best};
   Value* beaten = build.op(kLargest ? "Greater" : "Less", {other[1], favoured[1]});
-  return {build.op("Where", {beaten, other[0], favoured[0]}), build.op("Where", {beaten, other[1], favoured[1]})};
+  return {build.op("Where", {beaten, other[0], favoured[0]}),
+          build.op("Where", {beaten, other[1], favoured[1]})};
 }
 
 void infer_top_k(Infer& infer) {
@@ -170,7 +174,8 @@ Values fold_top_k(const Tile& tile, const Values& state) {
   const Expr wanted = tile.node.output()->shape()[axis];
   const Expr held = build.domain().smaller(wanted, tile.offset);
   const Expr count = build.domain().smaller(wanted, tile.offset + tile.length);
-  Value* candidates = state.empty() ? tile.inputs[0] : build.concat({state[0], tile.inputs[0]}, axis, held + tile.length);
+  Value* candidates =
+      state.empty() ? tile.inputs[0] : build.concat({state[0], tile.inputs[0]}, axis, held + tile.length);
   Attributes attributes = tile.node.attributes;
   attributes["sorted"] = int64_t{1};
   Values best = build.multiple("TopK", {candidates, build.integer(count)}, attributes, 2);
@@ -178,7 +183,8 @@ Values fold_top_k(const Tile& tile, const Values& state) {
   Value* is_old = build.op("Less", {best[1], build.scalar(held)});
   Value* old_place = build.op("Where", {is_old, best[1], build.scalar(0)});
   Value* old_index = build.op("GatherElements", {state[1], old_place}, {{"axis", int64_t{axis}}});
-  return {best[0], build.op("Where", {is_old, old_index, build.op("Add", {best[1], build.scalar(tile.offset - held)})})};
+  return {best[0], build.op("Where", {is_old, old_index,
+                                      build.op("Add", {best[1], build.scalar(tile.offset - held)})})};
 }
 
 Signature cumulative_factors(const Node& node, Domain& /*domain*/) {
@@ -209,9 +215,11 @@ void register_reductions(Registry& registry) {
   registry.add({"ReduceLogSumExp"}, reduction({fold_log_sum_exp, finish_log_sum_exp}));
   registry.add({"ArgMax"}, reduction({.step = fold_arg<true>, .finish = finish_narrowed, .exact = true}));
   registry.add({"ArgMin"}, reduction({.step = fold_arg<false>, .finish = finish_narrowed, .exact = true}));
-  registry.add({"TopK"}, {.infer = infer_top_k,
-                          .signature = top_k_factors,
-                          .fold = {fold_top_k, [](const Node&, Builder&, const Values& state) { return state; }, true, true}});
+  registry.add(
+      {"TopK"},
+      {.infer = infer_top_k,
+       .signature = top_k_factors,
+       .fold = {fold_top_k, [](const Node&, Builder&, const Values& state) { return state; }, true, true}});
   registry.add({"CumProd", "CumSum"}, {infer_same_shape, cumulative_factors});
 }
 

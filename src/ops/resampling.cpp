@@ -34,7 +34,8 @@ Expr scaled_size(const Infer& infer, int axis, double scale) {
   if (const auto known = size.constant()) {
     return static_cast<int64_t>(std::min(static_cast<float>(*known) * static_cast<float>(scale), 0x1p62F));
   }
-  return infer.runtime_size(axis, ceil_div(size * static_cast<int64_t>(std::ceil(scale * kFraction)), kFraction));
+  return infer.runtime_size(axis,
+                            ceil_div(size * static_cast<int64_t>(std::ceil(scale * kFraction)), kFraction));
 }
 
 // The sizes that keep the aspect ratio.
@@ -44,7 +45,8 @@ Shape proportional_sizes(const Infer& infer, const std::vector<int>& axes, bool 
   const Integers wanted = infer.constants(kSizes);
   std::vector<double> ratios;
   for (size_t i = 0; i < axes.size(); ++i) {
-    ratios.push_back(static_cast<double>(wanted.at(i)) / static_cast<double>(std::max<int64_t>((*from)[axes[i]], 1)));
+    ratios.push_back(static_cast<double>(wanted.at(i)) /
+                     static_cast<double>(std::max<int64_t>((*from)[axes[i]], 1)));
   }
   Shape sizes;
   for (const int axis : axes) {
@@ -59,7 +61,8 @@ void infer_resize(Infer& infer) {
   const std::vector<int> axes = resized_axes(infer.node);
   if (by_sizes(infer.node)) {
     const auto policy = infer.node.get<std::string>("keep_aspect_ratio_policy", "stretch");
-    const Shape sizes = policy == "stretch" ? infer.sizes(kSizes) : proportional_sizes(infer, axes, policy == "not_larger");
+    const Shape sizes =
+        policy == "stretch" ? infer.sizes(kSizes) : proportional_sizes(infer, axes, policy == "not_larger");
     for (size_t i = 0; i < axes.size(); ++i) shape[axes[i]] = sizes.at(i);
   } else {
     const auto scales = infer.fact(kScales).constant_reals();
@@ -86,18 +89,22 @@ std::optional<double> scale_of(const Node& node, int axis) {
   return down > 0 && from == to * *down ? std::optional(1 / static_cast<double>(*down)) : std::nullopt;
 }
 
-// Sampling commutes with shifts when the scale is whole, or one over a power of two, which floats hold exactly.
+// Sampling commutes with shifts when the scale is whole, or one over a power of two, which floats hold
+// exactly.
 std::optional<Window> window_of(const Node& node, double scale) {
   const std::string coordinates = coordinates_of(node);
   const auto up = static_cast<int64_t>(std::max(scale, 1.0));
   const auto down = static_cast<int64_t>(std::clamp(1 / scale, 1.0, 0x1p24));
-  if (scale * static_cast<double>(down) != static_cast<double>(up) || !std::has_single_bit(static_cast<uint64_t>(down)) ||
-      coordinates == "align_corners" || (coordinates == "half_pixel_symmetric" && down > 1)) {
+  if (scale * static_cast<double>(down) != static_cast<double>(up) ||
+      !std::has_single_bit(static_cast<uint64_t>(down)) || coordinates == "align_corners" ||
+      (coordinates == "half_pixel_symmetric" && down > 1)) {
     return std::nullopt;
   }
   const auto mode = node.get<std::string>("mode", "nearest");
-  const bool repeats = mode == "nearest" && coordinates == "asymmetric" && node.get<std::string>("nearest_mode") == "floor";
-  const int64_t reach = repeats ? 0 : (mode == "cubic" ? 2 : 1) * (node.get<int64_t>("antialias") != 0 ? down : 1);
+  const bool repeats =
+      mode == "nearest" && coordinates == "asymmetric" && node.get<std::string>("nearest_mode") == "floor";
+  const int64_t reach =
+      repeats ? 0 : (mode == "cubic" ? 2 : 1) * (node.get<int64_t>("antialias") != 0 ? down : 1);
   return Window{up, down, reach * up, reach * up, 2 * down};
 }
 
@@ -134,8 +141,10 @@ Value* source_coordinates(const Tile& tile, int axis) {
   const Expr to = tile.node.output()->shape()[axis];
   Value* x = build.cast(build.range(tile.offset, tile.length), DataType::kFloat);
   const std::string coordinates = coordinates_of(tile.node);
-  if (coordinates == "align_corners") return build.op("Div", {build.op("Mul", {x, size(from - 1)}), size(maximum(to - 1, 1))});
-  Value* scale = by_sizes(tile.node) ? build.op("Div", {size(to), size(from)}) : real(scale_of(tile.node, axis).value_or(1));
+  if (coordinates == "align_corners")
+    return build.op("Div", {build.op("Mul", {x, size(from - 1)}), size(maximum(to - 1, 1))});
+  Value* scale = by_sizes(tile.node) ? build.op("Div", {size(to), size(from)})
+                                     : real(scale_of(tile.node, axis).value_or(1));
   if (coordinates == "asymmetric") return build.op("Div", {x, scale});
   x = build.op("Sub", {build.op("Div", {build.op("Add", {x, real(0.5)}), scale}), real(0.5)});
   return coordinates == "pytorch_half_pixel" ? build.op("Mul", {x, size(minimum(to - 1, 1))}) : x;
@@ -180,7 +189,8 @@ Values retile_resize(Tile& tile) {
   if (by_sizes(tile.node)) {
     tile.inputs[kSizes] = tile.build.integers(sizes);
   } else if (gathered) {
-    tile.inputs[kScales] = tile.build.constant(Tensor::of_reals(DataType::kFloat, {std::ssize(scales)}, scales));
+    tile.inputs[kScales] =
+        tile.build.constant(Tensor::of_reals(DataType::kFloat, {std::ssize(scales)}, scales));
   }
   return tile.clone();
 }
@@ -193,7 +203,8 @@ void infer_grid_sample(Infer& infer) {
 
 Signature grid_sample_factors(const Node& node, Domain& /*domain*/) {
   Signature factors = {map_factor({0, 0}, {0}), map_factor({1}, {1})};
-  for (int axis = 2; axis < node.output()->rank(); ++axis) factors.push_back(map_factor({kNoAxis, axis - 1}, {axis}));
+  for (int axis = 2; axis < node.output()->rank(); ++axis)
+    factors.push_back(map_factor({kNoAxis, axis - 1}, {axis}));
   return factors;
 }
 
@@ -205,7 +216,8 @@ void infer_affine_grid(Infer& infer) {
 
 void infer_regions(Infer& infer) {
   const Node& node = infer.node;
-  const auto pooled = node.get<Integers>("pooled_shape", {node.get<int64_t>("output_height", 1), node.get<int64_t>("output_width", 1)});
+  const auto pooled = node.get<Integers>(
+      "pooled_shape", {node.get<int64_t>("output_height", 1), node.get<int64_t>("output_width", 1)});
   infer.set({infer.shape(1, 1)[0], infer.shape(0, 2)[1], pooled.at(0), pooled.at(1)});
 }
 

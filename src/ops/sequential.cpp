@@ -12,7 +12,8 @@ void infer_recurrent(Infer& infer) {
   const Expr hidden = infer.shape(2)[2];
   const bool first = batch_first(infer.node);
   infer.set_all(first ? Shape{data[0], directions, hidden} : Shape{directions, data[1], hidden});
-  infer.set(first ? Shape{data[0], data[1], directions, hidden} : Shape{data[0], directions, data[1], hidden});
+  infer.set(first ? Shape{data[0], data[1], directions, hidden}
+                  : Shape{data[0], directions, data[1], hidden});
 }
 
 Signature recurrent_factors(const Node& node, Domain& /*domain*/) {
@@ -53,8 +54,10 @@ Signature dft_factors(const Node& node, Domain& /*domain*/) {
 void infer_stft(Infer& infer) {
   const Shape& signal = infer.shape(0, 2);
   const Expr frame = infer.has(3) ? infer.sizes(3).at(0) : infer.shape(2, 1)[0];
-  const Expr frames = floor_div(signal[1] - frame, positive(infer.node, "step", infer.constants(1).at(0))) + 1;
-  infer.set({signal[0], frames, infer.node.get<int64_t>("onesided", 1) != 0 ? floor_div(frame, 2) + 1 : frame, 2});
+  const Expr frames =
+      floor_div(signal[1] - frame, positive(infer.node, "step", infer.constants(1).at(0))) + 1;
+  infer.set(
+      {signal[0], frames, infer.node.get<int64_t>("onesided", 1) != 0 ? floor_div(frame, 2) + 1 : frame, 2});
 }
 
 }  // namespace

@@ -128,7 +128,8 @@ Values retile_slice(Tile& tile) {
     steps.push_back(stretch.step);
   }
   if (axes.empty()) return {tile.inputs[0]};
-  tile.inputs = {tile.inputs[0], build.integers(starts), build.integers(ends), build.integers(axes), build.integers(steps)};
+  tile.inputs = {tile.inputs[0], build.integers(starts), build.integers(ends), build.integers(axes),
+                 build.integers(steps)};
   return tile.clone();
 }
 
@@ -154,12 +155,16 @@ void infer_split(Infer& infer) {
   const Expr whole = infer.shape(0)[axis];
   const auto count = std::ssize(infer.node.outputs);
   const auto attribute = infer.node.get<Integers>("split");
-  Shape sizes = infer.has(1) ? infer.fact(1).integers().value_or(Shape()) : Shape(attribute.begin(), attribute.end());
+  Shape sizes =
+      infer.has(1) ? infer.fact(1).integers().value_or(Shape()) : Shape(attribute.begin(), attribute.end());
   for (int64_t i = std::ssize(sizes); i < count; ++i) {
     const Expr part = ceil_div(whole, count);
-    sizes.push_back(infer.has(1) ? infer.runtime_size(axis, whole, i) : i + 1 < count ? part : whole - part * i);
+    sizes.push_back(infer.has(1)    ? infer.runtime_size(axis, whole, i)
+                    : i + 1 < count ? part
+                                    : whole - part * i);
   }
-  if (infer.node.opset < 18 && !infer.has(1) && attribute.empty()) sizes.assign(count, floor_div(whole, positive(infer.node, "number of outputs", count)));
+  if (infer.node.opset < 18 && !infer.has(1) && attribute.empty())
+    sizes.assign(count, floor_div(whole, positive(infer.node, "number of outputs", count)));
   Expr start;
   for (int64_t i = 0; i < count; start = start + sizes[i++]) {
     Shape shape = infer.shape(0);
@@ -203,7 +208,8 @@ void infer_concat(Infer& infer) {
     for (int other = 0; other < std::ssize(shape); ++other) {
       if (other != axis) shape[other] = infer.tie(shape[other], next.at(other));
     }
-    most = saturating_add(std::max<int64_t>(most, 0), std::max<int64_t>(infer.domain.ranges().upper(next.at(axis)), 0));
+    most = saturating_add(std::max<int64_t>(most, 0),
+                          std::max<int64_t>(infer.domain.ranges().upper(next.at(axis)), 0));
     if (tracked) shape[axis] = shape[axis] + next[axis];
     tracked = tracked && shape[axis].terms().size() <= kMaxJoinedTerms;
   }
@@ -224,7 +230,8 @@ Signature concat_factors(const Node& node, Domain& domain) {
   const int joined_axis = axis_attribute(node, 0, node.output()->rank());
   Signature factors;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
-    if (axis != joined_axis) factors.push_back(map_factor(std::vector<int>(node.inputs.size(), axis), {axis}));
+    if (axis != joined_axis)
+      factors.push_back(map_factor(std::vector<int>(node.inputs.size(), axis), {axis}));
   }
   factors.push_back(positional_factor({}, {joined_axis}));
   // One long operand may be cut too, with the others as its padding.
@@ -236,7 +243,8 @@ Signature concat_factors(const Node& node, Domain& domain) {
     const auto back = assume_bounded(domain, shape[joined_axis] - before - own);
     std::vector<int> inputs(node.inputs.size(), kNoAxis);
     inputs[i] = joined_axis;
-    if (front && back) factors.push_back(positional_factor(inputs, {joined_axis}, {.before = *front, .after = *back}));
+    if (front && back)
+      factors.push_back(positional_factor(inputs, {joined_axis}, {.before = *front, .after = *back}));
     break;
   }
   return factors;
@@ -279,7 +287,8 @@ void infer_pad(Infer& infer) {
   Shape shape = infer.shape(0);
   const Shape pads = infer.fact(1).integers() ? pads_of(infer) : Shape();
   for (int axis = 0; axis < infer.rank(0); ++axis) {
-    shape[axis] = pads.empty() ? infer.runtime_size(axis, {}) : shape[axis] + pads.at(axis) + pads.at(axis + shape.size());
+    shape[axis] = pads.empty() ? infer.runtime_size(axis, {})
+                               : shape[axis] + pads.at(axis) + pads.at(axis + shape.size());
   }
   infer.set(shape);
 }
@@ -323,7 +332,10 @@ void infer_center_crop_pad(Infer& infer) {
 }  // namespace
 
 void register_slicing(Registry& registry) {
-  registry.add({"Slice"}, {.infer = infer_slice, .signature = slice_factors, .retile = retile_slice, .selections = slice_selections});
+  registry.add({"Slice"}, {.infer = infer_slice,
+                           .signature = slice_factors,
+                           .retile = retile_slice,
+                           .selections = slice_selections});
   registry.add({"Split"}, {.infer = infer_split, .signature = split_factors, .decompose = decompose_split});
   registry.add({"Concat"}, {infer_concat, concat_factors, retile_concat});
   registry.add({"Pad"}, {infer_pad, pad_factors});

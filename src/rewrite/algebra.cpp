@@ -36,7 +36,10 @@ using Sum = std::vector<Product>;
 class Contraction {
  public:
   Contraction(const Node& node, Domain& domain)
-      : node_(node), domain_(domain), shape_(node.inputs[0]->shape()), most_(elements_of(shape_, over_profile(domain)) / 2) {
+      : node_(node),
+        domain_(domain),
+        shape_(node.inputs[0]->shape()),
+        most_(elements_of(shape_, over_profile(domain)) / 2) {
     for (const Factor& factor : signature_of(node, domain)) {
       if (factor.kind == Factor::Kind::kMap && shape_[factor.input(0)] != 1) kept_.insert(factor.input(0));
     }
@@ -61,17 +64,20 @@ class Contraction {
         if (sum_.size() > 1 || node_.is("ReduceMean")) leaf.value = widened(build, leaf.value);
       }
       Value* term = arrange(build, contract(product.leaves, &build), singles(kept_));
-      if (const Expr repeats = size_outside(present); repeats != 1) term = build.op("Mul", {term, build.scalar(repeats, term->type())});
+      if (const Expr repeats = size_outside(present); repeats != 1)
+        term = build.op("Mul", {term, build.scalar(repeats, term->type())});
       if (total == nullptr) {
         total = product.negative ? build.op("Neg", {term}) : term;
       } else {
         total = build.op(product.negative ? "Sub" : "Add", {total, term});
       }
     }
-    if (node_.is("ReduceMean")) total = build.op("Div", {total, build.scalar(size_outside(kept_), total->type())});
+    if (node_.is("ReduceMean"))
+      total = build.op("Div", {total, build.scalar(size_outside(kept_), total->type())});
     Shape shape;
     for (const int label : kept_) shape.push_back(shape_[label]);
-    return build.reshape(build.expand(build.cast(total, node_.output()->type()), shape), node_.output()->shape());
+    return build.reshape(build.expand(build.cast(total, node_.output()->type()), shape),
+                         node_.output()->shape());
   }
 
  private:
@@ -89,7 +95,8 @@ class Contraction {
 
   Expr size_outside(const LabelSet& labels) const {
     Expr size = 1;
-    for (int label = 0; label < std::ssize(shape_); ++label) size = labels.contains(label) ? size : size * shape_[label];
+    for (int label = 0; label < std::ssize(shape_); ++label)
+      size = labels.contains(label) ? size : size * shape_[label];
     return size;
   }
 
@@ -120,7 +127,8 @@ class Contraction {
   }
 
   std::optional<Sum> lift(const Leaf& leaf, int depth) const {
-    if (elements_of(leaf.value->fact, over_profile(domain_)) <= most_ && !is_repeated(leaf.value)) return Sum{{false, {leaf}}};
+    if (elements_of(leaf.value->fact, over_profile(domain_)) <= most_ && !is_repeated(leaf.value))
+      return Sum{{false, {leaf}}};
     const Node* node = leaf.value->producer;
     if (node == nullptr || depth > kMaxDepth || !shapes_known(*node)) return std::nullopt;
     const auto side = [&](size_t input) {
@@ -149,12 +157,14 @@ class Contraction {
   }
 
   static bool moves(const Node* node) {
-    return node->is("Expand") || node->is("Transpose") || node->is("Identity") || node->is("Unsqueeze") || node->is("Squeeze") || node->is("Reshape");
+    return node->is("Expand") || node->is("Transpose") || node->is("Identity") || node->is("Unsqueeze") ||
+           node->is("Squeeze") || node->is("Reshape");
   }
 
   // Whether the value is an Expand of a smaller one, with its axes at most moved.
   static bool is_repeated(const Value* value) {
-    for (int depth = 0; depth < kMaxDepth / 2 && value->producer != nullptr && shapes_known(*value->producer); ++depth) {
+    for (int depth = 0; depth < kMaxDepth / 2 && value->producer != nullptr && shapes_known(*value->producer);
+         ++depth) {
       if (value->producer->is("Expand")) return true;
       if (!moves(value->producer) || value->producer->is("Reshape")) break;
       value = value->producer->inputs[0];
@@ -196,14 +206,18 @@ class Contraction {
     LabelSet summed;
     LabelSet left;
     LabelSet right = b.set();
-    for (const int label : a.set()) (right.erase(label) == 0 ? left : keep.contains(label) ? shared : summed).insert(label);
+    for (const int label : a.set())
+      (right.erase(label) == 0 ? left : keep.contains(label) ? shared : summed).insert(label);
     Leaf result{nullptr, {}};
     Shape shape;
-    for (const LabelSet* group : {&shared, &left, &right}) result.labels.insert(result.labels.end(), group->begin(), group->end());
+    for (const LabelSet* group : {&shared, &left, &right})
+      result.labels.insert(result.labels.end(), group->begin(), group->end());
     for (const int label : result.labels) shape.push_back(shape_[label]);
     if (build == nullptr) return result;
     Value* first = arrange(*build, a, {shared, left, summed});
-    result.value = build->reshape(build->op(summed.empty() ? "Mul" : "MatMul", {first, arrange(*build, b, {shared, summed, right})}), shape);
+    result.value = build->reshape(
+        build->op(summed.empty() ? "Mul" : "MatMul", {first, arrange(*build, b, {shared, summed, right})}),
+        shape);
     return result;
   }
 
@@ -248,11 +262,13 @@ class Contraction {
 
 }  // namespace
 
-std::vector<RewriteRecord> contract_sums(Model& model, Domain& domain, Graph& graph, const std::function<bool(const Value&)>& is_large) {
+std::vector<RewriteRecord> contract_sums(Model& model, Domain& domain, Graph& graph,
+                                         const std::function<bool(const Value&)>& is_large) {
   std::vector<RewriteRecord> records;
   Builder build(model, domain, graph);
   for (Node* node : build.original()) {
-    const bool is_sum = (node->is("ReduceSum") || node->is("ReduceMean")) && is_floating(node->inputs[0]->type()) && shapes_known(*node);
+    const bool is_sum = (node->is("ReduceSum") || node->is("ReduceMean")) &&
+                        is_floating(node->inputs[0]->type()) && shapes_known(*node);
     std::optional<Contraction> contraction;
     if (is_sum && is_large(*node->inputs[0])) contraction.emplace(*node, domain);
     const std::optional<int64_t> largest = contraction ? contraction->plan() : std::nullopt;

@@ -10,6 +10,7 @@
 namespace onnxfit {
 
 // Rewrites each sum whose operand `is_large`, if no tensor in the new form is even half its size.
-std::vector<RewriteRecord> contract_sums(Model& model, Domain& domain, Graph& graph, const std::function<bool(const Value&)>& is_large);
+std::vector<RewriteRecord> contract_sums(Model& model, Domain& domain, Graph& graph,
+                                         const std::function<bool(const Value&)>& is_large);
 
 }  // namespace onnxfit

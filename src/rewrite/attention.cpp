@@ -62,14 +62,19 @@ bool suits(const FusedAttention& form, const Fusion& fusion, int opset, const Do
     return known > 0 && known % form.head_size_multiple == 0 && known <= form.max_head_size;
   };
   const DataType type = match.query.value->type();
-  return std::ranges::count(form.types, type) > 0 && match.value.value->type() == type && takes(match.query.size()) &&
-         takes(match.value.size()) && (form.unequal_head_sizes || match.query.size() == match.value.size()) &&
-         most(fusion.batch) <= form.max_batch && std::max(most(match.query.length()), most(match.key.length())) >= form.min_length &&
+  return std::ranges::count(form.types, type) > 0 && match.value.value->type() == type &&
+         takes(match.query.size()) && takes(match.value.size()) &&
+         (form.unequal_head_sizes || match.query.size() == match.value.size()) &&
+         most(fusion.batch) <= form.max_batch &&
+         std::max(most(match.query.length()), most(match.key.length())) >= form.min_length &&
          (form.causal || !match.causal) && (!match.mask || (form.masks && mask_shape(fusion))) &&
-         opset >= (form.form == Form::kStandard ? kOpsetOfStandard : form.form == Form::kOnnxfit ? kOpsetOfFallback : 0);
+         opset >= (form.form == Form::kStandard  ? kOpsetOfStandard
+                   : form.form == Form::kOnnxfit ? kOpsetOfFallback
+                                                 : 0);
 }
 
-std::vector<Fusion> choose_fusions(const Model& model, const Graph& graph, Domain& domain, const AttentionPolicy& policy) {
+std::vector<Fusion> choose_fusions(const Model& model, const Graph& graph, Domain& domain,
+                                   const AttentionPolicy& policy) {
   std::vector<Fusion> fusions;
   if (policy.forms.empty()) return fusions;
   for (const AttentionMatch& match : find_attention(graph, domain)) {
@@ -77,10 +82,12 @@ std::vector<Fusion> choose_fusions(const Model& model, const Graph& graph, Domai
     const std::optional<Expr> batch = exact_div(product(match.query.batch), heads);
     if (!batch || product(match.value.batch) != *batch * heads) continue;
     // A fallback cuts only the queries.
-    const bool has_fallback = domain.ranges().upper(*batch * heads * match.key.length()) <= policy.max_elements;
+    const bool has_fallback =
+        domain.ranges().upper(*batch * heads * match.key.length()) <= policy.max_elements;
     for (const FusedAttention& form : policy.forms) {
       const Fusion fusion{match, form.form, *batch, heads};
-      if (!(form.faster || policy.is_large(*match.scores)) || !suits(form, fusion, model.opset(), domain)) continue;
+      if (!(form.faster || policy.is_large(*match.scores)) || !suits(form, fusion, model.opset(), domain))
+        continue;
       if (form.form == Form::kOnnxfit && !has_fallback) continue;
       fusions.push_back(fusion);
       break;
@@ -99,7 +106,8 @@ class Fuser {
     if (fusion_.form == Form::kMultiHeadAttention) return restored(multi_head(inputs, scale), true);
     if (match_.mask) inputs.push_back(mask(*match_.mask));
     if (fusion_.form == Form::kOnnxfit) return restored(own(inputs, scale), true);
-    return restored(build_.op("Attention", inputs, {{"scale", scale}, {"is_causal", int64_t{match_.causal}}}), false);
+    return restored(build_.op("Attention", inputs, {{"scale", scale}, {"is_causal", int64_t{match_.causal}}}),
+                    false);
   }
 
  private:
@@ -117,7 +125,8 @@ class Fuser {
       if (std::ranges::count(order, axis) == 0) order.insert(order.begin(), axis);
     }
     Value* value = build_.reshape(build_.transpose(operand.value, order), shape);
-    if (std::ranges::count(operand.axes, kNoAxis) > 0) value = build_.expand(value, joined(operand.batch, {operand.length(), operand.size()}));
+    if (std::ranges::count(operand.axes, kNoAxis) > 0)
+      value = build_.expand(value, joined(operand.batch, {operand.length(), operand.size()}));
     return build_.reshape(value, {fusion_.batch, fusion_.heads, operand.length(), operand.size()});
   }
 
@@ -153,15 +162,20 @@ class Fuser {
 
   // Each operand goes in as it lies in memory, if that is either of the two layouts.
   Value* own(Values inputs, float scale) {
-    Attributes attributes = {{"scale", scale}, {"causal", int64_t{match_.causal}}, {"y_perm", kSwap},
-                             {"type", static_cast<int64_t>(inputs[0]->type())}, {"plugin_version", std::string("1")},
+    Attributes attributes = {{"scale", scale},
+                             {"causal", int64_t{match_.causal}},
+                             {"y_perm", kSwap},
+                             {"type", static_cast<int64_t>(inputs[0]->type())},
+                             {"plugin_version", std::string("1")},
                              {"plugin_namespace", std::string()}};
     for (const auto& [input, name] : {std::pair(0, "q_perm"), {1, "k_perm"}, {2, "v_perm"}}) {
       const bool swaps = view_of(inputs[input]).order.size() > 1;
       attributes[name] = swaps ? kSwap : axes_between(0, 4);
       if (swaps) inputs[input] = build_.transpose(inputs[input], kSwap);
     }
-    const char* name = inputs.size() == 3 ? "OnnxfitAttention" : inputs[3]->type() == DataType::kBool ? "OnnxfitMaskedAttention" : "OnnxfitBiasedAttention";
+    const char* name = inputs.size() == 3                     ? "OnnxfitAttention"
+                       : inputs[3]->type() == DataType::kBool ? "OnnxfitMaskedAttention"
+                                                              : "OnnxfitBiasedAttention";
     build_.model().opsets.try_emplace(kOnnxfitDomain, 1);
     return build_.multiple(name, inputs, attributes, 1, kOnnxfitDomain)[0];
   }
@@ -173,9 +187,15 @@ class Fuser {
 
 RewriteRecord describe(const Fusion& fusion, const Domain& domain) {
   const AttentionMatch& match = fusion.match;
-  const char* name = fusion.form == Form::kMultiHeadAttention ? "com.microsoft.MultiHeadAttention" : fusion.form == Form::kStandard ? "Attention" : "onnxfit's kernel";
+  const char* name = fusion.form == Form::kMultiHeadAttention ? "com.microsoft.MultiHeadAttention"
+                     : fusion.form == Form::kStandard         ? "Attention"
+                                                              : "onnxfit's kernel";
   return {.kind = "attention",
-          .description = fmt::format("fused {}attention into {}", match.causal ? "causal " : match.mask ? "masked " : "", name),
+          .description = fmt::format("fused {}attention into {}",
+                                     match.causal ? "causal "
+                                     : match.mask ? "masked "
+                                                  : "",
+                                     name),
           .numerics = Numerics::kReassociated,
           .tensor = match.scores->name,
           .elements_before = elements_of(match.scores->fact, over_profile(domain)),
@@ -186,16 +206,24 @@ RewriteRecord describe(const Fusion& fusion, const Domain& domain) {
 }  // namespace
 
 FusedAttention own_attention() {
-  return {.form = Form::kOnnxfit, .types = {DataType::kFloat, DataType::kFloat16, DataType::kBfloat16}, .head_size_multiple = 8,
-          .max_head_size = 512, .max_batch = std::numeric_limits<int32_t>::max(), .unequal_head_sizes = true, .causal = true,
-          .masks = true, .faster = true};
+  return {.form = Form::kOnnxfit,
+          .types = {DataType::kFloat, DataType::kFloat16, DataType::kBfloat16},
+          .head_size_multiple = 8,
+          .max_head_size = 512,
+          .max_batch = std::numeric_limits<int32_t>::max(),
+          .unequal_head_sizes = true,
+          .causal = true,
+          .masks = true,
+          .faster = true};
 }
 
-bool would_fuse_attention(const Model& model, const Graph& graph, Domain& domain, const AttentionPolicy& policy) {
+bool would_fuse_attention(const Model& model, const Graph& graph, Domain& domain,
+                          const AttentionPolicy& policy) {
   return !choose_fusions(model, graph, domain, policy).empty();
 }
 
-std::vector<RewriteRecord> fuse_attention(Model& model, Domain& domain, Graph& graph, const AttentionPolicy& policy) {
+std::vector<RewriteRecord> fuse_attention(Model& model, Domain& domain, Graph& graph,
+                                          const AttentionPolicy& policy) {
   const std::vector<Fusion> fusions = choose_fusions(model, graph, domain, policy);
   if (fusions.empty()) return {};
   std::unordered_map<const Node*, const Fusion*> last_nodes;
@@ -229,9 +257,12 @@ bool expose_attention(Model& model, Domain& domain, Graph& graph, const Attentio
     Values results;
     if (op.hidden != nullptr && !is_taken && shapes_known(*node)) {
       Value scores{.producer = node, .fact = {node->output()->type(), op.hidden(*node)}};
-      const auto is_faster = [&](const FusedAttention& form) { return form.faster && std::ranges::count(form.types, scores.type()) > 0; };
+      const auto is_faster = [&](const FusedAttention& form) {
+        return form.faster && std::ranges::count(form.types, scores.type()) > 0;
+      };
       build.set_prefix(node->output()->name);
-      if (policy.is_large(scores) || std::ranges::any_of(policy.forms, is_faster)) results = op.decompose(*node, build);
+      if (policy.is_large(scores) || std::ranges::any_of(policy.forms, is_faster))
+        results = op.decompose(*node, build);
     }
     changed = changed || !results.empty();
     results.empty() ? build.keep(node) : build.define(node->outputs, results);

@@ -19,8 +19,10 @@ struct AttentionPolicy {
 // What onnxfit's own kernels take.
 FusedAttention own_attention();
 
-bool would_fuse_attention(const Model& model, const Graph& graph, Domain& domain, const AttentionPolicy& policy);
-std::vector<RewriteRecord> fuse_attention(Model& model, Domain& domain, Graph& graph, const AttentionPolicy& policy);
+bool would_fuse_attention(const Model& model, const Graph& graph, Domain& domain,
+                          const AttentionPolicy& policy);
+std::vector<RewriteRecord> fuse_attention(Model& model, Domain& domain, Graph& graph,
+                                          const AttentionPolicy& policy);
 
 // Spells out the operators that hide a large tensor, or that one of the policy's forms does better.
 bool expose_attention(Model& model, Domain& domain, Graph& graph, const AttentionPolicy& policy);

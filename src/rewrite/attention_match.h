@@ -1,5 +1,5 @@
-// Finds attention by what its nodes mean: a contraction, a softmax over one of its axes, and a contraction over
-// that same axis, with only scaling, masking and changes of type or batch layout between them.
+// Finds attention by what its nodes mean: a contraction, a softmax over one of its axes, and a contraction
+// over that same axis, with only scaling, masking and changes of type or batch layout between them.
 #pragma once
 
 #include <optional>
@@ -20,8 +20,8 @@ struct AttentionMatch {
   };
   struct Mask {
     Value* value;
-    Shape batch;          // of the scores that it is applied to
-    bool is_added;        // else it selects between the scores and `fill`
+    Shape batch;    // of the scores that it is applied to
+    bool is_added;  // else it selects between the scores and `fill`
     bool keeps_if = true;
     double fill = 0;
   };

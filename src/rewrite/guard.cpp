@@ -18,7 +18,8 @@ Shape essential(const std::vector<Expr>& assumptions) {
   for (const Expr assumption : assumptions) {
     if (assumption.constant()) continue;
     const Term& last = assumption.terms().back();
-    const auto [place, added] = places.try_emplace(last.atoms.empty() ? assumption - last.coefficient : assumption, kept.size());
+    const auto [place, added] =
+        places.try_emplace(last.atoms.empty() ? assumption - last.coefficient : assumption, kept.size());
     if (added) kept.push_back(assumption);
     kept[place->second] = minimum(kept[place->second], assumption);
   }
@@ -32,11 +33,13 @@ Value* choose_guarded(const Graph& graph, size_t first_step, const Domain& domai
   Value* best = nullptr;
   int64_t best_bytes = kUnbounded;
   for (const MemoryUse::Step& step : std::span(memory.steps).subspan(first_step)) {
-    const int64_t small = std::min(memory.peak_live_bytes / kShareOfPeak, (memory.peak_live_bytes - step.live_bytes) / 2);
+    const int64_t small =
+        std::min(memory.peak_live_bytes / kShareOfPeak, (memory.peak_live_bytes - step.live_bytes) / 2);
     for (Value* value : step.node->outputs) {
       const bool is_needed = value != nullptr && (uses.is_output(value) || !uses.of(value).empty());
-      const bool is_data = is_needed && value->fact.shape && !value->fact.contents &&
-                           (is_floating(value->type()) || (uses.is_output(value) && bit_width(value->type()) >= 8));
+      const bool is_data =
+          is_needed && value->fact.shape && !value->fact.contents &&
+          (is_floating(value->type()) || (uses.is_output(value) && bit_width(value->type()) >= 8));
       const int64_t bytes = is_data ? bytes_of(value->fact, over_profile(domain)) : kUnbounded;
       if (!is_data || bytes == 0 || bytes > std::max(small, best_bytes)) continue;
       best = value;
@@ -52,7 +55,8 @@ Value* checked(Builder& build, Value* data, const Shape& margins) {
   if (is_scalar) data = build.unsqueeze(data, {0});
   Value* target = build.op("Shape", {data});
   for (int first = 0; first < std::ssize(margins); first += kMaxKnownElements) {
-    const Shape some = dims_between(margins, first, static_cast<int>(std::min(first + kMaxKnownElements, std::ssize(margins))));
+    const Shape some = dims_between(
+        margins, first, static_cast<int>(std::min(first + kMaxKnownElements, std::ssize(margins))));
     Value* broken = build.cast(build.op("Less", {build.integers(some), build.integer(0)}), DataType::kInt64);
     target = build.op("Add", {target, build.reduce("ReduceSum", broken, {0}, true)});
   }
@@ -76,7 +80,9 @@ void guard_assumptions(Model& model, Domain& domain) {
   std::unordered_map<const Node*, std::vector<Expr>> read_after;
   for (const Expr assumption : essential(domain.assumptions())) {
     const std::vector<Expr> symbols = symbols_in(assumption);
-    if (!std::ranges::all_of(symbols, [&](Expr symbol) { return steps.contains(domain.source(symbol).value); })) continue;
+    if (!std::ranges::all_of(symbols,
+                             [&](Expr symbol) { return steps.contains(domain.source(symbol).value); }))
+      continue;
     margins.push_back(assumption);
     for (const Expr symbol : symbols) {
       const Value* source = domain.source(symbol).value;
@@ -96,7 +102,8 @@ void guard_assumptions(Model& model, Domain& domain) {
     Value* unchecked = model.new_value(guarded->name + "/unchecked");
     unchecked->fact = guarded->fact;
     unchecked->producer = node;
-    if (guarded->declaration) unchecked->declaration = {guarded->declaration->type, guarded->declaration->dims};
+    if (guarded->declaration)
+      unchecked->declaration = {guarded->declaration->type, guarded->declaration->dims};
     std::ranges::replace(node->outputs, guarded, unchecked);
     build.define(guarded, checked(build, unchecked, margins));
   }

@@ -32,7 +32,8 @@ View plain_view(Value* value) {
 // The nodes that lead to `value`, first one first.
 std::vector<const Node*> chain_to(const Value* value) {
   std::vector<const Node*> chain;
-  for (; is_layout(value->producer) && chain.size() < kMaxChain; value = value->producer->inputs[0]) chain.push_back(value->producer);
+  for (; is_layout(value->producer) && chain.size() < kMaxChain; value = value->producer->inputs[0])
+    chain.push_back(value->producer);
   std::ranges::reverse(chain);
   return chain;
 }
@@ -40,7 +41,8 @@ std::vector<const Node*> chain_to(const Value* value) {
 }  // namespace
 
 bool is_layout(const Node* node) {
-  return node != nullptr && (node->is("Transpose") || has_trait(node, Operator::kReshapes)) && shapes_known(*node);
+  return node != nullptr && (node->is("Transpose") || has_trait(node, Operator::kReshapes)) &&
+         shapes_known(*node);
 }
 
 std::optional<std::vector<Integers>> group_atoms(View& view, const Shape& shape) {
@@ -66,7 +68,8 @@ std::optional<std::vector<Integers>> group_atoms(View& view, const Shape& shape)
   if (next != view.order.size()) return std::nullopt;
   std::vector<Integers> groups;
   for (size_t i = 0; i < ends.size(); ++i) {
-    groups.emplace_back(view.order.begin() + static_cast<int64_t>(i == 0 ? 0 : ends[i - 1]), view.order.begin() + static_cast<int64_t>(ends[i]));
+    groups.emplace_back(view.order.begin() + static_cast<int64_t>(i == 0 ? 0 : ends[i - 1]),
+                        view.order.begin() + static_cast<int64_t>(ends[i]));
   }
   return groups;
 }
@@ -103,20 +106,22 @@ void simplify_layouts(Model& model, Domain& domain, Graph& graph) {
     }
     const View view = view_of(result);
     int dropped = 0;
-    for (const Value* value = result; value != view.base && (value == result || uses.only(value) != nullptr); value = value->producer->inputs[0]) {
+    for (const Value* value = result; value != view.base && (value == result || uses.only(value) != nullptr);
+         value = value->producer->inputs[0]) {
       dropped += value->producer->is("Transpose") ? 1 : 0;
     }
     const bool permutes = view.order.size() > 1;
     const auto is_known = [&](Expr size) { return domain.depends_only_on_inputs(size); };
-    if (dropped <= (permutes ? 1 : 0) || view.order.size() > kMaxAtoms || !std::ranges::all_of(result->shape(), is_known) ||
-        !std::ranges::all_of(view.atoms, is_known)) {
+    if (dropped <= (permutes ? 1 : 0) || view.order.size() > kMaxAtoms ||
+        !std::ranges::all_of(result->shape(), is_known) || !std::ranges::all_of(view.atoms, is_known)) {
       build.keep(node);
       continue;
     }
     build.set_prefix(result->name);
     Value* moved = permutes ? build.transpose(build.reshape(view.base, view.atoms), view.order) : view.base;
     // Always a Reshape, which later chains see through and runtimes do in place.
-    build.define(result, build.shaped("Reshape", {moved, build.integers(result->shape())}, {}, result->shape()));
+    build.define(result,
+                 build.shaped("Reshape", {moved, build.integers(result->shape())}, {}, result->shape()));
   }
 }
 

@@ -10,17 +10,21 @@ namespace {
 
 bool is_shape_arithmetic(const Node& node) {
   return node.subgraphs().empty() && std::ranges::all_of(node.outputs, [](const Value* output) {
-    return output != nullptr && output->fact.integers() && (output->type() == DataType::kInt64 || output->type() == DataType::kInt32 || output->type() == DataType::kBool);
-  });
+           return output != nullptr && output->fact.integers() &&
+                  (output->type() == DataType::kInt64 || output->type() == DataType::kInt32 ||
+                   output->type() == DataType::kBool);
+         });
 }
 
 Value* recomputed(Builder& build, const Value& value) {
   const Shape contents = value.fact.integers().value_or(Shape());
   const std::optional<Integers> constants = constant_dims(contents);
   if (constants && (value.rank() != 1 || value.type() != DataType::kInt64)) {
-    return build.constant(Tensor::of_integers(value.type(), constant_dims(value.shape()).value_or(Integers()), *constants));
+    return build.constant(
+        Tensor::of_integers(value.type(), constant_dims(value.shape()).value_or(Integers()), *constants));
   }
-  Value* fresh = value.rank() == 0 ? build.scalar(contents.at(0)) : build.reshape(build.integers(contents), value.shape());
+  Value* fresh = value.rank() == 0 ? build.scalar(contents.at(0))
+                                   : build.reshape(build.integers(contents), value.shape());
   fresh = build.cast(fresh, value.type());
   fresh->fact = value.fact;
   return fresh;

@@ -40,7 +40,9 @@ inline int64_t saturating_mul(int64_t a, int64_t b) {
 }
 
 // Rounds a non-negative estimate up.
-inline int64_t whole_number(double value) { return value >= 0x1p63 ? kUnbounded : static_cast<int64_t>(std::ceil(value)); }
+inline int64_t whole_number(double value) {
+  return value >= 0x1p63 ? kUnbounded : static_cast<int64_t>(std::ceil(value));
+}
 
 // For a positive divisor.
 constexpr int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }

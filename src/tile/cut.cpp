@@ -18,10 +18,12 @@ std::optional<Transfer> transfer_by(const Node& node, const Factor& factor, cons
     return cut.is_plain() ? Cut::along(*value, axis) : Cut{axis, cut.outer, cut.extent, cut.inner};
   };
   Transfer transfer{factor, {}, {}};
-  for (size_t i = 0; i < node.inputs.size(); ++i) transfer.inputs.push_back(moved(node.inputs[i], factor.input(i)));
+  for (size_t i = 0; i < node.inputs.size(); ++i)
+    transfer.inputs.push_back(moved(node.inputs[i], factor.input(i)));
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     transfer.outputs.push_back(moved(node.outputs[i], factor.output(i)));
-    if (node.outputs[i] != nullptr && !transfer.outputs[i] && factor.kind != Factor::Kind::kReduce) return std::nullopt;
+    if (node.outputs[i] != nullptr && !transfer.outputs[i] && factor.kind != Factor::Kind::kReduce)
+      return std::nullopt;
   }
   return transfer;
 }

@@ -9,7 +9,8 @@ namespace onnxfit {
 namespace {
 
 RewriteRecord describe(const RegionPlan& region, Survey& survey, const Plan& plan, double graph_seconds) {
-  RewriteRecord record{.kind = "tiles", .extra_work = std::max(region.seconds - region.seconds_before, 0.0) / graph_seconds};
+  RewriteRecord record{.kind = "tiles",
+                       .extra_work = std::max(region.seconds - region.seconds_before, 0.0) / graph_seconds};
   const Part* largest = &region.passes.front().parts.front();
   std::set<int> nodes;
   bool has_margins = false;
@@ -27,7 +28,8 @@ RewriteRecord describe(const RegionPlan& region, Survey& survey, const Plan& pla
       const Node& node = survey.node(step.position);
       nodes.insert(step.position);
       has_statistics = has_statistics || step.role == Step::Role::kStatistics;
-      if (step.transfer->factor.kind != Factor::Kind::kMap && !operator_of(node).fold.exact) record.numerics = Numerics::kReassociated;
+      if (step.transfer->factor.kind != Factor::Kind::kMap && !operator_of(node).fold.exact)
+        record.numerics = Numerics::kReassociated;
       if (step.role == Step::Role::kInner || step.role == Step::Role::kStatistics) continue;
       for (const Value* output : node.outputs) {
         if (output != nullptr && !plan.slabs.contains(output)) record.results.push_back(output->name);
@@ -36,7 +38,9 @@ RewriteRecord describe(const RegionPlan& region, Survey& survey, const Plan& pla
   }
   record.tensor = largest->value->name;
   record.elements_before = whole_number(survey.size(largest->value).elements);
-  record.description = fmt::format("cut {} nodes along {}", nodes.size(), largest->cut.extent.constant() ? fmt::format("axis {}", largest->cut.axis) : largest->cut.extent.str());
+  record.description = fmt::format(
+      "cut {} nodes along {}", nodes.size(),
+      largest->cut.extent.constant() ? fmt::format("axis {}", largest->cut.axis) : largest->cut.extent.str());
   if (region.passes.size() > 1) record.description += fmt::format(" in {} passes", region.passes.size());
   if (has_margins) record.description += ", with margins";
   if (has_statistics) record.description += ", with statistics of the whole";
@@ -54,9 +58,11 @@ int64_t tiled_nodes(const Plan& plan) {
   return count;
 }
 
-std::vector<RewriteRecord> emit_plan(Model& model, Graph& graph, Survey& survey, const Plan& plan, const Progress& progress) {
+std::vector<RewriteRecord> emit_plan(Model& model, Graph& graph, Survey& survey, const Plan& plan,
+                                     const Progress& progress) {
   double graph_seconds = 0;
-  for (int position = 0; position < std::ssize(graph.nodes); ++position) graph_seconds += survey.seconds(position) + kSecondsPerLaunch;
+  for (int position = 0; position < std::ssize(graph.nodes); ++position)
+    graph_seconds += survey.seconds(position) + kSecondsPerLaunch;
   std::vector<RewriteRecord> records;
   std::vector<std::vector<const Pass*>> passes(graph.nodes.size());
   std::vector<bool> is_replaced(graph.nodes.size());
@@ -75,7 +81,8 @@ std::vector<RewriteRecord> emit_plan(Model& model, Graph& graph, Survey& survey,
       progress("emitting tiles", static_cast<int64_t>(position), std::ssize(passes));
       PassEmitter(*pass, build.original(), plan, build, emitted).emit();
     }
-    if (!is_replaced[position] && plan.storage[position] != Storage::kVirtual) build.keep(build.original()[position]);
+    if (!is_replaced[position] && plan.storage[position] != Storage::kVirtual)
+      build.keep(build.original()[position]);
   }
   return records;
 }

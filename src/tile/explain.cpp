@@ -37,7 +37,8 @@ std::string obstacle(Survey& survey, const Value* value, int axis) {
     const auto cuts_it = [&](const Transfer& mode) {
       return input < mode.inputs.size() && mode.inputs[input].value_or(Cut{kNoAxis}).axis == axis;
     };
-    if (std::ranges::none_of(survey.modes(survey.position(reader)), cuts_it)) return fmt::format("{} needs all of it", reader->describe());
+    if (std::ranges::none_of(survey.modes(survey.position(reader)), cuts_it))
+      return fmt::format("{} needs all of it", reader->describe());
   }
   return "even its thinnest tiles, with their margins and what they are computed from, are too large";
 }
@@ -59,10 +60,11 @@ std::string suggestion(Survey& survey, const Plan& plan, TileGoals goals, double
   const auto works = [&] { return keeps_goals(plan_tiles(survey, goals, ignore_progress), goals); };
   if (plan.largest > 0) {
     goals.live_bytes = 0;
-    const double limit = least_working(static_cast<double>(goals.limits.element_limit("")), plan.largest, [&](double elements) {
-      goals.limits.max_elements = whole_number(elements);
-      return works();
-    });
+    const double limit = least_working(static_cast<double>(goals.limits.element_limit("")), plan.largest,
+                                       [&](double elements) {
+                                         goals.limits.max_elements = whole_number(elements);
+                                         return works();
+                                       });
     return fmt::format("--max-elements {}", whole_number(limit));
   }
   const double bytes = least_working(goals.live_bytes, plan.peak, [&](double live) {
@@ -70,7 +72,8 @@ std::string suggestion(Survey& survey, const Plan& plan, TileGoals goals, double
     return works();
   });
   const double total = bytes + reserved_bytes;
-  return total < 0x1p24 ? fmt::format("--memory {}KiB", whole_number(total / 0x1p10)) : fmt::format("--memory {}MiB", whole_number(total / 0x1p20));
+  return total < 0x1p24 ? fmt::format("--memory {}KiB", whole_number(total / 0x1p10))
+                        : fmt::format("--memory {}MiB", whole_number(total / 0x1p20));
 }
 
 }  // namespace
@@ -78,19 +81,27 @@ std::string suggestion(Survey& survey, const Plan& plan, TileGoals goals, double
 std::string explain_failure(Survey& survey, const Plan& plan, const TileGoals& goals, double reserved_bytes) {
   const Value* value = culprit(survey, plan);
   const Survey::Size size = survey.size(value);
-  const std::string tensor = fmt::format("'{}' {}", value->name, value->fact.shape ? to_string(value->shape()) : "");
-  std::string text = plan.largest > 0
-      ? fmt::format("{} has up to {} elements, over the limit of {}", tensor, format_count(whole_number(size.elements)),
-                    format_count(goals.limits.element_limit(value->producer != nullptr ? value->producer->op : "")))
-      : fmt::format("the best plan needs {}, over the budget of {}; its largest tensor is {} with {}",
-                    format_bytes(whole_number(plan.peak + reserved_bytes)), format_bytes(goals.limits.memory.value_or(0)), tensor,
-                    format_bytes(whole_number(size.bytes)));
+  const std::string tensor =
+      fmt::format("'{}' {}", value->name, value->fact.shape ? to_string(value->shape()) : "");
+  std::string text =
+      plan.largest > 0
+          ? fmt::format("{} has up to {} elements, over the limit of {}", tensor,
+                        format_count(whole_number(size.elements)),
+                        format_count(goals.limits.element_limit(
+                            value->producer != nullptr ? value->producer->op : "")))
+          : fmt::format("the best plan needs {}, over the budget of {}; its largest tensor is {} with {}",
+                        format_bytes(whole_number(plan.peak + reserved_bytes)),
+                        format_bytes(goals.limits.memory.value_or(0)), tensor,
+                        format_bytes(whole_number(size.bytes)));
   if (survey.position(value) < 0 || survey.uses().is_output(value)) {
-    text += fmt::format("\n  it is an {} of the model, so it has to exist whole", survey.position(value) < 0 ? "input" : "output");
+    text += fmt::format("\n  it is an {} of the model, so it has to exist whole",
+                        survey.position(value) < 0 ? "input" : "output");
   } else {
-    for (int axis = 0; value->fact.shape && axis < value->rank(); ++axis) text += fmt::format("\n  axis {}: {}", axis, obstacle(survey, value, axis));
+    for (int axis = 0; value->fact.shape && axis < value->rank(); ++axis)
+      text += fmt::format("\n  axis {}: {}", axis, obstacle(survey, value, axis));
   }
-  return fmt::format("{}\nThe smallest limit found to work is {}. Or lower the profile's max.", text, suggestion(survey, plan, goals, reserved_bytes));
+  return fmt::format("{}\nThe smallest limit found to work is {}. Or lower the profile's max.", text,
+                     suggestion(survey, plan, goals, reserved_bytes));
 }
 
 }  // namespace onnxfit

@@ -24,7 +24,8 @@ std::optional<Selection> narrowest(const Node& node, Domain& domain) {
   double best_share = 0.5;
   for (Selection& selection : selections(node, domain)) {
     const Expr size = node.inputs[0]->shape()[selection.axis];
-    const double share = static_cast<double>(domain.ranges().upper(selection.length)) / static_cast<double>(std::max<int64_t>(domain.ranges().upper(size), 1));
+    const double share = static_cast<double>(domain.ranges().upper(selection.length)) /
+                         static_cast<double>(std::max<int64_t>(domain.ranges().upper(size), 1));
     if (share > best_share || !domain.assume_at_most(1, selection.length)) continue;
     best_share = share;
     best = std::move(selection);
@@ -42,7 +43,8 @@ std::optional<Pass> trace_axis(Survey& survey, Plan plan, const Value& value, in
     std::optional<Traced> traced = Tracer(survey, plan, false).trace(sinks);
     if (!traced) break;
     if (traced->obstacles.empty() && traced->normalizers.empty()) return std::move(traced->pass);
-    for (const Obstacle& obstacle : traced->obstacles) plan.storage[survey.position(obstacle.value)] = Storage::kWhole;
+    for (const Obstacle& obstacle : traced->obstacles)
+      plan.storage[survey.position(obstacle.value)] = Storage::kWhole;
     for (const int normalizer : traced->normalizers) plan.storage[normalizer] = Storage::kWhole;
   }
   return std::nullopt;
@@ -50,13 +52,15 @@ std::optional<Pass> trace_axis(Survey& survey, Plan plan, const Value& value, in
 
 }  // namespace
 
-std::vector<RewriteRecord> narrow_to_selections(Model& model, Domain& domain, Graph& graph, const std::function<bool(const Value&)>& is_large) {
+std::vector<RewriteRecord> narrow_to_selections(Model& model, Domain& domain, Graph& graph,
+                                                const std::function<bool(const Value&)>& is_large) {
   Survey survey(graph, domain);
   Plan plan{std::vector(graph.nodes.size(), Storage::kWhole)};
   std::unordered_map<const Node*, Narrowing> narrowings;
   std::vector<RewriteRecord> records;
   for (const Node* node : graph.nodes) {
-    if (node->output() != nullptr && is_large(*node->output())) plan.storage[survey.position(node)] = Storage::kVirtual;
+    if (node->output() != nullptr && is_large(*node->output()))
+      plan.storage[survey.position(node)] = Storage::kVirtual;
     const Value* value = node->input(0);
     // With other readers the value is computed anyway.
     if (value == nullptr || survey.position(value) < 0 || survey.uses().only(value) == nullptr ||
@@ -70,7 +74,9 @@ std::vector<RewriteRecord> narrow_to_selections(Model& model, Domain& domain, Gr
                        .description = "computed only the part that is read",
                        .tensor = value->name,
                        .elements_before = elements_of(value->fact, over_profile(domain)),
-                       .elements_after = elements_of(Cut::along(*value, selection->axis).tile_shape(value->shape(), selection->length), over_profile(domain)),
+                       .elements_after = elements_of(
+                           Cut::along(*value, selection->axis).tile_shape(value->shape(), selection->length),
+                           over_profile(domain)),
                        .results = {node->output()->name}});
     narrowings.emplace(node, Narrowing{std::move(*selection), std::move(*pass)});
   }
@@ -86,7 +92,8 @@ std::vector<RewriteRecord> narrow_to_selections(Model& model, Domain& domain, Gr
     }
     const auto& [selection, pass] = found->second;
     build.set_prefix(node->output()->name);
-    Value* part = PassEmitter(pass, build.original(), plan, build, nothing).emit_range(selection.start, selection.length);
+    Value* part = PassEmitter(pass, build.original(), plan, build, nothing)
+                      .emit_range(selection.start, selection.length);
     build.define(node->output(), selection.finish(build, part));
   }
   remove_unused(graph);

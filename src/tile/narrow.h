@@ -10,6 +10,7 @@
 namespace onnxfit {
 
 // Narrows each such value along one axis.
-std::vector<RewriteRecord> narrow_to_selections(Model& model, Domain& domain, Graph& graph, const std::function<bool(const Value&)>& is_large);
+std::vector<RewriteRecord> narrow_to_selections(Model& model, Domain& domain, Graph& graph,
+                                                const std::function<bool(const Value&)>& is_large);
 
 }  // namespace onnxfit

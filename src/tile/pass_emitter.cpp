@@ -14,15 +14,18 @@ Shape three_axes(const Shape& shape, const Cut& cut, Expr length) {
 }
 
 // `value` holds `extent` positions of the cut.
-Value* take(Builder& build, Value* value, const Cut& cut, Expr extent, Expr start, Expr length, Value* token) {
+Value* take(Builder& build, Value* value, const Cut& cut, Expr extent, Expr start, Expr length,
+            Value* token) {
   if (cut.outer == 1) return build.slice(value, cut.axis, start * cut.inner, length * cut.inner, token);
   Value* view = build.reshape(value, three_axes(value->shape(), cut, extent));
-  return build.reshape(build.slice(view, 1, start * cut.inner, length * cut.inner, token), cut.tile_shape(value->shape(), length));
+  return build.reshape(build.slice(view, 1, start * cut.inner, length * cut.inner, token),
+                       cut.tile_shape(value->shape(), length));
 }
 
 }  // namespace
 
-PassEmitter::PassEmitter(const Pass& pass, const std::vector<Node*>& nodes, const Plan& plan, Builder& build, Emitted& emitted)
+PassEmitter::PassEmitter(const Pass& pass, const std::vector<Node*>& nodes, const Plan& plan, Builder& build,
+                         Emitted& emitted)
     : pass_(pass), nodes_(nodes), plan_(plan), build_(build), emitted_(emitted) {
   // The margins were worked out from these bounds.
   std::unordered_set<Expr> seen;
@@ -41,7 +44,8 @@ Placement PassEmitter::place_around(Expr begin, Expr end, Expr owned) const {
     const int64_t start = std::max<int64_t>(std::min(*first - pass_.lead, stop - pass_.least), 0);
     return {start, stop - start, begin, end};
   }
-  // All tiles have one length, and slide inward at the ends, so that none is empty however short the tensor is.
+  // All tiles have one length, and slide inward at the ends, so that none is empty however short the tensor
+  // is.
   const Expr length = minimum(units, owned + pass_.lead + pass_.trail);
   return {minimum(maximum(begin - pass_.lead, 0), units - length), length, begin, end};
 }
@@ -72,14 +76,17 @@ PassEmitter::Span PassEmitter::span(int part) {
 PassEmitter::Span PassEmitter::owned(int part) const {
   const Part& at = pass_.parts[part];
   const bool is_even = at.cut.extent == pass_.units * at.step;
-  const auto position = [&](Expr unit) { return is_even || unit == 0 ? unit * at.step : minimum(unit * at.step, at.cut.extent); };
+  const auto position = [&](Expr unit) {
+    return is_even || unit == 0 ? unit * at.step : minimum(unit * at.step, at.cut.extent);
+  };
   const Expr begin = position(placement_.begin);
   return {begin, (placement_.is_last ? at.cut.extent : position(placement_.end)) - begin};
 }
 
 Value* PassEmitter::read(const Part& part, Span range) {
   const auto slice = [&](Value* value) {
-    return take(build_, value, part.cut, part.cut.extent, range.offset, range.length, value->initializer ? nullptr : emitted_.token);
+    return take(build_, value, part.cut, part.cut.extent, range.offset, range.length,
+                value->initializer ? nullptr : emitted_.token);
   };
   const auto slabs = emitted_.slabs.find(part.value);
   if (slabs == emitted_.slabs.end()) return slice(part.value);
@@ -97,7 +104,8 @@ Value* PassEmitter::tile(int part) {
 Value* PassEmitter::crop(int part, Span range) {
   if (tiles_[part] == nullptr) return read(pass_.parts[part], range);
   const Span held = span(part);
-  return take(build_, tiles_[part], pass_.parts[part].cut, held.length, range.offset - held.offset, range.length, nullptr);
+  return take(build_, tiles_[part], pass_.parts[part].cut, held.length, range.offset - held.offset,
+              range.length, nullptr);
 }
 
 void PassEmitter::compute(const Step& step) {
@@ -109,7 +117,8 @@ void PassEmitter::compute(const Step& step) {
   }
   for (const int part : step.outputs) {
     Shape& shape = work.shapes.emplace_back();
-    if (part != kWholeValue) shape = pass_.parts[part].cut.tile_shape(pass_.parts[part].value->shape(), span(part).length);
+    if (part != kWholeValue)
+      shape = pass_.parts[part].cut.tile_shape(pass_.parts[part].value->shape(), span(part).length);
   }
   if (work.factor.kind == Factor::Kind::kNormalize) work.statistics = emitted_.statistics.at(step.position);
   const auto retile = operator_of(node).retile;
@@ -132,10 +141,12 @@ void PassEmitter::keep(const Step& step) {
       const auto [axis, size] = slabs->second;
       const int64_t length = piece->shape()[axis].constant().value_or(0);
       pieces.clear();
-      for (int64_t start = 0; start < length; start += size) pieces.push_back(build_.slice(piece, axis, start, std::min(size, length - start)));
+      for (int64_t start = 0; start < length; start += size)
+        pieces.push_back(build_.slice(piece, axis, start, std::min(size, length - start)));
     }
     pieces_[part].resize(pieces.size());
-    for (size_t slab = 0; slab < pieces.size(); ++slab) pieces_[part][slab].push_back(results_.emplace_back(pieces[slab]));
+    for (size_t slab = 0; slab < pieces.size(); ++slab)
+      pieces_[part][slab].push_back(results_.emplace_back(pieces[slab]));
   }
 }
 
@@ -146,8 +157,11 @@ void PassEmitter::fold(const Step& step) {
   const int first = *std::ranges::find_if(step.inputs, [](int part) { return part != kWholeValue; });
   const Span own = owned(first);
   if (own.length == 0 && !state.empty()) return;
-  const bool may_be_empty = !state.empty() && !fold.accepts_empty && !build_.domain().assume_at_most(1, own.length);
-  const Span range = may_be_empty ? Span{minimum(own.offset, pass_.parts[first].cut.extent - 1), maximum(own.length, 1)} : own;
+  const bool may_be_empty =
+      !state.empty() && !fold.accepts_empty && !build_.domain().assume_at_most(1, own.length);
+  const Span range =
+      may_be_empty ? Span{minimum(own.offset, pass_.parts[first].cut.extent - 1), maximum(own.length, 1)}
+                   : own;
   Tile work{node, step.transfer->factor, build_, node.inputs, range.offset, range.length};
   for (size_t i = 0; i < step.inputs.size(); ++i) {
     if (step.inputs[i] != kWholeValue) work.inputs[i] = crop(step.inputs[i], range);
@@ -192,7 +206,8 @@ Value* PassEmitter::stitch(const Values& pieces, const Cut& cut, const Shape& sh
   }
   Value* joined = build_.concat(views, axis, whole[axis]);
   // Tells whoever reads the model what the pieces add up to.
-  if (!whole[axis].constant() && views.size() > 1) joined = build_.shaped("Reshape", {joined, build_.integers(whole)}, {}, whole);
+  if (!whole[axis].constant() && views.size() > 1)
+    joined = build_.shaped("Reshape", {joined, build_.integers(whole)}, {}, whole);
   return build_.reshape(joined, shape);
 }
 
@@ -226,7 +241,8 @@ void PassEmitter::emit() {
     // Size, because runtimes fold a Shape that they know. Times zero, because they do not fold that.
     build_.set_prefix("onnxfit/order");
     Value* token = results_.empty() ? emitted_.token : build_.integer(0);
-    for (Value* result : results_) token = build_.shaped("Mul", {token, build_.op("Size", {result})}, {}, {1});
+    for (Value* result : results_)
+      token = build_.shaped("Mul", {token, build_.op("Size", {result})}, {}, {1});
     emitted_.token = token;
   }
   for (const Step& step : pass_.steps) {

@@ -14,8 +14,8 @@ namespace onnxfit {
 struct Emitted {
   std::unordered_map<const Value*, Values> slabs;
   std::unordered_map<int, Values> statistics;  // by the position of their node
-  // A vector [0] that the last tile produced. Each tile waits for the one before, or a runtime would be free to
-  // run them all at once, and to merge the twins that recomputation makes.
+  // A vector [0] that the last tile produced. Each tile waits for the one before, or a runtime would be free
+  // to run them all at once, and to merge the twins that recomputation makes.
   Value* token = nullptr;
 };
 
@@ -28,11 +28,13 @@ struct Placement {
 
 class PassEmitter {
  public:
-  PassEmitter(const Pass& pass, const std::vector<Node*>& nodes, const Plan& plan, Builder& build, Emitted& emitted);
+  PassEmitter(const Pass& pass, const std::vector<Node*>& nodes, const Plan& plan, Builder& build,
+              Emitted& emitted);
 
   // Emits every tile, and defines the results.
   void emit();
-  // Emits a pass whose one sink is stitched, for the positions [begin, begin + length) of its first result alone.
+  // Emits a pass whose one sink is stitched, for the positions [begin, begin + length) of its first result
+  // alone.
   Value* emit_range(Expr begin, Expr length);
 
  private:

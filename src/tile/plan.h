@@ -1,9 +1,9 @@
 // A plan is data: which results are stored, and the passes over tiles that compute the rest.
 //
-// All tensors of a pass are measured in one unit, of which each has its own `step` of positions. Taking r units
-// out of the middle of each leaves tensors on which the nodes run unchanged. A tile is such a shortened copy,
-// slid along by whole units: at either end of the tensor its border is the true one, and elsewhere its wrong
-// margins are cropped from the results.
+// All tensors of a pass are measured in one unit, of which each has its own `step` of positions. Taking r
+// units out of the middle of each leaves tensors on which the nodes run unchanged. A tile is such a shortened
+// copy, slid along by whole units: at either end of the tensor its border is the true one, and elsewhere its
+// wrong margins are cropped from the results.
 #pragma once
 
 #include <cstdint>
@@ -76,8 +76,8 @@ struct Plan {
   std::vector<Storage> storage;  // by position
   std::unordered_map<const Value*, Slabs> slabs;
   std::vector<RegionPlan> regions;
-  double largest = 0;  // the most elements in any tensor that it leaves over the limit
-  double peak = 0;     // live bytes
+  double largest = 0;            // the most elements in any tensor that it leaves over the limit
+  double peak = 0;               // live bytes
   bool stores_too_much = false;  // so that cutting its tiles again would not help
 };
 

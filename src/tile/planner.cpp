@@ -27,9 +27,14 @@ constexpr int kLastLevel = 7;
 class Attempt {
  public:
   Attempt(Survey& survey, const TileGoals& goals, double threshold, const Progress& progress)
-      : survey_(survey), goals_(goals), threshold_(threshold), progress_(progress), live_(survey.graph().nodes.size()) {
+      : survey_(survey),
+        goals_(goals),
+        threshold_(threshold),
+        progress_(progress),
+        live_(survey.graph().nodes.size()) {
     plan_.storage.resize(live_.size());
-    scheduler_.piece_bytes = goals.limits.target.fuses_attention && goals.live_bytes == 0 ? INFINITY : kPieceBytes;
+    scheduler_.piece_bytes =
+        goals.limits.target.fuses_attention && goals.live_bytes == 0 ? INFINITY : kPieceBytes;
   }
 
   Plan run() {
@@ -45,7 +50,8 @@ class Attempt {
       }
       nodes += std::ssize(region);
     }
-    for (const std::vector<int>& region : regions) hold(schedules.emplace_back(scheduler_.schedule(region)), 1);
+    for (const std::vector<int>& region : regions)
+      hold(schedules.emplace_back(scheduler_.schedule(region)), 1);
     for (Schedule& schedule : schedules) {
       progress_("planning", &schedule - schedules.data(), std::ssize(schedules));
       hold(schedule, -1);
@@ -68,7 +74,8 @@ class Attempt {
   double peak() const { return live_.empty() ? 0 : std::ranges::max(live_); }
 
   static Holding holding_of(const Lifetime& lifetime) {
-    return {static_cast<int>(lifetime.first), static_cast<int>(lifetime.last), static_cast<double>(lifetime.bytes)};
+    return {static_cast<int>(lifetime.first), static_cast<int>(lifetime.last),
+            static_cast<double>(lifetime.bytes)};
   }
 
   void hold(const Holding& holding, double sign) {
@@ -81,11 +88,13 @@ class Attempt {
 
   bool may_be_virtual(int position) {
     const Values& outputs = survey_.node(position).outputs;
-    return survey_.can_tile(position) && std::ranges::none_of(outputs, [&](const Value* value) { return survey_.uses().is_output(value); });
+    return survey_.can_tile(position) &&
+           std::ranges::none_of(outputs, [&](const Value* value) { return survey_.uses().is_output(value); });
   }
 
   bool is_oversize(const Value* value) {
-    return value != nullptr && survey_.size(value).elements > static_cast<double>(goals_.limits.element_limit(value->producer->op));
+    return value != nullptr && survey_.size(value).elements >
+                                   static_cast<double>(goals_.limits.element_limit(value->producer->op));
   }
 
   // Fills `live_`, and returns for each step how many before it are over the budget.
@@ -99,7 +108,8 @@ class Attempt {
     double bytes = 0;
     for (size_t step = 0; step < live_.size(); ++step) {
       bytes += changes[step];
-      live_[step] = bytes + static_cast<double>(inner_bytes(*survey_.graph().nodes[step], over_profile(survey_.domain())));
+      live_[step] = bytes + static_cast<double>(
+                                inner_bytes(*survey_.graph().nodes[step], over_profile(survey_.domain())));
       crowded.push_back(crowded.back() + (goals_.live_bytes > 0 && live_[step] > goals_.live_bytes ? 1 : 0));
     }
     return crowded;
@@ -165,7 +175,8 @@ class Attempt {
       }
     }
     for (size_t i = 0; i < before.size(); ++i) {
-      if (plan_.storage[best.region.nodes[i]] != before[i]) scheduler_.set_storage(best.region.nodes[i], before[i]);
+      if (plan_.storage[best.region.nodes[i]] != before[i])
+        scheduler_.set_storage(best.region.nodes[i], before[i]);
     }
     return false;
   }
@@ -173,30 +184,37 @@ class Attempt {
   bool try_storing(Schedule& best, const std::vector<int>& positions) {
     double bytes = 0;
     for (const int position : positions) bytes += survey_.size(survey_.node(position).output()).bytes;
-    if (positions.empty() || (goals_.live_bytes > 0 && positions.size() < 4 && bytes > goals_.live_bytes)) return false;
+    if (positions.empty() || (goals_.live_bytes > 0 && positions.size() < 4 && bytes > goals_.live_bytes))
+      return false;
     bool is_crowded = false;
     const auto is_better = [&](const Schedule& next) {
       is_crowded = goals_.live_bytes > 0 && next.excess > best.excess;
       return score(next) < score(best);
     };
     const auto store = [&](bool in_slabs) {
-      return [&, in_slabs] { return std::ranges::all_of(positions, [&](int position) { return scheduler_.store(position, in_slabs); }); };
+      return [&, in_slabs] {
+        return std::ranges::all_of(positions,
+                                   [&](int position) { return scheduler_.store(position, in_slabs); });
+      };
     };
-    return try_change(best, store(false), is_better) || (is_crowded && try_change(best, store(true), is_better));
+    return try_change(best, store(false), is_better) ||
+           (is_crowded && try_change(best, store(true), is_better));
   }
 
   // The virtual nodes up to the `index`th of a region whose results are read after it.
   std::vector<int> frontier(const std::vector<int>& nodes, size_t index) const {
     std::vector<int> crossing;
     for (const int position : std::span(nodes).first(index + 1)) {
-      if (plan_.storage[position] == Storage::kVirtual && last_reader(position) > nodes[index]) crossing.push_back(position);
+      if (plan_.storage[position] == Storage::kVirtual && last_reader(position) > nodes[index])
+        crossing.push_back(position);
     }
     return crossing;
   }
 
   int last_reader(int position) const {
     size_t last = 0;
-    for (const Value* output : survey_.node(position).outputs) last = std::max(last, output != nullptr ? survey_.lifetime(output)->last : 0);
+    for (const Value* output : survey_.node(position).outputs)
+      last = std::max(last, output != nullptr ? survey_.lifetime(output)->last : 0);
     return static_cast<int>(last);
   }
 
@@ -207,10 +225,12 @@ class Attempt {
       const Value* output = survey_.node(nodes[i]).output();
       const double bytes = output != nullptr ? survey_.size(output).bytes : 0;
       changes[i] += bytes;
-      changes[std::max<size_t>(std::ranges::lower_bound(nodes, last_reader(nodes[i])) - nodes.begin(), i)] -= bytes;
+      changes[std::max<size_t>(std::ranges::lower_bound(nodes, last_reader(nodes[i])) - nodes.begin(), i)] -=
+          bytes;
     }
     std::partial_sum(changes.begin(), changes.end(), changes.begin());
-    for (size_t i = 0; i < nodes.size(); ++i) changes[i] *= operator_of(survey_.node(nodes[i])).work != nullptr ? 0.9 : 1;
+    for (size_t i = 0; i < nodes.size(); ++i)
+      changes[i] *= operator_of(survey_.node(nodes[i])).work != nullptr ? 0.9 : 1;
     return changes;
   }
 
@@ -220,7 +240,8 @@ class Attempt {
     best = scheduler_.schedule(nodes);
     std::vector<int> costly;
     std::ranges::copy_if(nodes, std::back_inserter(costly), [&](int position) {
-      return plan_.storage[position] == Storage::kVirtual && operator_of(survey_.node(position)).work != nullptr;
+      return plan_.storage[position] == Storage::kVirtual &&
+             operator_of(survey_.node(position)).work != nullptr;
     });
     if (best.region.passes.size() > 2) try_storing(best, costly);
     const std::vector<double> width = widths(nodes);
@@ -228,7 +249,8 @@ class Attempt {
     for (; !spans.empty() && scheduler_.effort() < effort; spans.pop_front()) {
       const auto [begin, end] = spans.front();
       const int64_t quarter = (end - begin) / 4;
-      const int64_t index = std::min_element(width.begin() + begin + quarter, width.begin() + end - quarter) - width.begin();
+      const int64_t index =
+          std::min_element(width.begin() + begin + quarter, width.begin() + end - quarter) - width.begin();
       if (index > begin) spans.emplace_back(begin, index);
       if (index + 1 < end) spans.emplace_back(index + 1, end);
       const std::vector<int> crossing = frontier(nodes, index);
@@ -236,7 +258,9 @@ class Attempt {
       if (!try_storing(best, crossing) && alone) try_storing(best, {nodes[index]});
     }
     for (const int position : nodes) {
-      if (plan_.storage[position] == Storage::kVirtual || !may_be_virtual(position) || scheduler_.effort() > effort + effort / 4) continue;
+      if (plan_.storage[position] == Storage::kVirtual || !may_be_virtual(position) ||
+          scheduler_.effort() > effort + effort / 4)
+        continue;
       const auto release = [&] { return scheduler_.set_storage(position, Storage::kVirtual), true; };
       try_change(best, release, [&](const Schedule& next) { return score(next) < score(best); });
     }
@@ -247,7 +271,8 @@ class Attempt {
     try_change(best, leave_alone, [&](const Schedule& next) {
       const double tolerated = goals_.live_bytes > 0 ? 1 : kCostOfKindness;
       const double launches = goals_.live_bytes > 0 ? 0 : next.stored_bytes * kSecondsPerByte;
-      return std::pair(next.excess, next.region.seconds * tolerated + launches) <= std::pair(best.excess, best.region.seconds);
+      return std::pair(next.excess, next.region.seconds * tolerated + launches) <=
+             std::pair(best.excess, best.region.seconds);
     });
   }
 
@@ -281,11 +306,13 @@ bool keeps_goals(const Plan& plan, const TileGoals& goals) {
 
 Plan plan_tiles(Survey& survey, const TileGoals& goals, const Progress& progress) {
   if (goals.live_bytes == 0) {
-    return Attempt(survey, goals, goals.limits.target.fuses_attention ? INFINITY : kUnkindBytes, progress).run();
+    return Attempt(survey, goals, goals.limits.target.fuses_attention ? INFINITY : kUnkindBytes, progress)
+        .run();
   }
   std::optional<Plan> best;
   const auto rank = [&](const Plan& plan) {
-    return std::tuple(plan.largest, std::max(plan.peak, goals.live_bytes * kShareOfBudget), added_seconds(plan));
+    return std::tuple(plan.largest, std::max(plan.peak, goals.live_bytes * kShareOfBudget),
+                      added_seconds(plan));
   };
   for (const double share : {kShareOfBudget, 1.0}) {
     TileGoals aim = goals;

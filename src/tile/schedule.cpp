@@ -38,12 +38,15 @@ void for_each_result(const Node& node, Visit visit) {
   }
 }
 
-bool stores_results(const Step& step) { return step.role == Step::Role::kStitch || step.role == Step::Role::kFold; }
+bool stores_results(const Step& step) {
+  return step.role == Step::Role::kStitch || step.role == Step::Role::kFold;
+}
 
 }  // namespace
 
 double Scheduler::overflow(const Value* value) {
-  const double ratio = survey_.size(value).elements / static_cast<double>(goals_.limits.element_limit(value->producer->op));
+  const double ratio =
+      survey_.size(value).elements / static_cast<double>(goals_.limits.element_limit(value->producer->op));
   return ratio > 1 ? kExcessOfWhole + std::log2(ratio) : 0;
 }
 
@@ -56,9 +59,11 @@ std::optional<Slabs> Scheduler::slabs_for(const Value* value) {
     const int64_t length = value->shape()[axis].constant().value_or(0);
     if (length < 2 || length >= best_length) continue;
     const double plane = survey_.size(value).elements / static_cast<double>(length);
-    const double most = std::min(std::floor(static_cast<double>(goals_.limits.element_limit("")) / plane), static_cast<double>(length));
+    const double most = std::min(std::floor(static_cast<double>(goals_.limits.element_limit("")) / plane),
+                                 static_cast<double>(length));
     if (most < 1) continue;
-    const int64_t count = std::max(ceil_div(length, static_cast<int64_t>(most)), goals_.live_bytes > 0 ? kSlabsUnderBudget : 2);
+    const int64_t count =
+        std::max(ceil_div(length, static_cast<int64_t>(most)), goals_.live_bytes > 0 ? kSlabsUnderBudget : 2);
     if (count > kMaxSlabs) continue;
     best = {axis, ceil_div(length, count)};
     best_length = length;
@@ -70,7 +75,8 @@ void Scheduler::set_storage(int position, Storage storage) {
   plan_.storage[position] = storage;
   for_each_result(survey_.node(position), [&](const Value* value) {
     plan_.slabs.erase(value);
-    if (const auto slabs = storage == Storage::kSlabs ? slabs_for(value) : std::nullopt) plan_.slabs.emplace(value, *slabs);
+    if (const auto slabs = storage == Storage::kSlabs ? slabs_for(value) : std::nullopt)
+      plan_.slabs.emplace(value, *slabs);
   });
 }
 
@@ -95,28 +101,40 @@ bool Scheduler::remove_obstacle(const Obstacle& obstacle) {
 
 bool Scheduler::is_sink(int position) const {
   if (plan_.storage[position] != Storage::kWhole) return plan_.storage[position] == Storage::kSlabs;
-  return std::ranges::any_of(values_read(survey_.node(position)), [&](const Value* value) { return tracer_.storage_of(value) != Storage::kWhole; });
+  return std::ranges::any_of(values_read(survey_.node(position)), [&](const Value* value) {
+    return tracer_.storage_of(value) != Storage::kWhole;
+  });
 }
 
-std::optional<Scheduler::Group> Scheduler::best_mode(int position, bool for_statistics, const std::unordered_set<int>& normalizers) {
+std::optional<Scheduler::Group> Scheduler::best_mode(int position, bool for_statistics,
+                                                     const std::unordered_set<int>& normalizers) {
   std::optional<Group> best;
   std::pair<double, double> best_score;
-  const double allowance = goals_.live_bytes > 0 ? std::max(goals_.live_bytes - live_[position], goals_.live_bytes / 16) : INFINITY;
+  const double allowance = goals_.live_bytes > 0
+                               ? std::max(goals_.live_bytes - live_[position], goals_.live_bytes / 16)
+                               : INFINITY;
   for (const Transfer& mode : survey_.modes(position)) {
     const bool folds = mode.factor.kind == Factor::Kind::kReduce;
-    if (for_statistics ? mode.factor.kind != Factor::Kind::kNormalize : folds && plan_.storage[position] == Storage::kSlabs) continue;
-    const Sink sink{position, &mode, for_statistics ? Step::Role::kStatistics : folds ? Step::Role::kFold : Step::Role::kStitch};
+    if (for_statistics ? mode.factor.kind != Factor::Kind::kNormalize
+                       : folds && plan_.storage[position] == Storage::kSlabs)
+      continue;
+    const Sink sink{position, &mode,
+                    for_statistics ? Step::Role::kStatistics
+                    : folds        ? Step::Role::kFold
+                                   : Step::Role::kStitch};
     std::optional<Traced> traced = tracer_.trace({&sink, 1});
     if (!traced) continue;
     double excess = size_pass(traced->pass, survey_, plan_, goals_.limits, allowance, piece_bytes).excess;
-    const auto added = std::ranges::count_if(traced->normalizers, [&](int one) { return !normalizers.contains(one); });
+    const auto added =
+        std::ranges::count_if(traced->normalizers, [&](int one) { return !normalizers.contains(one); });
     double seconds = traced->pass.seconds * static_cast<double>(1 + added);
     for (const Obstacle& obstacle : traced->obstacles) {
       const Survey::Size& size = survey_.size(obstacle.value);
       if (obstacle.needs_whole || !slabs_for(obstacle.value)) excess += overflow(obstacle.value);
       if (size.bytes > allowance) excess += 1 + std::log2(size.bytes / allowance);
       // Storing it is what the search decides, so a mode that forces it must be clearly better.
-      seconds += 8 * (survey_.seconds(survey_.position(obstacle.value)) + size.bytes * kSecondsPerByte + traced->pass.seconds);
+      seconds += 8 * (survey_.seconds(survey_.position(obstacle.value)) + size.bytes * kSecondsPerByte +
+                      traced->pass.seconds);
     }
     if (best && std::pair(excess, seconds) >= best_score) continue;
     best = {{sink}, std::move(*traced)};
@@ -125,7 +143,8 @@ std::optional<Scheduler::Group> Scheduler::best_mode(int position, bool for_stat
   return best;
 }
 
-// From the last node back, since each pass says whose statistics it needs. Nothing if the storage had to change.
+// From the last node back, since each pass says whose statistics it needs. Nothing if the storage had to
+// change.
 std::optional<std::vector<Scheduler::Group>> Scheduler::choose_modes(const std::vector<int>& involved) {
   std::vector<Group> groups;
   std::unordered_set<int> normalizers;
@@ -211,7 +230,8 @@ std::vector<Scheduler::Group> Scheduler::merge(std::vector<Group> groups) {
       const int position = survey_.position(value);
       if (position < 0) return;
       const bool may_move = is_sink(position) && !owners.contains({position, false});
-      ready = std::max(ready, may_move ? survey_.position(survey_.uses().of(value).front()) - 1 : time_of(position, false));
+      ready = std::max(ready, may_move ? survey_.position(survey_.uses().of(value).front()) - 1
+                                       : time_of(position, false));
     });
     for (const int normalizer : group.traced.normalizers) ready = std::max(ready, time_of(normalizer, true));
     size_t owner = done.size();
@@ -219,7 +239,8 @@ std::vector<Scheduler::Group> Scheduler::merge(std::vector<Group> groups) {
       Group& into = done[done.size() - back];
       const int position = ready < into.traced.pass.position ? into.traced.pass.position : sink.position;
       const bool may_wait = position == into.traced.pass.position || first_reader(into) > position;
-      if (into.sinks.size() >= kMergeReach || into.traced.pass.position == sink.position || !may_wait) continue;
+      if (into.sinks.size() >= kMergeReach || into.traced.pass.position == sink.position || !may_wait)
+        continue;
       if (std::optional<Group> both = merged(into, group)) {
         into = std::move(*both);
         into.traced.pass.position = position;
@@ -251,7 +272,8 @@ void Scheduler::account(Schedule& schedule, const std::vector<int>& involved) {
     const Lifetime* lifetime = survey_.lifetime(value);
     if (lifetime == nullptr) continue;
     const int end = static_cast<int>(lifetime->last);
-    if (last_read[value] > end) schedule.holdings.push_back({end + 1, last_read[value], survey_.size(value).bytes});
+    if (last_read[value] > end)
+      schedule.holdings.push_back({end + 1, last_read[value], survey_.size(value).bytes});
     last_read[value] = std::max(last_read[value], end);
   }
   for (const int position : involved) {
@@ -263,7 +285,8 @@ void Scheduler::account(Schedule& schedule, const std::vector<int>& involved) {
     const bool is_inside = std::ranges::binary_search(region.nodes, position);
     for_each_result(survey_.node(position), [&](const Value* value) {
       const Survey::Size& size = survey_.size(value);
-      schedule.holdings.push_back({first, is_inside ? static_cast<int>(survey_.lifetime(value)->last) : position - 1, size.bytes});
+      schedule.holdings.push_back(
+          {first, is_inside ? static_cast<int>(survey_.lifetime(value)->last) : position - 1, size.bytes});
       if (!is_inside) return;
       schedule.stored_bytes += size.bytes;
       if (plan_.slabs.contains(value) || overflow(value) == 0) return;
@@ -288,7 +311,8 @@ void Scheduler::account(Schedule& schedule, const std::vector<int>& involved) {
   std::map<int, double> extra;
   for (Pass& pass : region.passes) {
     const double base = budgeted ? live[pass.position - begin] : 0;
-    const double allowance = budgeted ? std::max(goals_.live_bytes - base, goals_.live_bytes / 256) : INFINITY;
+    const double allowance =
+        budgeted ? std::max(goals_.live_bytes - base, goals_.live_bytes / 256) : INFINITY;
     const Sizing sizing = size_pass(pass, survey_, plan_, goals_.limits, allowance, piece_bytes);
     // Joining a result copies it, by when the sources that nothing else reads are gone.
     double joining = 0;
@@ -296,18 +320,23 @@ void Scheduler::account(Schedule& schedule, const std::vector<int>& involved) {
       if (step.role != Step::Role::kStitch) continue;
       for_each_result(survey_.node(step.position), [&](const Value* value) {
         const auto slabs = plan_.slabs.find(value);
-        const double share = slabs == plan_.slabs.end() ? 1 : static_cast<double>(slabs->second.size) / survey_.usual(value->shape()[slabs->second.axis]);
+        const double share =
+            slabs == plan_.slabs.end()
+                ? 1
+                : static_cast<double>(slabs->second.size) / survey_.usual(value->shape()[slabs->second.axis]);
         joining = std::max(joining, survey_.size(value).bytes * share);
       });
     }
     std::set<const Value*> freed;
     for_each_read(pass, survey_, [&](const Value* value) {
-      const bool dies = survey_.position(value) >= 0 && !survey_.uses().is_output(value) && last_read[value] == pass.position;
+      const bool dies = survey_.position(value) >= 0 && !survey_.uses().is_output(value) &&
+                        last_read[value] == pass.position;
       if (dies && freed.insert(value).second) joining -= survey_.size(value).bytes;
     });
     extra[pass.position] = std::max({extra[pass.position], joining, sizing.working_bytes});
     schedule.excess += sizing.excess + (budgeted && joining > 0 ? over_budget(base + joining) : 0);
-    if (pass.largest_tile > static_cast<double>(goals_.limits.element_limit(""))) schedule.largest = std::max(schedule.largest, pass.largest_tile);
+    if (pass.largest_tile > static_cast<double>(goals_.limits.element_limit("")))
+      schedule.largest = std::max(schedule.largest, pass.largest_tile);
     region.seconds += pass.seconds;
   }
   for (const auto& [position, bytes] : extra) schedule.holdings.push_back({position, position, bytes, true});
@@ -328,7 +357,8 @@ Schedule Scheduler::schedule(const std::vector<int>& nodes) {
   while (!groups) groups = choose_modes(involved);
   Schedule schedule;
   schedule.region.nodes = nodes;
-  for (Group& group : merge(std::move(*groups))) schedule.region.passes.push_back(std::move(group.traced.pass));
+  for (Group& group : merge(std::move(*groups)))
+    schedule.region.passes.push_back(std::move(group.traced.pass));
   std::ranges::stable_sort(schedule.region.passes, {}, &Pass::position);
   account(schedule, involved);
   return schedule;

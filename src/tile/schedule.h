@@ -47,7 +47,8 @@ class Scheduler {
     Traced traced;
   };
   std::optional<std::vector<Group>> choose_modes(const std::vector<int>& involved);
-  std::optional<Group> best_mode(int position, bool for_statistics, const std::unordered_set<int>& normalizers);
+  std::optional<Group> best_mode(int position, bool for_statistics,
+                                 const std::unordered_set<int>& normalizers);
   std::vector<Group> merge(std::vector<Group> groups);
   std::optional<Group> merged(const Group& into, const Group& next);
   void account(Schedule& schedule, const std::vector<int>& involved);

@@ -19,7 +19,9 @@ constexpr double kScratchCopies = 3;
 struct Line {
   double slope = 0, base = 0;
   double at(double units) const { return slope * units + base; }
-  double units_within(double bound) const { return slope > 0 ? std::floor((bound - base) / slope) : base <= bound ? INFINITY : 0; }
+  double units_within(double bound) const {
+    return slope > 0 ? std::floor((bound - base) / slope) : base <= bound ? INFINITY : 0;
+  }
   Line operator*(double by) const { return {slope * by, base * by}; }
   Line& operator+=(const Line& other) { return *this = {slope + other.slope, base + other.base}; }
 };
@@ -28,14 +30,17 @@ class Sizer {
  public:
   Sizer(Pass& pass, Survey& survey, const Plan& plan) : pass_(pass), survey_(survey), plan_(plan) {
     for (const Part& part : pass.parts) {
-      const double extent = std::max<double>(static_cast<double>(survey.domain().ranges().upper(part.cut.extent)), 1);
-      const Line positions = {static_cast<double>(part.step), static_cast<double>(survey.slack(part.cut.extent, pass.units, part.step).high)};
+      const double extent =
+          std::max<double>(static_cast<double>(survey.domain().ranges().upper(part.cut.extent)), 1);
+      const Line positions = {static_cast<double>(part.step),
+                              static_cast<double>(survey.slack(part.cut.extent, pass.units, part.step).high)};
       elements_.push_back(positions * (survey.size(part.value).elements / extent));
     }
   }
 
   Sizing run(const Limits& limits, double allowance, double piece_bytes) {
-    const auto units = static_cast<double>(std::max<int64_t>(survey_.domain().ranges().upper(pass_.units), 1));
+    const auto units =
+        static_cast<double>(std::max<int64_t>(survey_.domain().ranges().upper(pass_.units), 1));
     const auto margins = static_cast<double>(pass_.lead + pass_.trail);
     const Line working = working_set();
     double longest = working.units_within(allowance);
@@ -75,10 +80,13 @@ class Sizer {
   double limit_of(size_t part, const Limits& limits) const {
     const Value* value = pass_.parts[part].value;
     const int64_t general = limits.element_limit("");
-    return static_cast<double>(value->producer == nullptr ? general : std::min(general, limits.element_limit(value->producer->op)));
+    return static_cast<double>(
+        value->producer == nullptr ? general : std::min(general, limits.element_limit(value->producer->op)));
   }
 
-  Line bytes(size_t part) const { return elements_[part] * (bit_width(pass_.parts[part].value->type()) / 8.0); }
+  Line bytes(size_t part) const {
+    return elements_[part] * (bit_width(pass_.parts[part].value->type()) / 8.0);
+  }
 
   // The tiles alive at the step where they take most, for a long tile.
   Line working_set() const {
@@ -110,9 +118,12 @@ class Sizer {
       }
       const Node& node = survey_.node(step.position);
       const bool contracts = operator_of(node).work != nullptr;
-      if (step.transfer->factor.kind != Factor::Kind::kMap && !contracts) scratch += elements_[parts.front()] * (4 * kScratchCopies);
+      if (step.transfer->factor.kind != Factor::Kind::kMap && !contracts)
+        scratch += elements_[parts.front()] * (4 * kScratchCopies);
       for (size_t output = 0; output < node.outputs.size() && step.role == Step::Role::kFold; ++output) {
-        held += node.outputs[output] != nullptr ? survey_.size(node.outputs[output]).elements * 4 * kScratchCopies : 0;
+        held += node.outputs[output] != nullptr
+                    ? survey_.size(node.outputs[output]).elements * 4 * kScratchCopies
+                    : 0;
       }
       scratch += live;
       peak = {std::max(peak.slope, scratch.slope), std::max(peak.base, scratch.base)};
@@ -140,11 +151,14 @@ class Sizer {
       const Node& node = survey_.node(step.position);
       total += survey_.seconds(step.position) * repeats + tiles * kSecondsPerLaunch;
       for (size_t i = 0; i < node.inputs.size(); ++i) {
-        if (node.inputs[i] != nullptr && step.inputs[i] == kWholeValue) total += survey_.size(node.inputs[i]).usual_bytes * tiles * kSecondsPerByte;
+        if (node.inputs[i] != nullptr && step.inputs[i] == kWholeValue)
+          total += survey_.size(node.inputs[i]).usual_bytes * tiles * kSecondsPerByte;
       }
-      if (step.transfer->factor.kind != Factor::Kind::kMap && operator_of(node).work == nullptr) total += 3 * copy(node.inputs[0], repeats);
+      if (step.transfer->factor.kind != Factor::Kind::kMap && operator_of(node).work == nullptr)
+        total += 3 * copy(node.inputs[0], repeats);
       if (step.role == Step::Role::kFold) total += 2 * copy(node.output(), tiles);
-      if (step.role == Step::Role::kStitch) total += copy(node.output(), plan_.slabs.contains(node.output()) ? 3 : 2);
+      if (step.role == Step::Role::kStitch)
+        total += copy(node.output(), plan_.slabs.contains(node.output()) ? 3 : 2);
     }
     return total;
   }
@@ -157,7 +171,8 @@ class Sizer {
 
 }  // namespace
 
-Sizing size_pass(Pass& pass, Survey& survey, const Plan& plan, const Limits& limits, double allowance, double piece_bytes) {
+Sizing size_pass(Pass& pass, Survey& survey, const Plan& plan, const Limits& limits, double allowance,
+                 double piece_bytes) {
   return Sizer(pass, survey, plan).run(limits, allowance, piece_bytes);
 }
 

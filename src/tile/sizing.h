@@ -11,11 +11,12 @@ inline constexpr int64_t kMaxTiles = 4096;
 
 struct Sizing {
   double working_bytes = 0;  // beyond the pass's sources and results
-  double excess = 0;         // how many halvings its tiles still are over their limits; another cut must follow
+  double excess = 0;  // how many halvings its tiles still are over their limits; another cut must follow
 };
 
 // Sets the pass's tiles, seconds and largest tile. `allowance` bounds its working bytes. `piece_bytes` is the
 // size that a tile should keep where that costs little.
-Sizing size_pass(Pass& pass, Survey& survey, const Plan& plan, const Limits& limits, double allowance, double piece_bytes);
+Sizing size_pass(Pass& pass, Survey& survey, const Plan& plan, const Limits& limits, double allowance,
+                 double piece_bytes);
 
 }  // namespace onnxfit

@@ -14,7 +14,11 @@ bool is_own_symbol(const Value* value, Expr dim, const Domain& domain) {
 }  // namespace
 
 Survey::Survey(const Graph& graph, Domain& domain)
-    : graph_(graph), domain_(domain), uses_(graph), lifetimes_(lifetimes_of(graph, over_profile(domain))), notes_(graph.nodes.size()) {
+    : graph_(graph),
+      domain_(domain),
+      uses_(graph),
+      lifetimes_(lifetimes_of(graph, over_profile(domain))),
+      notes_(graph.nodes.size()) {
   for (const Node* node : graph.nodes) positions_.emplace(node, positions_.size());
   for (const Lifetime& lifetime : lifetimes_) lifetime_index_.emplace(lifetime.value, lifetime_index_.size());
 }
@@ -29,7 +33,9 @@ const Lifetime* Survey::lifetime(const Value* value) const {
   return found == lifetime_index_.end() ? nullptr : &lifetimes_[found->second];
 }
 
-double Survey::usual(Expr expr) const { return static_cast<double>(std::max<int64_t>(domain_.at_opt()(expr), 1)); }
+double Survey::usual(Expr expr) const {
+  return static_cast<double>(std::max<int64_t>(domain_.at_opt()(expr), 1));
+}
 
 const Survey::Size& Survey::size(const Value* value) {
   const auto [found, added] = sizes_.try_emplace(value, Size{0, 0, 0});

@@ -54,7 +54,8 @@ class Tracer::Walk {
 
  private:
   bool is_allowed(const Sink& sink) const {
-    const bool reassociates = sink.transfer->factor.kind != Factor::Kind::kMap && !operator_of(survey_.node(sink.position)).fold.exact;
+    const bool reassociates = sink.transfer->factor.kind != Factor::Kind::kMap &&
+                              !operator_of(survey_.node(sink.position)).fold.exact;
     return !(tracer_.exact_only_ && reassociates);
   }
 
@@ -82,8 +83,10 @@ class Tracer::Walk {
       Value* input = node.inputs[i];
       const bool is_read = input != nullptr && (role != Step::Role::kStatistics || i == 0);
       const std::optional<Cut>& cut = transfer.inputs[i];
-      step.inputs.push_back(is_read && cut ? part_of(input, *cut, ratio.times(window.down, window.up)) : kWholeValue);
-      if (is_read && !cut && tracer_.storage_of(input) != Storage::kWhole) traced_.obstacles.push_back({input, true});
+      step.inputs.push_back(is_read && cut ? part_of(input, *cut, ratio.times(window.down, window.up))
+                                           : kWholeValue);
+      if (is_read && !cut && tracer_.storage_of(input) != Storage::kWhole)
+        traced_.obstacles.push_back({input, true});
     }
     const bool has_tiles = role == Step::Role::kInner || role == Step::Role::kStitch;
     for (size_t i = 0; i < node.outputs.size() && has_tiles; ++i) {
@@ -95,7 +98,8 @@ class Tracer::Walk {
       pass_.parts[part].is_source = false;
       if (is_slab_axis(output, *cut)) traced_.obstacles.push_back({output, true});
     }
-    if (has_tiles && transfer.factor.kind == Factor::Kind::kNormalize) traced_.normalizers.push_back(position);
+    if (has_tiles && transfer.factor.kind == Factor::Kind::kNormalize)
+      traced_.normalizers.push_back(position);
     pass_.steps.push_back(std::move(step));
   }
 
@@ -112,7 +116,8 @@ class Tracer::Walk {
       bool free = true;
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         const Value* input = node.inputs[i];
-        free = free && (input == nullptr || transfer.inputs[i] || tracer_.storage_of(input) == Storage::kWhole);
+        free =
+            free && (input == nullptr || transfer.inputs[i] || tracer_.storage_of(input) == Storage::kWhole);
       }
       if (free) return &transfer;
       fallback = &transfer;
@@ -153,7 +158,9 @@ class Tracer::Walk {
     for (const Sink& sink : sinks) traced_.sink_steps.push_back(scaled(sink.step));
     const std::vector<int>& kept = kept_parts(pass_.steps.front());
     const auto first = std::ranges::find_if(kept, [](int part) { return part != kWholeValue; });
-    if (first == kept.end() || std::ranges::any_of(pass_.parts, [](const Part& part) { return part.step > kMaxStep; })) return false;
+    if (first == kept.end() ||
+        std::ranges::any_of(pass_.parts, [](const Part& part) { return part.step > kMaxStep; }))
+      return false;
     pass_.units = ceil_div(pass_.parts[*first].cut.extent, pass_.parts[*first].step);
     return true;
   }

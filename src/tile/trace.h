@@ -40,7 +40,8 @@ struct Traced {
 
 class Tracer {
  public:
-  Tracer(Survey& survey, const Plan& plan, bool exact_only) : survey_(survey), plan_(plan), exact_only_(exact_only) {}
+  Tracer(Survey& survey, const Plan& plan, bool exact_only)
+      : survey_(survey), plan_(plan), exact_only_(exact_only) {}
 
   // Nothing if the sinks cannot be cut this way at all.
   std::optional<Traced> trace(std::span<const Sink> sinks);

@@ -1,4 +1,5 @@
-// For every operator and every factor that it offers: stitched or folded tiles equal the whole, in ONNX Runtime.
+// For every operator and every factor that it offers: stitched or folded tiles equal the whole, in ONNX
+// Runtime.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -63,20 +64,32 @@ const std::vector<Case>& cases() {
       {kDeconv, "y = ConvTranspose<strides=[2,2], auto_pad=\"SAME_UPPER\">(x, w)", 5},
       {kImage, "y = MaxPool<kernel_shape=[3,2], strides=[2,2], pads=[1,0,1,0], ceil_mode=1>(x)", 4},
       {kImage, "y = AveragePool<kernel_shape=[3,4], strides=[1,3], pads=[1,2,1,1]>(x)", 4},
-      {kImage, "y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], count_include_pad=1, ceil_mode=1>(x)", 4},
+      {kImage,
+       "y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], count_include_pad=1, "
+       "ceil_mode=1>(x)",
+       4},
       {kImage, "y = LpPool<kernel_shape=[2,2]>(x)", 4},
       {"float[2,A,B,2] x", "y = LRN<size=3, alpha=0.5>(x)", 4},
       {kImage, "y = Resize<mode=\"nearest\">(x, , {1, 1, 3, 0.5})", 4},
       {kImage, "y = Resize<mode=\"linear\">(x, , {1, 1, 2, 0.25})", 4},
       {kImage, "y = Resize<mode=\"cubic\">(x, , {1, 1, 4, 0.5})", 4},
       {kImage, "y = Resize<mode=\"linear\", antialias=1>(x, , {1, 1, 0.5, 0.25})", 4},
-      {kImage, "y = Resize<mode=\"linear\", coordinate_transformation_mode=\"align_corners\">(x, , {1, 1, 2, 1.5})", 4},
-      {kImage, "y = Resize<mode=\"linear\", coordinate_transformation_mode=\"pytorch_half_pixel\">(x, , , [2, 4, 19, 11])", 4},
-      {kImage, "y = Resize<nearest_mode=\"floor\", coordinate_transformation_mode=\"asymmetric\">(x, , {1, 1, 2, 1.25})", 4},
+      {kImage,
+       "y = Resize<mode=\"linear\", coordinate_transformation_mode=\"align_corners\">(x, , {1, 1, 2, 1.5})",
+       4},
+      {kImage,
+       "y = Resize<mode=\"linear\", coordinate_transformation_mode=\"pytorch_half_pixel\">(x, , , [2, 4, 19, "
+       "11])",
+       4},
+      {kImage,
+       "y = Resize<nearest_mode=\"floor\", coordinate_transformation_mode=\"asymmetric\">(x, , {1, 1, 2, "
+       "1.25})",
+       4},
       {"float[A,3,5,4] x, float[A,B,C,2] g", "y = GridSample(x, g)", 4},
       {"float[A,1,B,3] x, float[2,3,C] z", "y = MatMul(x, z)", 5},
       {"float[A,B] x", "t = Transpose(x) y = MatMul(x, t)", 3},
-      {"float[B,A] x, float[C,B] z, float[C] b", "y = Gemm<transA=1, transB=1, alpha=0.5, beta=2.0>(x, z, b)", 3},
+      {"float[B,A] x, float[C,B] z, float[C] b", "y = Gemm<transA=1, transB=1, alpha=0.5, beta=2.0>(x, z, b)",
+       3},
       {"float[2,A,B] x, float[C,B,2] z", "y = Einsum<equation=\"bij,kjb->kbi\">(x, z)", 4},
       {kBlock, "y = ReduceSum<keepdims=0>(x, [0, 2])", 3},
       {kBlock, "y = ReduceMean(x, [1])", 3},
@@ -103,7 +116,8 @@ const std::vector<Case>& cases() {
       {kBlock, "y = Hardmax(x)", 2},
       {kChannels, "y = InstanceNormalization(x, s, b)", 4},
       {kChannels, "y = GroupNormalization<num_groups=2>(x, s, b)", 3, 21},
-      {"float[2,4,A,B] x, float[2] s, float[2] b", "r = Reshape(x, [0, 2, -1]) y = InstanceNormalization(r, s, b)", 5},
+      {"float[2,4,A,B] x, float[2] s, float[2] b",
+       "r = Reshape(x, [0, 2, -1]) y = InstanceNormalization(r, s, b)", 5},
       {"float[A,B,C] x, float[B,C] s, float[B,C] b", "y = LayerNormalization<axis=1>(x, s, b)", 3},
       {"float[A,B,C] x, float[C] s", "y = RMSNormalization(x, s)", 3, 23},
       {kChannels, "y = BatchNormalization(x, s, b, b, {1, 2, 3, 4})", 4},
@@ -111,13 +125,16 @@ const std::vector<Case>& cases() {
       {"float[A,5,B] x, int64[C,2] i", "y = Gather<axis=1>(x, i)", 4},
       {"float[A,5,B] x, int64[A,C,B] i", "y = GatherElements<axis=1>(x, i)", 3},
       {"float[5,5,B] x, int64[A,C,2] i", "y = GatherND(x, i)", 3},
-      {"float[A,5] x, int64[A,B] i, float[A,B] u", "y = ScatterElements<axis=1, reduction=\"add\">(x, i, u)", 1},
+      {"float[A,5] x, int64[A,B] i, float[A,B] u", "y = ScatterElements<axis=1, reduction=\"add\">(x, i, u)",
+       1},
       {"float[5,B] x, int64[A,1] i, float[A,B] u", "y = ScatterND<reduction=\"add\">(x, i, u)", 1},
       {"int64[A,B] i", "y = OneHot<axis=1>(i, [5], {0, 1})", 2},
       {kBlock, "k = Constant<value_int=-1>() y = Trilu(x, k)", 3},
       {kBlock, "s = Shape(x) c = ConstantOfShape<value=float[1] {2}>(s) y = Trilu<upper=0>(c)", 3},
       {"float[A,B] x", "y = EyeLike<k=2>(x)", 2},
-      {"float[A] x", "n = Size(x) a = Constant<value_int=-9>() d = Constant<value_int=2>() y = Range(a, n, d)", 1, 18, "int64 y"},
+      {"float[A] x",
+       "n = Size(x) a = Constant<value_int=-9>() d = Constant<value_int=2>() y = Range(a, n, d)", 1, 18,
+       "int64 y"},
       {kImage, "q = QuantizeLinear(x, {1, 2, 3, 4}) y = DequantizeLinear(q, {4, 3, 2, 1})", 4},
       {"float[B,A,3] x, float[1,6,3] w, float[1,6,2] r", "y = GRU<hidden_size=2>(x, w, r)", 1},
       {"float[2,2,A,8] q, float[2,2,B,8] k, float[A,B] m", "y = Attention(q, k, k, m)", 2, 23},
@@ -142,15 +159,20 @@ std::string model_text(const Case& one, const Sizes* fixed) {
   for (std::smatch found; std::regex_search(body, found, literal);) {
     const std::string name = fmt::format("k{}", constants.size());
     const std::string numbers = found[2];
-    constants += fmt::format("{} = Constant<value={}[{}] {{{}}}>() ", name, found[1] == "[" ? "int64" : "float", std::ranges::count(numbers, ',') + 1, numbers);
+    constants +=
+        fmt::format("{} = Constant<value={}[{}] {{{}}}>() ", name, found[1] == "[" ? "int64" : "float",
+                    std::ranges::count(numbers, ',') + 1, numbers);
     body = fmt::format("{}, {}{}", found.prefix().str(), name, found.suffix().str());
   }
-  return fmt::format("g ({}) => ({}) {{ {} {} }}", inputs, std::regex_replace(one.outputs, std::regex(R"((float|int64) )"), "$1[] "), constants, body);
+  return fmt::format("g ({}) => ({}) {{ {} {} }}", inputs,
+                     std::regex_replace(one.outputs, std::regex(R"((float|int64) )"), "$1[] "), constants,
+                     body);
 }
 
 Dims dims_at(const Value& input, const Sizes& sizes) {
   Dims dims;
-  for (const Declaration::Dim& dim : input.declaration.value_or(Declaration()).dims.value_or(std::vector<Declaration::Dim>())) {
+  for (const Declaration::Dim& dim :
+       input.declaration.value_or(Declaration()).dims.value_or(std::vector<Declaration::Dim>())) {
     dims.push_back(dim.size >= 0 ? dim.size : sizes.at(dim.name[0]));
   }
   return dims;
@@ -161,7 +183,8 @@ Arrays inputs_at(const Model& model, const Sizes& sizes) {
   std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): tests repeat
   Arrays inputs;
   for (const Value* input : model.graph().inputs) {
-    const Array array = Array::uninitialized(input->declaration.value_or(Declaration()).type, dims_at(*input, sizes));
+    const Array array =
+        Array::uninitialized(input->declaration.value_or(Declaration()).type, dims_at(*input, sizes));
     for (int64_t i = 0; i < array.size(); ++i) {
       const int64_t ramp = is_floating(array.type) ? 3 * i / array.size() - 3 : 0;
       array.set(i, static_cast<double>(static_cast<int64_t>(random() % 5) + ramp));
@@ -185,18 +208,21 @@ bool tile(Model& model, size_t mode, int64_t tiles) {
   Plan plan{std::vector(last + 1, Storage::kWhole)};
   for (int position = 0; position <= last; ++position) {
     survey.find_cuts(position);
-    if (position < last && !survey.node(position).output()->fact.contents) plan.storage[position] = Storage::kVirtual;
+    if (position < last && !survey.node(position).output()->fact.contents)
+      plan.storage[position] = Storage::kVirtual;
   }
   if (mode >= survey.modes(last).size()) return false;
   const Transfer& transfer = survey.modes(last)[mode];
-  std::vector roles = {transfer.factor.kind == Factor::Kind::kReduce ? Step::Role::kFold : Step::Role::kStitch};
+  std::vector roles = {transfer.factor.kind == Factor::Kind::kReduce ? Step::Role::kFold
+                                                                     : Step::Role::kStitch};
   if (transfer.factor.kind == Factor::Kind::kNormalize) roles.insert(roles.begin(), Step::Role::kStatistics);
   RegionPlan& region = plan.regions.emplace_back();
   for (const Step::Role role : roles) {
     const std::vector<Sink> sinks = {{last, &transfer, role}};
     Traced traced = Tracer(survey, plan, false).trace(sinks).value();
     for (; !traced.obstacles.empty(); traced = Tracer(survey, plan, false).trace(sinks).value()) {
-      for (const Obstacle& obstacle : traced.obstacles) std::fill_n(plan.storage.begin(), survey.position(obstacle.value) + 1, Storage::kWhole);
+      for (const Obstacle& obstacle : traced.obstacles)
+        std::fill_n(plan.storage.begin(), survey.position(obstacle.value) + 1, Storage::kWhole);
     }
     traced.pass.position = last;
     traced.pass.tiles = std::min(tiles, domain.ranges().upper(traced.pass.units));
@@ -211,7 +237,8 @@ void expect_close(const Arrays& expected, const Arrays& actual) {
   for (const auto& [name, want] : expected) {
     const Array& got = actual.at(name);
     ASSERT_EQ(got.dims, want.dims);
-    for (int64_t i = 0; i < want.size(); ++i) ASSERT_NEAR(got.at(i), want.at(i), 2e-5 * (1 + std::abs(want.at(i)))) << name << " at " << i;
+    for (int64_t i = 0; i < want.size(); ++i)
+      ASSERT_NEAR(got.at(i), want.at(i), 2e-5 * (1 + std::abs(want.at(i)))) << name << " at " << i;
   }
 }
 
@@ -224,7 +251,8 @@ TEST_P(Cuts, TilesEqualTheWhole) {
     const Model original = model_from_text(text, one.opset);
     Session whole(original, {});
     int mode = 0;
-    for (Model model = model_from_text(text, one.opset); tile(model, mode, is_static ? 3 : 7); model = model_from_text(text, one.opset)) {
+    for (Model model = model_from_text(text, one.opset); tile(model, mode, is_static ? 3 : 7);
+         model = model_from_text(text, one.opset)) {
       SCOPED_TRACE(fmt::format("mode {} of {}", mode++, text));
       Session tiled(model, {});
       for (const Sizes& sizes : is_static ? std::vector{kOdd} : std::vector{kLeast, kOdd, kMost}) {

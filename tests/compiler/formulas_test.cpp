@@ -31,13 +31,22 @@ Formula random_formula(std::mt19937& random, int depth) {
     return Formula{expr, [=](int64_t a, int64_t b) -> int64_t { return op(x.plain(a, b), y.plain(a, b)); }};
   };
   switch (pick(7)) {
-    case 0: return both(x.expr + y.expr, std::plus());
-    case 1: return both(x.expr - y.expr, std::minus());
-    case 2: return both(x.expr * y.expr, std::multiplies());
-    case 3: return both(minimum(x.expr, y.expr), [](int64_t p, int64_t q) { return std::min(p, q); });
-    case 4: return both(maximum(x.expr, y.expr), [](int64_t p, int64_t q) { return std::max(p, q); });
-    case 5: return both(floor_div(x.expr, number + 4), [=](int64_t p, int64_t) { return floor_div(p, number + 4); });
-    default: return both(floor_div(x.expr, maximum(y.expr, 1)), [](int64_t p, int64_t q) { return floor_div(p, std::max<int64_t>(q, 1)); });
+    case 0:
+      return both(x.expr + y.expr, std::plus());
+    case 1:
+      return both(x.expr - y.expr, std::minus());
+    case 2:
+      return both(x.expr * y.expr, std::multiplies());
+    case 3:
+      return both(minimum(x.expr, y.expr), [](int64_t p, int64_t q) { return std::min(p, q); });
+    case 4:
+      return both(maximum(x.expr, y.expr), [](int64_t p, int64_t q) { return std::max(p, q); });
+    case 5:
+      return both(floor_div(x.expr, number + 4),
+                  [=](int64_t p, int64_t) { return floor_div(p, number + 4); });
+    default:
+      return both(floor_div(x.expr, maximum(y.expr, 1)),
+                  [](int64_t p, int64_t q) { return floor_div(p, std::max<int64_t>(q, 1)); });
   }
 }
 

@@ -93,7 +93,9 @@ class Graph:
 
     def pool(self, x):
         s = self.random.choice([1, 2])
-        y = self.op(self.random.choice(["MaxPool", "AveragePool"]), x, kernel_shape=[3, 3], strides=[s, s], pads=[1] * 4)
+        y = self.op(
+            self.random.choice(["MaxPool", "AveragePool"]), x, kernel_shape=[3, 3], strides=[s, s], pads=[1] * 4
+        )
         return self.like(y, x, dict.fromkeys((2, 3), lambda n: (n - 1) // s + 1))
 
     def resize(self, x):
@@ -136,7 +138,9 @@ class Graph:
 
     def cropped_like(self, x, other):
         ends = self.op("Slice", self.op("Shape", other), self.constant([2]), self.constant([4]))
-        return self.like(self.op("Slice", x, self.constant([0, 0]), ends, self.constant([2, 3])), other, {1: self.channels(x)})
+        return self.like(
+            self.op("Slice", x, self.constant([0, 0]), ends, self.constant([2, 3])), other, {1: self.channels(x)}
+        )
 
     def join(self, x):
         """A skip connection from any value that is at least as large, cropped as a U-Net does."""
@@ -215,9 +219,15 @@ class Graph:
             y = self.op("Conv", self.op("Tanh", wide), self.weight(self.channels(x), 24, 1, 1, scale=0.2))
             inputs, outputs = [], [helper.make_tensor_value_info(y, TensorProto.FLOAT, None)]
             if is_loop:
-                names = [(f"trip{first}", TensorProto.INT64, []), (f"go{first}", TensorProto.BOOL, []), (carried, TensorProto.FLOAT, None)]
+                names = [
+                    (f"trip{first}", TensorProto.INT64, []),
+                    (f"go{first}", TensorProto.BOOL, []),
+                    (carried, TensorProto.FLOAT, None),
+                ]
                 inputs = [helper.make_tensor_value_info(*one) for one in names]
-                outputs.insert(0, helper.make_tensor_value_info(self.op("Identity", f"go{first}"), TensorProto.BOOL, []))
+                outputs.insert(
+                    0, helper.make_tensor_value_info(self.op("Identity", f"go{first}"), TensorProto.BOOL, [])
+                )
             bodies.append(helper.make_graph(outer[first:], "body", inputs, outputs))
             outer[first:] = [None] * len(outer[first:])  # keeps later names distinct
         self.shapes = known
@@ -233,7 +243,22 @@ class Graph:
         return self.reduce(name, x, self.random.sample(range(1, 4), self.random.randint(1, 3)))
 
     def model(self):
-        steps = [self.conv, self.unary, self.join, self.norm] * 3 + [self.deconv, self.pool, self.resize, self.shuffle, self.pad, self.slice, self.swap, self.stack, self.softmax, self.centre, self.linear, self.attend, self.outer, self.branch]
+        steps = [self.conv, self.unary, self.join, self.norm] * 3 + [
+            self.deconv,
+            self.pool,
+            self.resize,
+            self.shuffle,
+            self.pad,
+            self.slice,
+            self.swap,
+            self.stack,
+            self.softmax,
+            self.centre,
+            self.linear,
+            self.attend,
+            self.outer,
+            self.branch,
+        ]
         chain = [self.conv("x", 16)]
         for _ in range(self.random.randint(1, 12)):
             is_large = math.prod(self.shapes[chain[-1]][-1]) > 100_000

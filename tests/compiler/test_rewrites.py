@@ -29,7 +29,9 @@ class Fitted:
         self.ops = [node.op_type for node in onnx.load(self.path).graph.node]
 
     def shapes(self, sizes):
-        return {i.name: tuple(d.dim_value or sizes[d.dim_param] for d in i.type.tensor_type.shape.dim) for i in self.inputs}
+        return {
+            i.name: tuple(d.dim_value or sizes[d.dim_param] for d in i.type.tensor_type.shape.dim) for i in self.inputs
+        }
 
     def largest(self):
         return largest_tensors(str(self.path), self.shapes(self.most))[0].elements
@@ -105,7 +107,14 @@ def test_masked_attention_fits_whether_or_not_it_is_fused(fit, form, flags):
 
 
 def test_a_softmax_over_the_queries_is_not_attention(fit):
-    fitted = fit(attention(f"{SCORES} p = Softmax<axis=2>(s) y = MatMul(p, v)"), LENGTHS, "--target", "ort-cpu", "--max-elements", 4000)
+    fitted = fit(
+        attention(f"{SCORES} p = Softmax<axis=2>(s) y = MatMul(p, v)"),
+        LENGTHS,
+        "--target",
+        "ort-cpu",
+        "--max-elements",
+        4000,
+    )
     assert fitted.kinds == {"tiles"}
     fitted.agrees()
 
@@ -136,7 +145,13 @@ def test_sums_over_broadcasts(fit, body, kind):
 
 
 def test_exact_only_reorders_no_sum(fit):
-    fitted = fit(pairs("m = Mul(d, a) y = ReduceSum<keepdims=0>(m, last)"), {"N": 3, "P": 50}, "--max-elements", 1400, "--exact-only")
+    fitted = fit(
+        pairs("m = Mul(d, a) y = ReduceSum<keepdims=0>(m, last)"),
+        {"N": 3, "P": 50},
+        "--max-elements",
+        1400,
+        "--exact-only",
+    )
     assert {rewrite["numerics"] for rewrite in fitted.rewrites} == {"same arithmetic"}
     fitted.agrees()
 
