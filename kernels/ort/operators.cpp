@@ -146,20 +146,27 @@ void infer_output_shape(OrtShapeInferContext* handle) {
   Attributes attributes;
   attributes.q = Layout::from_permutation("q_perm", context.GetAttrInts("q_perm"));
   attributes.y = Layout::from_permutation("y_perm", context.GetAttrInts("y_perm"));
-  auto shape = output_shape(attributes, q, v);
+  const auto shape = output_shape(attributes, q, v);
 
   // This interface cannot say "unknown", so each unknown size gets a name that equals no other.
   static std::atomic<int64_t> next_name = 0;
-  std::array<std::string, 4> names;
+  std::vector<int64_t> sizes(shape.size(), -1);
+  std::vector<std::string> names(shape.size());
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (!shape[axis].IsInt() || shape[axis].AsInt() >= 0) continue;
-    names[axis] = "onnxfit_attention_" + std::to_string(next_name++);
-    shape[axis] = names[axis].c_str();
+    if (!shape[axis].IsInt()) {
+      names[axis] = shape[axis].AsSym();
+    } else if (shape[axis].AsInt() < 0) {
+      names[axis] = "onnxfit_attention_" + std::to_string(next_name++);
+    } else {
+      sizes[axis] = shape[axis].AsInt();
+    }
   }
   OrtTensorTypeAndShapeInfo* q_type = nullptr;
   Ort::ThrowOnError(Ort::GetApi().ShapeInferContext_GetInputTypeShape(handle, 0, &q_type));
   const auto element = Ort::ConstTensorTypeAndShapeInfo(q_type).GetElementType();
-  Ort::ThrowOnError(context.SetOutputShape(0, {shape.begin(), shape.end()}, element));
+  // Not through context.SetOutputShape, which gives named axes a size that newer runtimes refuse.
+  const Ort::TensorTypeAndShapeInfo output(element, sizes, &names);
+  Ort::ThrowOnError(Ort::GetApi().ShapeInferContext_SetOutputTypeShape(handle, 0, output));
 }
 
 // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): this is how CustomOpBase is used.

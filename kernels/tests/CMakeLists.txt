@@ -21,4 +21,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -c "import onnxruntime; print(onnxr
 file(GLOB runtime "${package}/capi/libonnxruntime.so.*")
 set_source_files_properties(ort_test.cpp PROPERTIES COMPILE_DEFINITIONS ONNXFIT_TEST_RUNTIME="${runtime}")
 
-gtest_discover_tests(kernel_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+if(ONNXFIT_SANITIZE)
+  # Instrumented arithmetic is over ten times slower, so only the tests that vary the addresses are run.
+  set(selection TEST_FILTER "Problem.*:Ort.*:Ort/*NoQueries*:Cpu/*Random*AVX2:Cpu/*Lengths*AVX2:Cpu/*Random*NEON"
+                PROPERTIES ENVIRONMENT ONNXFIT_KERNEL_SAMPLES=8)
+endif()
+gtest_discover_tests(kernel_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 ${selection})

@@ -56,7 +56,7 @@ std::string model_of(const Sample& sample) {
   const Attributes& attributes = sample.attributes;
   const std::string text = fmt::format(
       R"(<ir_version: 9, opset_import: ["": 18, "ai.onnxfit": 1]>
-      model ({0}[?, ?, ?, ?] q, {0}[?, ?, ?, ?] k, {0}[?, ?, ?, ?] v{1}) => ({0}[?, ?, ?, ?] y) {{
+      model ({0}[batch, ?, ?, ?] q, {0}[?, ?, ?, ?] k, {0}[?, ?, ?, ?] v{1}) => ({0}[?, ?, ?, ?] y) {{
         y = ai.onnxfit.{2}<scale = {4:.9e}, causal = {5:d}, q_perm = {6}, k_perm = {7}, v_perm = {8}, y_perm = {9}>
             (q, k, v{3})
       }}
@@ -78,6 +78,8 @@ Bytes run(const Sample& sample, const std::function<void(Ort::SessionOptions&)>&
   configure(options);
   const std::string model = model_of(sample);
   Ort::Session session(env, model.data(), model.size(), options);
+  const Ort::TypeInfo inferred = session.GetOutputTypeInfo(0);
+  EXPECT_STREQ(inferred.GetTensorTypeAndShapeInfo().GetSymbolicDimensions().front(), "batch");
 
   std::vector<Bytes> inputs = sample.inputs();
   const std::vector<Index> shapes = sample.input_shapes();
