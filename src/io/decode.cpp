@@ -128,11 +128,11 @@ class Decoder {
   }
 
   template <typename Proto>
-  void add_weight(Graph& graph, std::string name, Proto& proto) {
+  void add_weight(Graph& graph, const std::string& name, Proto& proto) {
     const auto input = scopes_.back().find(name);
     Value* value =
         input != scopes_.back().end() && !input->second->initializer ? input->second : define(name);
-    value->initializer = read_tensor(proto, name, locate_);
+    value->initializer = read_tensor(proto, value->name, locate_);  // this empties `name`
     graph.initializers.push_back(value);
   }
 

@@ -90,7 +90,7 @@ std::shared_ptr<const Bytes> external_bytes(const onnx::TensorProto& proto, int6
     if (entry.key() == "offset") offset = parse_size(entry);
     if (entry.key() == "length" && parse_size(entry) > 0) length = parse_size(entry);
   }
-  const auto file = locate(location);
+  auto file = locate(location);
   if (length > file->size() || offset > file->size() - length) {
     const auto* on_disk = dynamic_cast<const FileBytes*>(file.get());
     throw InputError("it needs {} bytes at offset {}, but '{}' has only {}; copy or download that file again",
