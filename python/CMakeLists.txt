@@ -1,5 +1,5 @@
-option(ONNXFIT_PYTHON "Build the Python module" ${SKBUILD})
-if(NOT ONNXFIT_PYTHON)
+option(ONNXFIT_PYTHON "Build the Python module even outside pip" OFF)
+if(NOT SKBUILD AND NOT ONNXFIT_PYTHON)
   return()
 endif()
 
