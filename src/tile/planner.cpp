@@ -13,6 +13,7 @@ namespace {
 
 // Tiles of this size keep an accelerator busy, and leave room on any card.
 constexpr double kPieceBytes = 1 << 28;
+constexpr double kPiecesInPeak = 8;
 constexpr double kCostOfKindness = 1.25;
 // A runtime needs scratch space and wastes some between tensors, so plans aim below the budget.
 constexpr double kShareOfBudget = 0.8;
@@ -50,8 +51,12 @@ class Attempt {
       }
       nodes += std::ssize(region);
     }
+    const double stored_peak = peak();
     for (const std::vector<int>& region : regions)
       hold(schedules.emplace_back(scheduler_.schedule(region)), 1);
+    // Tiles much smaller than what is stored anyway would only make the graph larger.
+    scheduler_.piece_bytes =
+        std::max(scheduler_.piece_bytes, std::max(stored_peak, goals_.live_bytes / 2) / kPiecesInPeak);
     for (Schedule& schedule : schedules) {
       progress_("planning", &schedule - schedules.data(), std::ssize(schedules));
       hold(schedule, -1);
@@ -234,6 +239,18 @@ class Attempt {
     return changes;
   }
 
+  // Lets the region's tiles grow with what it has come to store.
+  void resize_pieces(Schedule& best) {
+    double largest = 0;
+    for (const Holding& holding : best.holdings)
+      largest = std::max(largest, holding.is_tiles ? 0 : holding.bytes);
+    const double before = scheduler_.piece_bytes;
+    if (largest / kPiecesInPeak <= before) return;
+    scheduler_.piece_bytes = largest / kPiecesInPeak;
+    best = scheduler_.schedule(best.region.nodes);
+    scheduler_.piece_bytes = before;
+  }
+
   // Stores values where that pays, halving the region at its narrowest place again and again.
   void improve(Schedule& best, int64_t effort) {
     const std::vector<int> nodes = best.region.nodes;
@@ -264,6 +281,7 @@ class Attempt {
       const auto release = [&] { return scheduler_.set_storage(position, Storage::kVirtual), true; };
       try_change(best, release, [&](const Schedule& next) { return score(next) < score(best); });
     }
+    if (goals_.live_bytes == 0) resize_pieces(best);
     const auto leave_alone = [&] {
       for (const int position : nodes) scheduler_.set_storage(position, Storage::kWhole);
       return true;

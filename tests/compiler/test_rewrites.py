@@ -73,7 +73,8 @@ PLAIN = {
     "scale split": f"a = Mul(q, c) t = Transpose<perm=[0,1,3,2]>(k) b = Div(t, c) m = MatMul(a, b) {MIX}",
     "scale from Shape": f"{SCORES} d = Shape<start=3>(q) f = Cast<to=1>(d) r = Sqrt(f) m = Div(s, r) {MIX}",
     "casts": f"{SCORES} m = Cast<to=11>(s) w = Softmax(m) p = Cast<to=1>(w) y = MatMul(p, v)",
-    "einsum": 'm = Einsum<equation="bhjd,bhid->bhij">(k, q) p = Softmax(m) y = Einsum<equation="bhjd,bhij->dibh">(v, p)',
+    "einsum": 'm = Einsum<equation="bhjd,bhid->bhij">(k, q) p = Softmax(m) '
+    'y = Einsum<equation="bhjd,bhij->dibh">(v, p)',
     "operator": "y = Attention(q, k, v)",
 }
 MASKED = {
@@ -186,7 +187,8 @@ def test_exactly_two_to_the_31_is_over_the_limit(fit):
 
 
 def test_a_dimension_that_may_be_one_still_broadcasts(fit):
-    text = "g (float[A,B,1] x, float[C,1,B] z) => (float[?,?,?] y) <int64[1] last = {2}> { m = Mul(x, z) t = Tanh(m) y = ReduceMax(t, last) }"
+    text = """g (float[A,B,1] x, float[C,1,B] z) => (float[?,?,?] y) <int64[1] last = {2}>
+              { m = Mul(x, z) t = Tanh(m) y = ReduceMax(t, last) }"""
     fitted = fit(text, {"A": 8, "B": 12, "C": 8}, "--max-elements", 300)
     for a, c in ((8, 8), (1, 5), (7, 1)):
         fitted.agrees_at({"x": (a, 11, 1), "z": (c, 1, 11)})
