@@ -17,6 +17,8 @@ constexpr int64_t kMaxSlabs = 64;
 constexpr size_t kMergeReach = 8;
 // A tensor that stays whole over the limit is worse than a tile over it, which a second cut can mend.
 constexpr double kExcessOfWhole = 64;
+constexpr double kPiecesAlive = 3;
+constexpr double kPriceOfUnkindness = 16 * kSecondsPerByte;
 
 template <typename Visit>
 void for_each_read(const Pass& pass, const Survey& survey, Visit visit) {
@@ -124,10 +126,14 @@ std::optional<Scheduler::Group> Scheduler::best_mode(int position, bool for_stat
                                    : Step::Role::kStitch};
     std::optional<Traced> traced = tracer_.trace({&sink, 1});
     if (!traced) continue;
-    double excess = size_pass(traced->pass, survey_, plan_, goals_.limits, allowance, piece_bytes).excess;
+    const Sizing sizing = size_pass(traced->pass, survey_, plan_, goals_.limits, allowance, piece_bytes);
+    double excess = sizing.excess;
     const auto added =
         std::ranges::count_if(traced->normalizers, [&](int one) { return !normalizers.contains(one); });
     double seconds = traced->pass.seconds * static_cast<double>(1 + added);
+    // An axis that is too short for kind tiles would otherwise win by having fewer of them.
+    if (goals_.live_bytes == 0)
+      seconds += std::max(sizing.working_bytes - kPiecesAlive * piece_bytes, 0.0) * kPriceOfUnkindness;
     for (const Obstacle& obstacle : traced->obstacles) {
       const Survey::Size& size = survey_.size(obstacle.value);
       if (obstacle.needs_whole || !slabs_for(obstacle.value)) excess += overflow(obstacle.value);
