@@ -122,7 +122,8 @@ class Fitter {
                                    static_cast<double>(limits_.memory.value_or(0)) - goals.live_bytes);
       }
       // An inner graph's budget is only an estimate.
-      if (plan.stores_too_much && (plan.largest > 0 || at->first == &model_.graph()))
+      if (!keeps_goals(plan, goals) && plan.stores_too_much &&
+          (plan.largest > 0 || at->first == &model_.graph()))
         throw DoesNotFit(failure_);
       if (plan.regions.empty()) continue;
       if (tiled_nodes(plan) + std::ssize(at->first->nodes) > kMaxTiledNodes) {
