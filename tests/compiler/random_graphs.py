@@ -285,7 +285,7 @@ def onnxfit(*arguments):
 
 
 def check(seed, folder):
-    """Returns "fitted", or "refused" if onnxfit finds no plan. Anything else is an assertion."""
+    """Returns "fitted"; "refused" if there is no plan; "missed" if the written plan's bounds are too wide."""
     graph = Graph(seed)
     original, fitted = folder / f"{seed}.onnx", folder / f"{seed}.fitted.onnx"
     onnx.save(graph.model(), original)
@@ -304,6 +304,8 @@ def check(seed, folder):
     command = f"fit {original} {' '.join(map(str, flags))}"
     if done.returncode == 1 and "smallest limit" in done.stderr:
         return "refused"
+    if done.returncode == 1 and "after rewriting" in done.stderr and not fitted.exists():
+        return "missed"
     assert done.returncode == 0, f"{command}: {done.stderr}"
     onnx.checker.check_model(fitted)
     whole, tiled = session(original), session(fitted)
