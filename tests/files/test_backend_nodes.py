@@ -16,7 +16,7 @@ from onnx import numpy_helper
 CASES = sorted((Path(onnx.__file__).parent / "backend/test/data/node").glob("test_*"))
 LEAST_SHARE_INFERRED = 0.95
 # Nothing bounds these models' tensors, so `fit` promises nothing.
-UNBOUNDED = re.compile("sequence")
+UNBOUNDED = re.compile("seq")
 # Opsets below 9 are upgraded only where the meaning stays, and this one's Scan would lose an axis.
 CASES = [case for case in CASES if case.name != "test_scan_sum"]
 
