@@ -85,7 +85,7 @@ struct Node {
     return found == attributes.end() ? nullptr : std::get_if<T>(&found->second);
   }
   template <typename T>
-  T get(std::string_view attribute, T otherwise = {}) const {
+  T get(std::string_view attribute, const T& otherwise = {}) const {
     const T* found = find<T>(attribute);
     return found != nullptr ? *found : otherwise;
   }

@@ -33,7 +33,7 @@ def test_examples_fit_the_oldest_tensorrt(model, tmp_path):
 def test_verify_passes_a_right_fit_where_the_original_cannot_run(cli, model, tmp_path):
     profile = [f"--minShapes={described(model)['min']}", f"--maxShapes={described(model)['medium']}"]
     largest = cli.json("inspect", model, *profile)["largest_elements"]
-    cli("fit", model, "-o", tmp_path / "fitted.onnx", *profile, "--max-elements", largest // 32)
+    cli("fit", model, "-o", tmp_path / "fitted.onnx", *profile, "--max-elements", largest // 16)
     report = cli.json("verify", model, tmp_path / "fitted.onnx", *profile, "--memory", "500MiB")
     assert [check["label"] for check in report["checks"]][:3] == ["min", "awkward", "largest"]
     assert not [gap for gap in report["not_checked"] if "the region that ends" in gap]

@@ -6,6 +6,7 @@
 import os
 import re
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -54,10 +55,14 @@ def for_inference(case, path):
 
 
 def test_shapes_are_inferred_and_never_wrong(cli, tmp_path):
+    def inspect(case):
+        path = tmp_path / f"{case.name}.onnx"
+        return case, for_inference(case, path), cli.json("inspect", path, status=None)
+
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        results = list(threads.map(inspect, CASES))
     total, wrong, missed = 0, [], []
-    for case in CASES:
-        shapes = for_inference(case, tmp_path / "m.onnx")
-        report = cli.json("inspect", tmp_path / "m.onnx", status=None)
+    for case, shapes, report in results:
         found = {tensor["name"]: tensor for tensor in report.get("tensors", [])}
         if "error" in report:
             wrong.append(f"{case.name}: {report['error']}")
