@@ -242,7 +242,6 @@ class Inference {
                           (node.input(1) == nullptr || node.inputs[1]->fact.constant_scalar() == 1.0);
     const Values carried(body.inputs.begin() + 2, body.inputs.end());
     const Expr count = runs_out ? *most : most ? minimum(iteration + 1, *most) : iteration + 1;
-    body.outputs.at(carried.size());
     collect(node, carried, std::span(body.outputs).subspan(1 + carried.size()), count, {});
   }
 

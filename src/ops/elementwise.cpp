@@ -32,6 +32,7 @@ void infer_elementwise(Infer& infer) {
     }));
   } catch (const OverflowError&) {
     // Arithmetic on data may wrap around. It is then no size, and its contents do not matter.
+    return;
   }
 }
 

@@ -114,9 +114,9 @@ void infer_node(const Node& node, Domain& domain) {
     Infer infer(node, domain);
     rule(infer);
   } catch (const NotKnown&) {
-    // The results that the rule did not reach stay without a shape.
+    return;  // the results that the rule did not reach stay without a shape
   } catch (const FormulaTooLarge&) {
-    // Likewise.
+    return;
   } catch (const std::out_of_range&) {
     throw InputError(
         "the attributes of {} do not suit the ranks of its inputs; check the input shapes, or "

@@ -54,7 +54,7 @@ void infer_reduce_with_contents(Infer& infer) {
   try {
     infer.set_contents(reduced_contents(infer));
   } catch (const OverflowError&) {
-    // Then it is no size.
+    return;  // then it is no size
   }
 }
 

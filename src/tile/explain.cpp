@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "support/units.h"
 #include "tile/planner.h"
@@ -46,7 +47,7 @@ std::string obstacle(Survey& survey, const Value* value, int axis) {
 // `works` is tried from `start` upward, and then between that and `failing`.
 double least_working(double failing, double start, const std::function<bool(double)>& works) {
   double working = std::max(start, failing + 1);
-  for (; working < 0x1p63 && !works(working); working *= 2) failing = working;
+  while (working < 0x1p63 && !works(working)) failing = std::exchange(working, 2 * working);
   for (int i = 0; i < kBisections && working < 0x1p63; ++i) {
     // The first guess is often exact, and one step below it shows that.
     const double middle = i == 0 ? working - 1 : std::ceil(std::sqrt(std::max(failing, 1.0) * working));
