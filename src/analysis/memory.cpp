@@ -10,11 +10,12 @@ namespace {
 int64_t weight_bytes(const Graph& graph) {
   int64_t total = 0;
   for (const Graph* one : all_graphs(graph)) {
-    std::unordered_set<const Value*> weights(one->initializers.begin(), one->initializers.end());
-    weights.insert(one->inputs.begin(), one->inputs.end());
+    std::vector<Value*> weights = one->initializers;
+    weights.insert(weights.end(), one->inputs.begin(), one->inputs.end());
+    std::unordered_set<const Value*> counted;
     for (const Value* value : weights) {
-      if (value->initializer)
-        total = saturating_add(total, byte_size(value->initializer->type, value->initializer->elements()));
+      if (!value->initializer || !counted.insert(value).second) continue;
+      total = saturating_add(total, byte_size(value->initializer->type, value->initializer->elements()));
     }
   }
   return total;

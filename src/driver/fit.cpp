@@ -87,8 +87,7 @@ class Fitter {
     if (fits_ || bytes == kUnbounded) return false;
     return elements_of(value.fact, over_profile(domain_)) >
                limits_.element_limit(value.producer != nullptr ? value.producer->op : "") ||
-           static_cast<double>(bytes) >=
-               (limits_.memory ? static_cast<double>(live_budget() / share) : kUnkindBytes);
+           bytes >= (limits_.memory ? live_budget() / share : whole_number(kUnkindBytes));
   }
 
   // What is left of the budget inside each graph, outer graphs first.

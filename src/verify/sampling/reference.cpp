@@ -63,8 +63,8 @@ Model model_of(const Node& node, const Model& owner, const std::vector<Array>& i
 
 }  // namespace
 
-Dims Request::integers(size_t index, std::string_view attribute, Dims otherwise) const {
-  if (node.input(index) == nullptr) return node.get<Dims>(attribute, std::move(otherwise));
+Dims Request::integers(size_t index, std::string_view attribute, const Dims& otherwise) const {
+  if (node.input(index) == nullptr) return node.get<Dims>(attribute, otherwise);
   const Array array = context.small_value(node.input(index));
   Dims values;
   for (int64_t i = 0; i < array.size(); ++i)
