@@ -43,7 +43,7 @@ struct Request {
 
   Dims input_dims(size_t index) const { return context.dims(node.input(index)); }
   // An input's contents, or else an attribute's. Huge numbers are clamped.
-  Dims integers(size_t index, std::string_view attribute, Dims otherwise = {}) const;
+  Dims integers(size_t index, std::string_view attribute, const Dims& otherwise = {}) const;
 };
 
 struct Step {
