@@ -12,7 +12,8 @@ onnxfit_layer(ops ON ir)
 onnxfit_layer(analysis ON ops profile)
 onnxfit_layer(rewrite ON analysis target)
 onnxfit_layer(tile ON rewrite)
-onnxfit_layer(driver ON tile)
+onnxfit_layer(tune ON rewrite)
+onnxfit_layer(driver ON tile tune)
 onnxfit_layer(precision ON rewrite USES hwy::hwy onnx)
 
 onnxfit_layer(log ON driver io)
@@ -24,7 +25,7 @@ onnxfit_layer(verify ON report runtime USES ${json})
 onnxfit_layer(api ON html verify)
 onnxfit_layer(cli ON api USES CLI11::CLI11 ${json})
 
-foreach(hot sym ir)
+foreach(hot sym ir tile)
   target_compile_options(onnxfit_${hot} PRIVATE $<$<CONFIG:Release>:-O2>)
 endforeach()
 

@@ -218,9 +218,8 @@ Inspection inspect_model(Model& model, const Profile& profile, const Limits& lim
   if (!memory.steps.empty()) inspection.peak_node = memory.steps[memory.peak_step].node->describe();
   for (const MemoryUse::Step& step : memory.steps) inspection.live_bytes.push_back(step.live_bytes);
   for (const Value* value : memory.alive_at_peak) {
-    const int64_t limit = limits.element_limit(value->producer != nullptr ? value->producer->op : "");
     if (elements_of(value->fact, over_profile(domain)) != kUnbounded)
-      inspection.alive_at_peak.push_back(describe({value, value->fact, limit}));
+      inspection.alive_at_peak.push_back(describe({value, value->fact, limits.element_limit(*value)}));
   }
   inspection.fits = inspection.oversize.empty() && inspection.unknown.empty() &&
                     inspection.peak_bytes <= limits.memory.value_or(kUnbounded);

@@ -153,7 +153,8 @@ std::string rewrite_section(const std::vector<RewriteRecord>& rewrites) {
     rows.push_back({{fmt::format("and {} more, which --json lists", rewrites.size() - rows.size())}});
   if (rows.empty()) return "";
   return "<h2>Rewrites</h2>" +
-         table({{"What"}, {"Numerics"}, {"Elements before"}, {"After"}, {"Tiles"}, {"Arithmetic"}}, 1, rows);
+         table({{"What"}, {"Numerics"}, {"Elements before"}, {"After"}, {"Tiles"}, {"Time, estimated"}}, 1,
+               rows);
 }
 
 std::string page(const std::string& model, const Profile& profile, const std::string& verdict,

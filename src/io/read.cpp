@@ -57,11 +57,28 @@ std::shared_ptr<const Bytes> open_data(const fs::path& path) {
   return file;
 }
 
+Model read_file(const fs::path& path, std::vector<fs::path>* files, bool for_kernels) {
+  if (path.empty()) throw InputError("the model's path is empty");
+  const fs::path absolute = fs::absolute(path);  // weights are read later, perhaps from another directory
+  if (files != nullptr) files->push_back(absolute);
+  const auto locate = [&](const std::string& location) {
+    const fs::path data = data_path(absolute, location);
+    if (files != nullptr) files->push_back(data);
+    return open_data(data);
+  };
+  return read_model(std::make_shared<FileBytes>(absolute), path.string(), locate, for_kernels);
+}
+
 }  // namespace
 
-Model read_model(const std::shared_ptr<const Bytes>& file, const std::string& name,
-                 const LocateData& locate) {
+Model read_model(const std::shared_ptr<const Bytes>& file, const std::string& name, const LocateData& locate,
+                 bool for_kernels) {
   onnx::ModelProto proto = read_skeleton(*file, name);
+  auto& functions = *proto.mutable_functions();
+  const auto is_fallback = [&](const auto& function) {
+    return for_kernels && function.domain() == "ai.onnxfit";
+  };
+  functions.erase(std::remove_if(functions.begin(), functions.end(), is_fallback), functions.end());
   std::map<std::string, std::shared_ptr<const Bytes>> opened = {{std::string(kOwnFile), file}};
   try {
     normalize(proto);
@@ -90,16 +107,9 @@ Model upgraded(const Model& model, int opset) {
   return decode_model(proto, [&](const std::string& location) { return weights.at(std::stoul(location)); });
 }
 
-Model read_model(const fs::path& path, std::vector<fs::path>* files) {
-  if (path.empty()) throw InputError("the model's path is empty");
-  const fs::path absolute = fs::absolute(path);  // weights are read later, perhaps from another directory
-  if (files != nullptr) files->push_back(absolute);
-  return read_model(std::make_shared<FileBytes>(absolute), path.string(), [&](const std::string& location) {
-    const fs::path data = data_path(absolute, location);
-    if (files != nullptr) files->push_back(data);
-    return open_data(data);
-  });
-}
+Model read_model(const fs::path& path, std::vector<fs::path>* files) { return read_file(path, files, false); }
+
+Model read_model_for_kernels(const fs::path& path) { return read_file(path, nullptr, true); }
 
 Model parse_model(std::string serialized) {
   return read_model(bytes_in_memory(std::move(serialized)), "model",

@@ -17,6 +17,9 @@ namespace onnxfit {
 // `files`, if given, receives the path of the model and of each of its data files.
 Model read_model(const std::filesystem::path& path, std::vector<std::filesystem::path>* files = nullptr);
 
+// As a runtime with onnxfit's kernels sees it: their nodes stay, and their fallbacks are dropped.
+Model read_model_for_kernels(const std::filesystem::path& path);
+
 // A serialised model that has no external data.
 Model parse_model(std::string serialized);
 
@@ -25,6 +28,7 @@ Model upgraded(const Model& model, int opset);
 
 // The general form. `locate` opens the file that an external tensor's `location` names.
 Model read_model(const std::shared_ptr<const Bytes>& file, const std::string& name,
-                 const std::function<std::shared_ptr<const Bytes>(const std::string& location)>& locate);
+                 const std::function<std::shared_ptr<const Bytes>(const std::string& location)>& locate,
+                 bool for_kernels = false);
 
 }  // namespace onnxfit

@@ -90,16 +90,35 @@ Value* Builder::real(DataType type, double value) {
                               : Tensor::of_integers(type, {}, Integers{static_cast<int64_t>(value)}));
 }
 
+Value* Builder::filled(DataType type, int64_t count, double value) {
+  return constant(Tensor::of_reals(type, {count}, std::vector<double>(count, value)));
+}
+
 Value* Builder::cast(Value* value, DataType type) {
   return value->type() == type ? value : op("Cast", {value}, {{"to", static_cast<int64_t>(type)}});
 }
 
 Value* Builder::reshape(Value* value, const Shape& shape) {
   if (value->fact.shape == shape) return value;
-  Attributes attributes;
   const auto never_zero = [](Expr size) { return always_at_most(1, size); };
-  if (opset() >= 14 && !std::ranges::all_of(shape, never_zero)) attributes["allowzero"] = int64_t{1};
-  return shaped("Reshape", {value, integers(shape)}, std::move(attributes), shape);
+  if (opset() >= 14 && !std::ranges::all_of(shape, never_zero))
+    return shaped("Reshape", {value, integers(shape)}, {{"allowzero", int64_t{1}}}, shape);
+  // In older opsets a 0 copies a dimension of the operand. One size that may be 0 can be left open.
+  const auto may_be_zero = [&](Expr size) { return domain_.ranges().lower(size) < 1 && !never_zero(size); };
+  Shape target = shape;
+  if (std::ranges::count_if(shape, may_be_zero) <= 1) {
+    std::ranges::replace_if(target, may_be_zero, Expr(-1));
+    return shaped("Reshape", {value, integers(target)}, {}, shape);
+  }
+  // With more, an empty tensor is padded to sizes of 1 and then cropped.
+  for (Expr& size : target) size = may_be_zero(size) ? maximum(size, 1) : size;
+  const Expr count = product(shape);
+  value = shaped("Reshape", {value, integer(-1)}, {}, {count});
+  value = shaped("Concat",
+                 {value, expand(cast(real(DataType::kFloat, 0), value->type()), {product(target) - count})},
+                 {{"axis", int64_t{0}}}, {product(target)});
+  value = shaped("Reshape", {value, integers(target)}, {}, target);
+  return shaped("Slice", {value, integers(Shape(shape.size(), 0)), integers(shape)}, {}, shape);
 }
 
 Value* Builder::transpose(Value* value, const Integers& permutation) {
@@ -150,6 +169,18 @@ Value* Builder::range(Expr start, Expr length) {
 Value* Builder::extremum(bool largest, Value* a, Value* b) {
   if (opset() >= 12 || is_floating(a->type())) return op(largest ? "Max" : "Min", {a, b});
   return op("Where", {op(largest ? "Greater" : "Less", {a, b}), a, b});
+}
+
+bool replace_nodes(Model& model, Domain& domain, Graph& graph, const Replacement& replacement) {
+  bool changed = false;
+  Builder build(model, domain, graph);
+  for (Node* node : build.original()) {
+    if (node->output() != nullptr) build.set_prefix(node->output()->name);
+    const Values results = node->output() != nullptr ? replacement(*node, build) : Values();
+    changed = changed || !results.empty();
+    results.empty() ? build.keep(node) : build.define(node->outputs, results);
+  }
+  return changed;
 }
 
 }  // namespace onnxfit

@@ -37,17 +37,18 @@ class Builder {
   Values clone(const Node& node, Values inputs, const std::vector<Shape>& shapes = {});
 
   Value* constant(Tensor tensor);
-  Value* real(DataType type, double value);  // a scalar of any numeric type
+  Value* real(DataType type, double value);                   // a scalar of any numeric type
+  Value* filled(DataType type, int64_t count, double value);  // a vector of a floating type
   // A vector of int64, computed from the model's inputs where it is not constant.
   Value* integers(const Shape& values);
   Value* integers(const Integers& values) { return integers(Shape(values.begin(), values.end())); }
   Value* integer(Expr value) { return integers(Shape{value}); }
   Value* scalar(Expr value, DataType type = DataType::kInt64);
-  // Says that the vector `value` holds `symbol`, which has no source in the model.
-  void bind(Expr symbol, Value* value) { vectors_[{symbol}] = value; }
 
   Value* cast(Value* value, DataType type);
   Value* reshape(Value* value, const Shape& shape);
+  // To a constant target, in which 0 and -1 mean what they do to the operator. It needs no formula.
+  Value* reshape_by(Value* value, const Integers& target) { return op("Reshape", {value, integers(target)}); }
   Value* transpose(Value* value, const Integers& permutation);
   Value* unsqueeze(Value* value, const Integers& axes);
   Value* squeeze(Value* value, const Integers& axes);
@@ -79,5 +80,10 @@ class Builder {
   std::map<std::pair<DataType, double>, Value*> reals_;
   std::unordered_set<const Value*> renamable_;
 };
+
+// Gives a node's results anew, or nothing to keep the node.
+using Replacement = std::function<Values(const Node&, Builder&)>;
+// Returns whether any node was replaced. What only those nodes read is left in the graph.
+bool replace_nodes(Model& model, Domain& domain, Graph& graph, const Replacement& replacement);
 
 }  // namespace onnxfit

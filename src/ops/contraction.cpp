@@ -192,11 +192,6 @@ void infer_packed_matmul(Infer& infer) {
   infer.set(shape);
 }
 
-template <int kTrailing>
-Signature leading_factors(const Node& node, Domain& /*domain*/) {
-  return aligned_factors(node, 0, node.inputs[0]->rank() - kTrailing);
-}
-
 }  // namespace
 
 void register_contractions(Registry& registry) {

@@ -17,6 +17,7 @@ struct Slide {
 };
 
 size_t weight_input(const Node& node) { return node.op == "QLinearConv" ? 3 : 1; }
+int first_spatial_axis(const Node& node) { return node.op == "NhwcConv" ? 1 : 2; }
 
 std::vector<Slide> slides_of(const Node& node, int count) {
   auto kernel = node.get<Integers>("kernel_shape");
@@ -24,7 +25,7 @@ std::vector<Slide> slides_of(const Node& node, int count) {
     const Value* weight = node.input(weight_input(node));
     const auto dims = weight != nullptr && weight->fact.shape ? constant_dims(weight->shape()) : std::nullopt;
     if (!dims || dims->size() < 2) throw NotKnown();
-    kernel.assign(dims->begin() + 2, dims->end());
+    kernel.assign(dims->begin() + first_spatial_axis(node), dims->end());
   }
   const auto padding = node.get<std::string>("auto_pad");
   const auto list = [&](const char* name, int index, int64_t otherwise) {
@@ -58,14 +59,15 @@ Expr slid_size(const Infer& infer, Expr size, const Slide& slide) {
 Shape slid_shape(const Infer& infer, Expr channels) {
   const Shape& from = infer.shape(0, 3);
   Shape shape = {from[0], channels};
+  int axis = first_spatial_axis(infer.node);
   for (const Slide& slide : slides_of(infer.node, infer.rank(0) - 2))
-    shape.push_back(slid_size(infer, from[shape.size()], slide));
+    shape.push_back(slid_size(infer, from[axis++], slide));
   return shape;
 }
 
 Signature sliding_factors(const Node& node) {
   Signature factors = {map_factor({0}, {0})};
-  int axis = 2;
+  int axis = first_spatial_axis(node);
   for (const Slide& slide : slides_of(node, node.output()->rank() - 2)) {
     Window window{1, slide.stride, slide.before, slide.after, slide.reach};
     if (slide.same) window.before = window.after = slide.reach / 2;
@@ -86,10 +88,56 @@ void infer_conv(Infer& infer) {
 
 // `filters` is the axis of the weights that runs along the result's channels.
 Signature with_channels(Signature factors, const Node& node, int filters) {
-  if (groups_of(node) != 1) return factors;
-  factors.push_back(map_factor({kNoAxis, filters, node.input(2) != nullptr ? 0 : kNoAxis}, {1}));
-  factors.push_back(reduce_factor({1, 1 - filters}));
+  const int in_bias = node.input(2) != nullptr ? 0 : kNoAxis;
+  const Expr groups = groups_of(node);
+  if (groups == 1) {
+    factors.push_back(map_factor({kNoAxis, filters, in_bias}, {1}));
+    factors.push_back(reduce_factor({1, 1 - filters}));
+  } else if (groups == node.inputs[0]->shape()[1] && groups == node.output()->shape()[1]) {
+    factors.push_back(map_factor({1, 0, in_bias}, {1}));
+  }
   return factors;
+}
+
+// A tile of a depthwise convolution's channels has fewer groups.
+Values retile_conv(Tile& tile) {
+  if (tile.factor.output() != 1 || groups_of(tile.node) == 1) return tile.clone();
+  const std::optional<int64_t> groups = tile.shapes[0][1].constant();
+  if (!groups) throw InternalError("the tiles of {} have no fixed number of groups", tile.node.describe());
+  Node narrower = tile.node;
+  narrower.attributes["group"] = *groups;
+  return tile.build.clone(narrower, tile.inputs, tile.shapes);
+}
+
+// The bias is added apart, which ONNX Runtime does in half the time.
+Value* conv_channels_last(const Node& node, Builder& build, const MoveChannels& moved) {
+  Value* weight = node.inputs[1];
+  const int rank = node.output()->rank();
+  if (rank < 4 || rank > 5 || !weight->initializer) return nullptr;
+  bool is_pointwise = groups_of(node) == 1;
+  for (const Slide& slide : slides_of(node, rank - 2)) {
+    if (slide.same || slide.before != slide.after) return nullptr;
+    is_pointwise = is_pointwise && slide.reach == 1 && slide.stride == 1 && slide.before == 0;
+  }
+  Value* data = moved(node.inputs[0]);
+  Value* result = nullptr;
+  if (is_pointwise) {
+    Value* matrix = build.transpose(build.reshape(weight, dims_between(weight->shape(), 0, 2)), {1, 0});
+    result = build.op("MatMul", {data, matrix});
+  } else {
+    build.model().opsets.try_emplace(kMicrosoftDomain, 1);
+    result = build.multiple("NhwcConv", {data, moved(weight)}, node.attributes, 1, kMicrosoftDomain)[0];
+  }
+  result->fact.shape = with_channels_last(node.output()->shape());
+  return node.input(2) == nullptr ? result : build.op("Add", {result, node.inputs[2]});
+}
+
+Values decompose_nhwc_conv(const Node& node, Builder& build) {
+  const int rank = node.inputs[0]->rank();
+  if (rank < 3 || node.input(1) == nullptr) return {};
+  Values inputs = node.inputs;
+  for (const size_t i : {0, 1}) inputs[i] = build.transpose(inputs[i], to_channels_first(rank));
+  return {build.transpose(build.op("Conv", inputs, node.attributes), to_channels_last(rank))};
 }
 
 Expr conv_work(const Node& node, Domain& /*domain*/) {
@@ -170,8 +218,6 @@ void infer_col_to_image(Infer& infer) {
   infer.set(joined({from[0], floor_div(from[1], product(infer.sizes(2)))}, infer.sizes(1)));
 }
 
-Signature batch_factor(const Node& node, Domain& /*domain*/) { return aligned_factors(node, 0, 1); }
-
 Signature response_factors(const Node& node, Domain& /*domain*/) {
   Signature factors = aligned_factors(node, 0, node.output()->rank());
   const int64_t reach = node.get<int64_t>("size", 1) / 2;
@@ -192,11 +238,24 @@ void register_convolutions(Registry& registry) {
   registry.add({"Conv"}, {.infer = infer_conv,
                           .signature = [](const Node& node,
                                           Domain&) { return with_channels(sliding_factors(node), node, 0); },
+                          .retile = retile_conv,
                           .fold = sum,
-                          .work = conv_work});
+                          .traits = Operator::kRearranges,
+                          .work = conv_work,
+                          .channels_last = conv_channels_last});
+  registry.add(
+      {"NhwcConv"},
+      {.infer = [](Infer& infer) { infer.set(with_channels_last(slid_shape(infer, infer.shape(1, 3)[0]))); },
+       .signature = [](const Node& node, Domain&) { return sliding_factors(node); },
+       .traits = Operator::kOnlyCuda,
+       .work = conv_work,
+       .decompose = decompose_nhwc_conv},
+      kMicrosoftDomain);
   registry.add({"ConvTranspose"}, {.infer = infer_conv_transpose,
                                    .signature = conv_transpose_factors,
+                                   .retile = retile_conv,
                                    .fold = sum,
+                                   .traits = Operator::kRearranges,
                                    .work = conv_transpose_work});
   registry.add({"ConvInteger"}, quantized_conv([](Infer& infer) {
                  infer.set_type(DataType::kInt32);

@@ -1,6 +1,9 @@
 // Operators that compute each element of the result from the same element of their broadcast operands.
+#include <cmath>
+#include <numbers>
+
 #include "ops/constant.h"
-#include "ops/operator.h"
+#include "ops/folds.h"
 
 namespace onnxfit {
 namespace {
@@ -77,12 +80,53 @@ Signature dropout_factors(const Node& node, Domain& domain) {
   return inference ? elementwise_factors(node, domain) : Signature();
 }
 
+Value* elementwise_channels_last(const Node& node, Builder& build, const MoveChannels& moved) {
+  Values inputs = node.inputs;
+  for (size_t i = 0; i < data_operands(node); ++i) {
+    if (inputs[i] != nullptr && product(inputs[i]->shape()) != 1) inputs[i] = moved(inputs[i]);
+  }
+  return build.clone(node, inputs, {with_channels_last(node.output()->shape())})[0];
+}
+
 Values decompose_cast_like(const Node& node, Builder& build) {
-  const DataType type = node.output()->type();
-  if (type == DataType::kUndefined) return {};
-  Attributes attributes = node.attributes;
-  attributes["to"] = static_cast<int64_t>(type);
-  return {build.op("Cast", {node.inputs[0]}, attributes)};
+  return {build.op("Cast", {node.inputs[0]}, {{"to", static_cast<int64_t>(node.output()->type())}})};
+}
+
+Value* gelu(Builder& build, Value* x, bool by_tanh) {
+  const auto times = [&](Value* value, double factor) {
+    return build.op("Mul", {value, build.real(x->type(), factor)});
+  };
+  Value* gate = nullptr;
+  if (by_tanh) {
+    Value* cubic = build.op("Mul", {build.op("Mul", {times(x, 0.044715), x}), x});
+    gate = build.op("Tanh", {times(build.op("Add", {x, cubic}), std::sqrt(2 / std::numbers::pi))});
+  } else {
+    gate = build.op("Erf", {build.op("Div", {x, build.real(x->type(), std::numbers::sqrt2)})});
+  }
+  return build.op("Mul", {times(x, 0.5), build.op("Add", {gate, build.real(x->type(), 1)})});
+}
+
+Values decompose_gelu(const Node& node, Builder& build) {
+  return {gelu(build, node.inputs[0], node.get<std::string>("approximate") == "tanh")};
+}
+
+Values decompose_mish(const Node& node, Builder& build) {
+  return {build.op("Mul", {node.inputs[0], build.op("Tanh", {build.op("Softplus", {node.inputs[0]})})})};
+}
+
+Values decompose_swish(const Node& node, Builder& build) {
+  Value* x = node.inputs[0];
+  Value* scaled = build.op("Mul", {x, build.real(x->type(), node.get<float>("alpha", 1))});
+  return {build.op("Mul", {x, build.op("Sigmoid", {scaled})})};
+}
+
+Values decompose_bias_split_gelu(const Node& node, Builder& build) {
+  const auto width = node.inputs[0]->shape().back().constant();
+  if (!width || node.input(1) == nullptr) return {};
+  Value* sum = build.op("Add", node.inputs);
+  const auto half = [&](int64_t start) { return build.slice(sum, sum->rank() - 1, start, *width / 2); };
+  Value* gate = gelu(build, half(*width / 2), false);
+  return {build.op("Mul", {half(0), gate})};
 }
 
 void infer_bias_split_gelu(Infer& infer) {
@@ -91,27 +135,36 @@ void infer_bias_split_gelu(Infer& infer) {
   infer.set(shape);
 }
 
-Signature leading_factors(const Node& node, Domain& /*domain*/) {
-  return aligned_factors(node, 0, node.output()->rank() - 1);
-}
-
-Operator elementwise(void (*infer)(Infer&)) {
-  return {.infer = infer, .signature = elementwise_factors, .traits = Operator::kElementwise};
+Operator elementwise(void (*infer)(Infer&), Values (*decompose)(const Node&, Builder&) = nullptr) {
+  return {.infer = infer,
+          .signature = elementwise_factors,
+          .traits = Operator::kElementwise,
+          .decompose = decompose,
+          .channels_last = elementwise_channels_last};
 }
 
 }  // namespace
 
 void register_elementwise(Registry& registry) {
-  registry.add({"Abs",       "Acos",        "Acosh",     "Add",      "And",        "Asin",
-                "Asinh",     "Atan",        "Atanh",     "BitShift", "BitwiseAnd", "BitwiseNot",
-                "BitwiseOr", "BitwiseXor",  "Ceil",      "Celu",     "Clip",       "Cos",
-                "Cosh",      "Div",         "Elu",       "Erf",      "Exp",        "Floor",
-                "Gelu",      "HardSigmoid", "HardSwish", "Identity", "LeakyRelu",  "Log",
-                "Max",       "Mean",        "Min",       "Mish",     "Mod",        "Mul",
-                "Neg",       "Not",         "Or",        "PRelu",    "Pow",        "Reciprocal",
-                "Relu",      "Round",       "Selu",      "Shrink",   "Sigmoid",    "Sign",
-                "Sin",       "Sinh",        "Softplus",  "Softsign", "Sqrt",       "StringConcat",
-                "Sub",       "Sum",         "Swish",     "Tan",      "Tanh",       "ThresholdedRelu",
+  registry.add({"Abs",          "Acos",       "Acosh",
+                "Add",          "And",        "Asin",
+                "Asinh",        "Atan",       "Atanh",
+                "BitShift",     "BitwiseAnd", "BitwiseNot",
+                "BitwiseOr",    "BitwiseXor", "Ceil",
+                "Celu",         "Clip",       "Cos",
+                "Cosh",         "Div",        "Elu",
+                "Erf",          "Exp",        "Floor",
+                "HardSigmoid",  "HardSwish",  "Identity",
+                "LeakyRelu",    "Log",        "Max",
+                "Mean",         "Min",        "Mod",
+                "Mul",          "Neg",        "Not",
+                "Or",           "PRelu",      "Pow",
+                "Reciprocal",   "Relu",       "Round",
+                "Selu",         "Shrink",     "Sigmoid",
+                "Sign",         "Sin",        "Sinh",
+                "Softplus",     "Softsign",   "Sqrt",
+                "StringConcat", "Sub",        "Sum",
+                "Tan",          "Tanh",       "ThresholdedRelu",
                 "Xor"},
                elementwise(infer_elementwise));
   registry.add(
@@ -119,9 +172,10 @@ void register_elementwise(Registry& registry) {
       elementwise(infer_predicate));
   registry.add({"Where"}, elementwise(infer_typed_by_second));
   registry.add({"BitCast", "Cast"}, elementwise(infer_cast));
-  Operator cast_like = elementwise(infer_typed_by_second);
-  cast_like.decompose = decompose_cast_like;
-  registry.add({"CastLike"}, cast_like);
+  registry.add({"CastLike"}, elementwise(infer_typed_by_second, decompose_cast_like));
+  registry.add({"Gelu"}, elementwise(infer_elementwise, decompose_gelu));
+  registry.add({"Mish"}, elementwise(infer_elementwise, decompose_mish));
+  registry.add({"Swish"}, elementwise(infer_elementwise, decompose_swish));
   registry.add({"Dropout"}, {.infer = infer_dropout, .signature = dropout_factors});
 
   registry.add({"BiasAdd", "BiasGelu", "FastGelu", "Gelu", "QuickGelu"},
@@ -135,7 +189,11 @@ void register_elementwise(Registry& registry) {
                       return factors;
                     }},
                kMicrosoftDomain);
-  registry.add({"BiasSplitGelu"}, {.infer = infer_bias_split_gelu, .signature = leading_factors},
+  registry.add({"BiasSplitGelu"},
+               {.infer = infer_bias_split_gelu,
+                .signature = leading_factors<1>,
+                .traits = Operator::kOnlyCuda,
+                .decompose = decompose_bias_split_gelu},
                kMicrosoftDomain);
 }
 

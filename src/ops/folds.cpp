@@ -1,5 +1,6 @@
 #include "ops/folds.h"
 
+#include <algorithm>
 #include <limits>
 
 namespace onnxfit {
@@ -35,6 +36,23 @@ Integers axes_between(int begin, int end) {
   Integers axes;
   for (int axis = begin; axis < end; ++axis) axes.push_back(axis);
   return axes;
+}
+
+Integers to_channels_last(int rank) {
+  Integers axes = axes_between(0, rank);
+  std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
+  return axes;
+}
+
+Integers to_channels_first(int rank) {
+  Integers axes = axes_between(0, rank);
+  std::rotate(axes.begin() + 1, axes.end() - 1, axes.end());
+  return axes;
+}
+
+Shape with_channels_last(Shape shape) {
+  std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
+  return shape;
 }
 
 }  // namespace onnxfit

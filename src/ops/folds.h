@@ -26,6 +26,13 @@ Values fold_linear(const Tile& tile, const Values& state) {
 // Gives the first value of the state the type of the node's result.
 Values finish_narrowed(const Node& node, Builder& build, const Values& state);
 
+inline Values keep_state(const Node& /*node*/, Builder& /*build*/, const Values& state) { return state; }
+
 Integers axes_between(int begin, int end);
+
+// The permutations that move axis 1 to the end, and back.
+Integers to_channels_last(int rank);
+Integers to_channels_first(int rank);
+Shape with_channels_last(Shape shape);
 
 }  // namespace onnxfit

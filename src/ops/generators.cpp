@@ -8,14 +8,23 @@
 namespace onnxfit {
 namespace {
 
-void infer_shape(Infer& infer) {
-  infer.set_type(DataType::kInt64);
-  const int64_t rank = infer.rank(0);
+std::pair<int, int> measured_axes(const Node& node, int64_t rank) {
   const auto position = [&](const char* name, int64_t otherwise) {
-    const auto given = infer.node.get<int64_t>(name, otherwise);
+    const auto given = node.get<int64_t>(name, otherwise);
     return static_cast<int>(std::clamp<int64_t>(given < 0 ? given + rank : given, 0, rank));
   };
-  const Shape dims = dims_between(infer.shape(0), position("start", 0), position("end", rank));
+  return {position("start", 0), position("end", rank)};
+}
+
+Values decompose_shape(const Node& node, Builder& build) {
+  const auto [start, end] = measured_axes(node, node.inputs[0]->rank());
+  return {build.op("Slice", {build.op("Shape", node.inputs), build.integer(start), build.integer(end)})};
+}
+
+void infer_shape(Infer& infer) {
+  infer.set_type(DataType::kInt64);
+  const auto [start, end] = measured_axes(infer.node, infer.rank(0));
+  const Shape dims = dims_between(infer.shape(0), start, end);
   infer.set({std::ssize(dims)});
   infer.set_contents(contents_of(dims));
 }
@@ -125,6 +134,17 @@ Values retile_trilu(Tile& tile) {
   return tile.clone();
 }
 
+// Selects with a mask of rank 2.
+Values decompose_trilu(const Node& node, Builder& build) {
+  Value* x = node.inputs[0];
+  Value* extents =
+      build.op("Gather", {build.op("Shape", {x}), build.integers(Integers{x->rank() - 2, x->rank() - 1})});
+  Values inputs = node.inputs;
+  inputs[0] = build.op("Expand", {build.real(DataType::kFloat, 1), extents});
+  Value* kept = build.cast(build.op("Trilu", inputs, node.attributes), DataType::kBool);
+  return {build.op("Where", {kept, x, build.cast(build.real(DataType::kFloat, 0), x->type())})};
+}
+
 Values retile_eye(Tile& tile) {
   Builder& build = tile.build;
   Value* rows = build.range(diagonal_shift(tile) + tile.node.get<int64_t>("k"), tile.shapes[0][0]);
@@ -156,12 +176,15 @@ void infer_mel_weights(Infer& infer) {
 }  // namespace
 
 void register_generators(Registry& registry) {
-  registry.add({"Shape"}, {infer_shape});
+  registry.add({"Shape"}, {.infer = infer_shape, .decompose = decompose_shape});
   registry.add({"Size"}, {infer_size});
   registry.add({"Constant"}, {infer_constant});
   registry.add({"ConstantOfShape"}, {infer_constant_of_shape, free_factors, retile_constant_of_shape});
   registry.add({"Range"}, {infer_range, range_factors, retile_range});
-  registry.add({"Trilu"}, {infer_same_shape, matrix_factors, retile_trilu});
+  registry.add({"Trilu"}, {.infer = infer_same_shape,
+                           .signature = matrix_factors,
+                           .retile = retile_trilu,
+                           .decompose = decompose_trilu});
   registry.add({"EyeLike"}, {infer_like, matrix_factors, retile_eye});
   // Never cut: a tile that is computed twice must come out the same.
   registry.add({"RandomNormal", "RandomUniform"}, {infer_random});

@@ -15,8 +15,6 @@ Signature normalizing_factors(const Node& node, int begin, int end, bool folds) 
   return factors;
 }
 
-Values keep_state(const Node& /*node*/, Builder& /*build*/, const Values& state) { return state; }
-
 // Before opset 13 all axes from the given one on are normalised together.
 Integers softmax_axes(const Node& node) {
   const int rank = node.inputs[0]->rank();
@@ -123,13 +121,55 @@ Values retile_norm(Tile& tile) {
   return {build.reshape(build.cast(y, tile.node.output()->type()), tile.shapes[0])};
 }
 
-// The whole tensor as a single tile.
-Values decompose_norm(const Node& node, Builder& build) {
-  if (!shapes_known(node) || node.output(1) != nullptr || node.output(2) != nullptr) return {};
-  const Factor factor;
-  Tile tile{node, factor, build, node.inputs, 0, 1, {node.output()->shape()}};
-  tile.statistics = finish_moments(node, build, fold_moments(tile, {}));
-  return retile_norm(tile);
+// The statistics of halves are kept in float32.
+Values decompose_layer_norm(const Node& node, Builder& build) {
+  const int rank = node.inputs[0]->rank();
+  const Integers axes = axes_between(axis_attribute(node, -1, rank), rank);
+  Value* x = widened(build, node.inputs[0]);
+  Value* mean = node.is("LayerNormalization") ? build.reduce("ReduceMean", x, axes, true) : nullptr;
+  if (mean != nullptr) x = build.op("Sub", {x, mean});
+  Value* variance = build.reduce("ReduceMean", build.op("Mul", {x, x}), axes, true);
+  Value* epsilon = build.real(x->type(), node.get<float>("epsilon", 1e-5F));
+  Value* deviation = build.op("Sqrt", {build.op("Add", {variance, epsilon})});
+  Value* y =
+      build.op("Mul", {build.cast(build.op("Div", {x, deviation}), node.output()->type()), node.inputs[1]});
+  Values results = {node.input(2) != nullptr ? build.op("Add", {y, node.inputs[2]}) : y};
+  const Attributes to_stash = {{"to", node.get<int64_t>("stash_type", 1)}};
+  if (node.outputs.size() > 1) results.push_back(build.op("Cast", {mean}, to_stash));
+  if (node.outputs.size() > 2)
+    results.push_back(build.op("Cast", {build.op("Reciprocal", {deviation})}, to_stash));
+  return results;
+}
+
+// `x` has its channels first. The node's scale and bias have an entry for each channel, or else for each
+// group.
+Value* normalize_groups(const Node& node, Builder& build, Value* x, int64_t groups, bool per_channel) {
+  Value* y = build.op("InstanceNormalization",
+                      {build.reshape_by(x, {0, groups, -1}), build.filled(x->type(), groups, 1),
+                       build.filled(x->type(), groups, 0)},
+                      {{"epsilon", node.get<float>("epsilon", 1e-5F)}});
+  const auto restored = [&](Value* value) { return build.op("Reshape", {value, build.op("Shape", {x})}); };
+  Integers column(per_channel ? x->rank() - 1 : 2, 1);
+  column[0] = -1;
+  const auto parameter = [&](size_t i) {
+    return build.reshape_by(build.cast(node.inputs.at(i), x->type()), column);
+  };
+  y = build.op("Mul", {per_channel ? restored(y) : y, parameter(1)});
+  y = build.op("Add", {y, parameter(2)});
+  return per_channel ? y : restored(y);
+}
+
+Values decompose_group_norm(const Node& node, Builder& build) {
+  return {normalize_groups(node, build, node.inputs[0], node.get<int64_t>("num_groups"), node.opset >= 21)};
+}
+
+Values decompose_fused_group_norm(const Node& node, Builder& build) {
+  if (node.inputs.size() != 3 || node.inputs[0]->rank() != 4) return {};
+  const bool is_last = node.get<int64_t>("channels_last", 1) != 0;
+  Value* x = widened(build, build.transpose(node.inputs[0], is_last ? to_channels_first(4) : Integers()));
+  Value* y = normalize_groups(node, build, x, node.get<int64_t>("groups"), true);
+  if (node.get<int64_t>("activation") != 0) y = build.op("Mul", {y, build.op("Sigmoid", {y})});
+  return {build.transpose(build.cast(y, node.output()->type()), is_last ? to_channels_last(4) : Integers())};
 }
 
 void infer_channel_norm(Infer& infer) {
@@ -213,12 +253,13 @@ Signature skip_layer_factors(const Node& node, Domain& /*domain*/) {
   return factors;
 }
 
-Operator norm(void (*infer)(Infer&), Signature (*signature)(const Node&, Domain&)) {
+Operator norm(void (*infer)(Infer&), Signature (*signature)(const Node&, Domain&),
+              Values (*decompose)(const Node&, Builder&)) {
   return {.infer = infer,
           .signature = signature,
           .retile = retile_norm,
           .fold = {fold_moments, finish_moments},
-          .decompose = decompose_norm};
+          .decompose = decompose};
 }
 
 }  // namespace
@@ -226,9 +267,10 @@ Operator norm(void (*infer)(Infer&), Signature (*signature)(const Node&, Domain&
 void register_normalizations(Registry& registry) {
   registry.add({"Hardmax", "LogSoftmax", "Softmax"},
                {infer_softmax, softmax_factors, retile_softmax, {fold_softmax, keep_state}});
-  registry.add({"GroupNormalization", "InstanceNormalization"}, norm(infer_channel_norm, instance_factors));
+  registry.add({"GroupNormalization"}, norm(infer_channel_norm, instance_factors, decompose_group_norm));
+  registry.add({"InstanceNormalization"}, norm(infer_channel_norm, instance_factors, nullptr));
   registry.add({"LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"},
-               norm(infer_layer_norm, layer_factors));
+               norm(infer_layer_norm, layer_factors, decompose_layer_norm));
   registry.add({"BatchNormalization"}, {infer_batch_norm, batch_norm_factors});
   registry.add({"LpNormalization"}, {infer_same_shape, lp_factors});
   registry.add({"MeanVarianceNormalization"}, {infer_same_shape, mean_variance_factors});
@@ -236,7 +278,10 @@ void register_normalizations(Registry& registry) {
                {infer_skip_norm, skip_layer_factors}, kMicrosoftDomain);
   registry.add({"SkipGroupNorm"}, {infer_skip_norm}, kMicrosoftDomain);
   registry.add({"GroupNorm"},
-               {infer_same_shape, [](const Node& node, Domain&) { return aligned_factors(node, 0, 1); }},
+               {.infer = infer_same_shape,
+                .signature = batch_factor,
+                .traits = Operator::kOnlyCuda,
+                .decompose = decompose_fused_group_norm},
                kMicrosoftDomain);
 }
 

@@ -44,12 +44,17 @@ struct Selection {
   std::function<Value*(Builder&, Value* range)> finish;  // gives the node's result
 };
 
+// Gives an operand, broadcast to the rank of the node's result, with axis 1 moved to the end.
+using MoveChannels = std::function<Value*(Value*)>;
+
 struct Operator {
   enum Trait : unsigned {
     kNone = 0,
     kElementwise = 1U << 0U,
-    kReshapes = 1U << 1U,   // the first result is the first operand's elements in the same order
-    kContracts = 1U << 2U,  // a sum of products of its two operands, which its signature fully describes
+    kReshapes = 1U << 1U,    // the first result is the first operand's elements in the same order
+    kContracts = 1U << 2U,   // a sum of products of its two operands, which its signature fully describes
+    kRearranges = 1U << 3U,  // runtimes work on copies of its first operand and result, in another layout
+    kOnlyCuda = 1U << 4U,    // ONNX Runtime has no kernel for it on a CPU
   };
 
   void (*infer)(Infer&) = nullptr;
@@ -64,8 +69,11 @@ struct Operator {
   // The elements of the largest tensor that a runtime builds inside the operator, where that can be huge.
   Shape (*hidden)(const Node&) = nullptr;
   // The results in terms of simpler standard operators, or nothing if this node has no such form.
+  // Unless the operator hides a tensor, it needs only the first operand's rank and holds at every shape.
   Values (*decompose)(const Node&, Builder&) = nullptr;
   std::vector<Selection> (*selections)(const Node&, Domain&) = nullptr;
+  // Its one result with axis 1 moved to the end, or null if this node has no such form.
+  Value* (*channels_last)(const Node&, Builder&, const MoveChannels&) = nullptr;
 };
 
 class Registry {

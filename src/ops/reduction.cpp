@@ -217,9 +217,7 @@ void register_reductions(Registry& registry) {
   registry.add({"ArgMin"}, reduction({.step = fold_arg<false>, .finish = finish_narrowed, .exact = true}));
   registry.add(
       {"TopK"},
-      {.infer = infer_top_k,
-       .signature = top_k_factors,
-       .fold = {fold_top_k, [](const Node&, Builder&, const Values& state) { return state; }, true, true}});
+      {.infer = infer_top_k, .signature = top_k_factors, .fold = {fold_top_k, keep_state, true, true}});
   registry.add({"CumProd", "CumSum"}, {infer_same_shape, cumulative_factors});
 }
 

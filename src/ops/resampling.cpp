@@ -195,6 +195,18 @@ Values retile_resize(Tile& tile) {
   return tile.clone();
 }
 
+// Runtimes interpolate only along the last axes, but repeat along any.
+Value* resize_channels_last(const Node& node, Builder& build, const MoveChannels& moved) {
+  if (node.get<std::string>("mode", "nearest") != "nearest" || node.attributes.contains("axes") ||
+      resize_factors(node, build.domain()).empty())
+    return nullptr;
+  Values inputs = node.inputs;
+  inputs[0] = moved(inputs[0]);
+  Value*& amounts = inputs[by_sizes(node) ? kSizes : kScales];
+  amounts = build.op("Gather", {amounts, build.integers(to_channels_last(inputs[0]->rank()))});
+  return build.clone(node, inputs, {with_channels_last(node.output()->shape())})[0];
+}
+
 void infer_grid_sample(Infer& infer) {
   const Shape& data = infer.shape(0, 3);
   const Shape& grid = infer.shape(1, 3);
@@ -228,7 +240,10 @@ Signature region_factors(const Node& /*node*/, Domain& /*domain*/) {
 }  // namespace
 
 void register_resampling(Registry& registry) {
-  registry.add({"Resize"}, {infer_resize, resize_factors, retile_resize});
+  registry.add({"Resize"}, {.infer = infer_resize,
+                            .signature = resize_factors,
+                            .retile = retile_resize,
+                            .channels_last = resize_channels_last});
   registry.add({"GridSample"}, {infer_grid_sample, grid_sample_factors});
   registry.add({"GridSample"}, {infer_grid_sample, grid_sample_factors}, kMicrosoftDomain);
   registry.add({"AffineGrid"}, {infer_affine_grid});

@@ -66,7 +66,7 @@ void register_sequential(Registry& registry) {
   registry.add({"GRU", "LSTM", "RNN"}, {infer_recurrent, recurrent_factors});
   registry.add({"ReverseSequence"}, {infer_same_shape, reverse_factors});
   registry.add({"DFT"}, {infer_dft, dft_factors});
-  registry.add({"STFT"}, {infer_stft, [](const Node& node, Domain&) { return aligned_factors(node, 0, 1); }});
+  registry.add({"STFT"}, {infer_stft, batch_factor});
 }
 
 }  // namespace onnxfit

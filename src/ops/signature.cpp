@@ -22,4 +22,6 @@ Signature aligned_factors(const Node& node, int begin, int end) {
   return factors;
 }
 
+Signature batch_factor(const Node& node, Domain& /*domain*/) { return aligned_factors(node, 0, 1); }
+
 }  // namespace onnxfit

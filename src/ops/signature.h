@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "ops/domain.h"
 
 namespace onnxfit {
 
@@ -49,5 +50,13 @@ Factor reduce_factor(std::vector<int> inputs, bool positional = false);
 
 // Axes [begin, end) are independent, and sit at the same place in the first operand and in every result.
 Signature aligned_factors(const Node& node, int begin, int end);
+
+Signature batch_factor(const Node& node, Domain& domain);
+
+// All axes of the first operand but the last few.
+template <int kTrailing>
+Signature leading_factors(const Node& node, Domain& /*domain*/) {
+  return aligned_factors(node, 0, node.inputs[0]->rank() - kTrailing);
+}
 
 }  // namespace onnxfit

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "ops/constant.h"
-#include "ops/operator.h"
+#include "ops/folds.h"
 
 namespace onnxfit {
 namespace {
@@ -186,16 +186,26 @@ Signature split_factors(const Node& node, Domain& /*domain*/) {
 }
 
 Values decompose_split(const Node& node, Builder& build) {
-  if (std::ranges::count(node.outputs, nullptr) > 0 || !shapes_known(node)) return {};
-  const int axis = axis_attribute(node, 0, node.inputs[0]->rank());
-  Values parts;
-  Expr start;
-  for (const Value* output : node.outputs) {
-    if (!build.domain().depends_only_on_inputs(output->shape()[axis])) return {};
-    parts.push_back(build.slice(node.inputs[0], axis, start, output->shape()[axis]));
-    start = start + output->shape()[axis];
+  Value* x = node.inputs[0];
+  const int64_t count = std::ssize(node.outputs);
+  const int axis = axis_attribute(node, 0, x->rank());
+  if (node.input(1) != nullptr && !node.inputs[1]->fact.constant_integers()) return {};
+  Integers sizes = attribute_or_input(node, "split", 1);
+  if (const auto extent = x->shape()[axis].constant(); extent && sizes.empty())
+    sizes.assign(count, ceil_div(*extent, count));
+  Value* even = nullptr;
+  if (sizes.empty()) {
+    Value* extent = build.op("Gather", {build.op("Shape", {x}), build.integer(axis)});
+    even = build.op("Div", {build.op("Add", {extent, build.integer(count - 1)}), build.integer(count)});
   }
-  return parts;
+  Values pieces;
+  Value* start = build.integer(0);
+  for (int64_t i = 0, total = 0; i < count; ++i) {
+    Value* end = even != nullptr ? build.op("Mul", {even, build.integer(i + 1)})
+                                 : build.integer(total = checked_add(total, sizes.at(i)));
+    pieces.push_back(build.op("Slice", {x, std::exchange(start, end), end, build.integer(axis)}));
+  }
+  return pieces;
 }
 
 void infer_concat(Infer& infer) {
@@ -269,6 +279,14 @@ Values retile_concat(Tile& tile) {
   return {tile.build.shaped("Reshape", {result, tile.build.integers(tile.shapes[0])}, {}, tile.shapes[0])};
 }
 
+Value* concat_channels_last(const Node& node, Builder& build, const MoveChannels& moved) {
+  Values pieces;
+  for (Value* input : node.inputs) pieces.push_back(moved(input));
+  const int rank = node.output()->rank();
+  const int axis = axis_attribute(node, 0, rank);
+  return build.concat(pieces, static_cast<int>(to_channels_first(rank)[axis]), node.output()->shape()[axis]);
+}
+
 // The padding before each axis of the data, then that after each.
 Shape pads_of(const Infer& infer) {
   const std::optional<Shape> given = infer.fact(1).integers();
@@ -337,7 +355,10 @@ void register_slicing(Registry& registry) {
                            .retile = retile_slice,
                            .selections = slice_selections});
   registry.add({"Split"}, {.infer = infer_split, .signature = split_factors, .decompose = decompose_split});
-  registry.add({"Concat"}, {infer_concat, concat_factors, retile_concat});
+  registry.add({"Concat"}, {.infer = infer_concat,
+                            .signature = concat_factors,
+                            .retile = retile_concat,
+                            .channels_last = concat_channels_last});
   registry.add({"Pad"}, {infer_pad, pad_factors});
   registry.add({"CenterCropPad"}, {infer_center_crop_pad});
 }

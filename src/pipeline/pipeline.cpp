@@ -13,8 +13,6 @@
 namespace onnxfit {
 namespace {
 
-constexpr int kAttentionOpset = 23;
-
 void warn_of_declared_sizes(const Inspection& inspection, std::vector<std::string>& warnings) {
   if (inspection.declared.empty()) return;
   warnings.push_back(fmt::format(
@@ -52,6 +50,13 @@ FitSettings settings_for(const Profile& profile, const Limits& limits, const Fit
   return settings;
 }
 
+DoesNotFit unknown_size(const Inspection& inspection) {
+  return DoesNotFit(
+      fmt::format("the size of '{}' is unknown, so no limit can be promised for it; declare its shape in the "
+                  "model's value_info",
+                  inspection.unknown.front()));
+}
+
 // The planner works on the model in memory; this is the check on what was really written.
 void require_fit(const FitResult& result) {
   const Inspection& after = result.after;
@@ -62,12 +67,7 @@ void require_fit(const FitResult& result) {
                                  tensor.op, tensor.name, format_count(tensor.elements),
                                  format_count(tensor.limit)));
   }
-  if (!after.unknown.empty()) {
-    throw DoesNotFit(
-        fmt::format("the size of '{}' is unknown, so no limit can be promised for it; declare its "
-                    "shape in the model's value_info",
-                    after.unknown.front()));
-  }
+  if (!after.unknown.empty()) throw unknown_size(after);
   throw DoesNotFit(fmt::format("after rewriting, the peak is still {}, over the budget of {}",
                                format_bytes(after.peak_bytes),
                                format_bytes(result.limits.memory.value_or(0))));
@@ -107,8 +107,8 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
   require_distinct(output, source.files);
   { const OutputFile probe(output); }  // a path that cannot be written fails before the work, not after it
 
-  if (options.attention_operator && source.model.opset() < kAttentionOpset)
-    source.model = upgraded(source.model, kAttentionOpset);
+  if (options.attention_operator && source.model.opset() < FusedAttention::kOpsetOfStandard)
+    source.model = upgraded(source.model, FusedAttention::kOpsetOfStandard);
   FitResult result{source.name, profile, limits,
                    inspect_model(source.model, profile, limits, options.with_growth)};
   const auto& inputs = result.before.unprofiled_inputs;
@@ -120,6 +120,11 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
         "these inputs are dynamic but have no shape: '{}'; give their largest with "
         "--maxShapes={}:AxBx...",
         fmt::join(inputs, "', '"), inputs.front());
+  }
+  // No rewrite gives an output a size, so there is no use in planning.
+  for (const Value* value : source.model.graph().outputs) {
+    if (!only_converts && std::ranges::count(result.before.unknown, value->name) > 0)
+      throw unknown_size(result.before);
   }
   const std::vector<Refusal> inherited = refusals(source.model, limits.target);
   const auto decomposed = decompose_refused(source.model, profile, limits.target);

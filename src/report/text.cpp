@@ -176,8 +176,7 @@ void show_change(Page& page, const FitResult& result) {
   row("weights", format_bytes(before.weight_bytes), format_bytes(after.weight_bytes));
   double extra_work = 0;
   for (const RewriteRecord& rewrite : result.rewrites) extra_work += rewrite.extra_work;
-  if (extra_work >= 0.005)
-    row("arithmetic, estimated", "100%", fmt::format("{:.0f}%", 100 * (1 + extra_work)));
+  if (extra_work >= 0.005) row("time, estimated", "100%", fmt::format("{:.0f}%", 100 * (1 + extra_work)));
 }
 
 }  // namespace

@@ -13,7 +13,6 @@ namespace {
 using Form = FusedAttention::Form;
 using Operand = AttentionMatch::Operand;
 
-constexpr int kOpsetOfStandard = 23;
 constexpr int kOpsetOfFallback = 12;
 
 struct Fusion {
@@ -68,7 +67,7 @@ bool suits(const FusedAttention& form, const Fusion& fusion, int opset, const Do
          most(fusion.batch) <= form.max_batch &&
          std::max(most(match.query.length()), most(match.key.length())) >= form.min_length &&
          (form.causal || !match.causal) && (!match.mask || (form.masks && mask_shape(fusion))) &&
-         opset >= (form.form == Form::kStandard  ? kOpsetOfStandard
+         opset >= (form.form == Form::kStandard  ? FusedAttention::kOpsetOfStandard
                    : form.form == Form::kOnnxfit ? kOpsetOfFallback
                                                  : 0);
 }
@@ -232,16 +231,10 @@ std::vector<RewriteRecord> fuse_attention(Model& model, Domain& domain, Graph& g
     last_nodes[fusion.match.result.value->producer] = &fusion;
     records.push_back(describe(fusion, domain));
   }
-  Builder build(model, domain, graph);
-  for (Node* node : build.original()) {
-    const auto found = last_nodes.find(node);
-    if (found == last_nodes.end()) {
-      build.keep(node);
-      continue;
-    }
-    build.set_prefix(node->output()->name);
-    build.define(node->output(), Fuser(*found->second, build).emit());
-  }
+  replace_nodes(model, domain, graph, [&](const Node& node, Builder& build) {
+    const auto found = last_nodes.find(&node);
+    return found == last_nodes.end() ? Values() : Values{Fuser(*found->second, build).emit()};
+  });
   remove_unused(graph);
   simplify_layouts(model, domain, graph);
   remove_unused(graph);
@@ -250,24 +243,16 @@ std::vector<RewriteRecord> fuse_attention(Model& model, Domain& domain, Graph& g
 
 bool expose_attention(Model& model, Domain& domain, Graph& graph, const AttentionPolicy& policy) {
   const bool is_taken = std::ranges::count(policy.forms, Form::kStandard, &FusedAttention::form) > 0;
-  bool changed = false;
-  Builder build(model, domain, graph);
-  for (Node* node : build.original()) {
-    const Operator& op = operator_of(*node);
-    Values results;
-    if (op.hidden != nullptr && !is_taken && shapes_known(*node)) {
-      Value scores{.producer = node, .fact = {node->output()->type(), op.hidden(*node)}};
-      const auto is_faster = [&](const FusedAttention& form) {
-        return form.faster && std::ranges::count(form.types, scores.type()) > 0;
-      };
-      build.set_prefix(node->output()->name);
-      if (policy.is_large(scores) || std::ranges::any_of(policy.forms, is_faster))
-        results = op.decompose(*node, build);
-    }
-    changed = changed || !results.empty();
-    results.empty() ? build.keep(node) : build.define(node->outputs, results);
-  }
-  return changed;
+  return replace_nodes(model, domain, graph, [&](const Node& node, Builder& build) {
+    const Operator& op = operator_of(node);
+    if (op.hidden == nullptr || is_taken || !shapes_known(node)) return Values();
+    const Value scores{.producer = node.output()->producer, .fact = {node.output()->type(), op.hidden(node)}};
+    const auto is_faster = [&](const FusedAttention& form) {
+      return form.faster && std::ranges::count(form.types, scores.type()) > 0;
+    };
+    return policy.is_large(scores) || std::ranges::any_of(policy.forms, is_faster) ? op.decompose(node, build)
+                                                                                   : Values();
+  });
 }
 
 }  // namespace onnxfit

@@ -1,14 +1,21 @@
-// Spells out, in operators that a parser takes, those that it refuses.
+// Spells operators out in simpler ones.
 #pragma once
 
-#include "ir/graph.h"
+#include <functional>
+
+#include "ops/domain.h"
 #include "profile/profile.h"
 #include "rewrite/record.h"
 #include "target/target.h"
 
 namespace onnxfit {
 
-// Needs the model's facts, and keeps them up to date.
+// Replaces the nodes that are `wanted`, where their operator has a simpler form. Returns their operators'
+// names.
+std::vector<std::string> decompose(Model& model, Domain& domain,
+                                   const std::function<bool(const Node&)>& wanted);
+
+// Those that the target's parser refuses.
 std::vector<RewriteRecord> decompose_refused(Model& model, const Profile& profile, const Target& target);
 
 }  // namespace onnxfit

@@ -97,32 +97,29 @@ View view_of(Value* value) {
 
 void simplify_layouts(Model& model, Domain& domain, Graph& graph) {
   const Uses uses(graph);
-  Builder build(model, domain, graph);
-  for (Node* node : build.original()) {
-    Value* result = node->output();
-    if (!is_layout(node) || is_layout(uses.only(result))) {
-      build.keep(node);
-      continue;
-    }
+  replace_nodes(model, domain, graph, [&](const Node& node, Builder& build) {
+    Value* result = node.output();
+    if (!is_layout(&node) || is_layout(uses.only(result))) return Values();
     const View view = view_of(result);
-    int dropped = 0;
-    for (const Value* value = result; value != view.base && (value == result || uses.only(value) != nullptr);
-         value = value->producer->inputs[0]) {
-      dropped += value->producer->is("Transpose") ? 1 : 0;
+    int transposes = 0;
+    int own = 0;  // those that nothing else needs
+    bool is_shared = false;
+    for (const Value* value = result; value != view.base; value = value->producer->inputs[0]) {
+      is_shared = is_shared || (value != result && uses.only(value) == nullptr);
+      if (!value->producer->is("Transpose")) continue;
+      ++transposes;
+      own += is_shared ? 0 : 1;
     }
-    const bool permutes = view.order.size() > 1;
+    const int needed = view.order.size() > 1 ? 1 : 0;
     const auto is_known = [&](Expr size) { return domain.depends_only_on_inputs(size); };
-    if (dropped <= (permutes ? 1 : 0) || view.order.size() > kMaxAtoms ||
-        !std::ranges::all_of(result->shape(), is_known) || !std::ranges::all_of(view.atoms, is_known)) {
-      build.keep(node);
-      continue;
-    }
-    build.set_prefix(result->name);
-    Value* moved = permutes ? build.transpose(build.reshape(view.base, view.atoms), view.order) : view.base;
-    // Always a Reshape, which later chains see through and runtimes do in place.
-    build.define(result,
-                 build.shaped("Reshape", {moved, build.integers(result->shape())}, {}, result->shape()));
-  }
+    if (transposes <= needed || own < needed || view.order.size() > kMaxAtoms ||
+        !std::ranges::all_of(result->shape(), is_known) || !std::ranges::all_of(view.atoms, is_known))
+      return Values();
+    Value* moved = needed > 0 ? build.transpose(build.reshape(view.base, view.atoms), view.order) : view.base;
+    if (moved->shape() != result->shape()) return Values{build.reshape(moved, result->shape())};
+    // Still a Reshape, which later chains see through and runtimes do in place.
+    return Values{build.shaped("Reshape", {moved, build.integers(result->shape())}, {}, result->shape())};
+  });
 }
 
 }  // namespace onnxfit

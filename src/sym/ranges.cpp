@@ -1,12 +1,18 @@
 #include "sym/ranges.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace onnxfit {
 namespace {
 
 // Substitutions tried for one bound. Running out only makes the bound wider.
 constexpr int kEffort = 48;
+// Longer ranges are bounded by reasoning alone, and the tables are dropped when they hold too many numbers.
+constexpr int64_t kMaxTableLength = 4096;
+constexpr size_t kMaxTabulated = size_t{1} << 21;
+// No sum or product of two such numbers overflows.
+constexpr int64_t kMaxTableEntry = int64_t{1} << 31;
 
 bool is_infinite(int64_t value) { return value == kUnbounded || value <= -kUnbounded; }
 
@@ -53,6 +59,30 @@ const Term* deepest_relaxable(Expr expr) {
   return deepest;
 }
 
+// The formula as a product of two, the first in the symbols of one atom alone. A tile's length times another
+// dimension is stored multiplied out, where the ends of the tile no longer cancel.
+std::optional<std::pair<Expr, Expr>> separated(Expr expr) {
+  const Term& lead = expr.terms().front();
+  if (lead.atoms.size() < 2) return std::nullopt;
+  const std::vector<Expr> symbols = symbols_in(Expr::of(lead.atoms.front()));
+  const auto split = [&](const Term& term) {
+    std::pair<Term, std::vector<const Atom*>> parts{{term.coefficient, {}}, {}};
+    for (const Atom* atom : term.atoms)
+      (symbols_in(Expr::of(atom)) == symbols ? parts.first.atoms : parts.second).push_back(atom);
+    return parts;
+  };
+  const std::vector<const Atom*> others = split(lead).second;
+  if (others.empty()) return std::nullopt;
+  std::vector<Term> terms;
+  for (const Term& term : expr.terms()) {
+    if (auto [own, rest] = split(term); rest == others) terms.push_back(std::move(own));
+  }
+  const Expr multiple = Expr::of(std::move(terms));
+  const Expr first = floor_div(multiple, multiple.content());
+  const std::optional<Expr> second = exact_div(expr, first);
+  return second ? std::optional(std::pair(first, *second)) : std::nullopt;
+}
+
 }  // namespace
 
 void Point::set(Expr symbol, int64_t value) {
@@ -90,6 +120,7 @@ void Ranges::set(Expr symbol, Interval range) {
   if (symbols_.insert_or_assign(symbol.atom(), range).second) return;
   atoms_.clear();
   uppers_.clear();
+  tables_.clear();
 }
 
 Interval Ranges::bounds(Expr expr) const {
@@ -100,9 +131,17 @@ Interval Ranges::bounds(Expr expr) const {
 int64_t Ranges::upper(Expr expr) const {
   if (const auto value = expr.constant()) return *value;
   if (const auto found = uppers_.find(expr); found != uppers_.end()) return found->second;
+  if (tabulated_ > kMaxTabulated) {
+    tables_.clear();
+    tabulated_ = 0;
+  }
+  if (const Table table = table_of(expr); !table.values.empty())
+    return uppers_[expr] = std::ranges::max(table.values);
   int effort = kEffort;
   // One term has no parts that could cancel.
   const bool single = expr.terms().size() == 1 || (expr.terms().size() == 2 && expr.terms()[1].atoms.empty());
+  if (const auto factors = single ? std::nullopt : separated(expr))
+    return uppers_[expr] = multiply(bounds(factors->first), bounds(factors->second)).high;
   const int64_t bound = single ? plain_bounds(expr).high : relaxed_upper(expr, effort);
   return uppers_[expr] = bound;
 }
@@ -118,6 +157,52 @@ bool Ranges::proves_at_most(Expr a, Expr b) const {
   } catch (const OverflowError&) {
     return false;
   }
+}
+
+template <typename Operation>
+void Ranges::combine(Table& into, const Table& other, Operation operation) {
+  const bool has_two_symbols =
+      into.symbol != nullptr && other.symbol != nullptr && into.symbol != other.symbol;
+  if (into.values.empty() || other.values.empty() || has_two_symbols) return into.values.clear();
+  if (into.symbol == nullptr) into = {other.symbol, std::vector(other.values.size(), into.values.front())};
+  const size_t stride = other.symbol != nullptr ? 1 : 0;
+  bool is_small = true;
+  for (size_t i = 0; i < into.values.size(); ++i) {
+    into.values[i] = operation(into.values[i], other.values[i * stride]);
+    is_small &= std::abs(into.values[i]) <= kMaxTableEntry;
+  }
+  if (!is_small) into.values.clear();
+}
+
+Ranges::Table Ranges::table_of(Expr expr) const {
+  Table sum{nullptr, {0}};
+  for (const Term& term : expr.terms()) {
+    if (sum.values.empty() || term.coefficient > kMaxTableEntry || term.coefficient < -kMaxTableEntry)
+      return {};
+    Table product{nullptr, {term.coefficient}};
+    for (const Atom* atom : term.atoms) combine(product, table_of(atom), std::multiplies());
+    combine(sum, product, std::plus());
+  }
+  return sum;
+}
+
+const Ranges::Table& Ranges::table_of(const Atom* atom) const {
+  if (const auto found = tables_.find(atom); found != tables_.end()) return found->second;
+  Table table;
+  if (atom->kind == Atom::Kind::kSymbol) {
+    const auto [low, high] = atom_bounds(atom);
+    if (0 <= low && low <= high && high <= kMaxTableEntry && high - low < kMaxTableLength) {
+      table = {low < high ? atom : nullptr, std::vector<int64_t>(high - low + 1)};
+      std::iota(table.values.begin(), table.values.end(), low);
+    }
+  } else if (table = table_of(atom->left); atom->kind == Atom::Kind::kFloorDiv) {
+    combine(table, table_of(atom->right), extended_div);
+  } else {
+    const bool largest = atom->kind == Atom::Kind::kMax;
+    combine(table, table_of(atom->right), [=](int64_t a, int64_t b) { return (a > b) == largest ? a : b; });
+  }
+  tabulated_ += table.values.capacity();
+  return tables_[atom] = std::move(table);
 }
 
 Interval Ranges::plain_bounds(Expr expr) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <unordered_map>
+#include <vector>
 
 #include "support/arithmetic.h"
 #include "sym/expr.h"
@@ -33,13 +34,25 @@ class Ranges {
  public:
   void set(Expr symbol, Interval range);
 
-  // Sound for every point of the box, not only its corners. May be wider than the truth.
+  // Sound for every point of the box, not only its corners. Exact for a formula of one symbol whose range is
+  // not very long; otherwise it may be wider than the truth.
   Interval bounds(Expr expr) const;
   int64_t upper(Expr expr) const;
   int64_t lower(Expr expr) const { return -upper(-expr); }
   bool proves_at_most(Expr a, Expr b) const;
 
  private:
+  // A formula's value at each point of its one symbol's range. One value for a constant; none if it has no
+  // table.
+  struct Table {
+    const Atom* symbol = nullptr;
+    std::vector<int64_t> values;
+  };
+  Table table_of(Expr expr) const;
+  const Table& table_of(const Atom* atom) const;
+  template <typename Operation>
+  static void combine(Table& into, const Table& other, Operation operation);
+
   Interval plain_bounds(Expr expr) const;
   Interval atom_bounds(const Atom* atom) const;
   int64_t relaxed_upper(Expr expr, int& effort) const;
@@ -47,6 +60,8 @@ class Ranges {
   std::unordered_map<const Atom*, Interval> symbols_;
   mutable std::unordered_map<const Atom*, Interval> atoms_;
   mutable std::unordered_map<Expr, int64_t> uppers_;
+  mutable std::unordered_map<const Atom*, Table> tables_;
+  mutable size_t tabulated_ = 0;
 };
 
 // Whether a <= b for every value of the symbols.

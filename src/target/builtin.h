@@ -9,7 +9,8 @@ namespace onnxfit {
 inline constexpr std::string_view kBuiltinTargets = R"({
   "portable": {
     "format": 1, "max_elements": 2147483647, "max_elements_by_op": {}, "limits_inputs": true, "max_rank": 8,
-    "fuses_attention": false, "attention": [], "attention_on_request": []
+    "fuses_attention": false, "attention": [], "attention_on_request": [],
+    "channels_last": [], "gated_gelu_widths": []
   },
   "ort-cpu": {
     "extends": "portable", "limits_inputs": false,
@@ -21,9 +22,10 @@ inline constexpr std::string_view kBuiltinTargets = R"({
     "attention": [{"form": "MultiHeadAttention", "types": ["float16"], "head_size_multiple": 8,
                    "max_head_size": 256, "max_batch": 65535, "faster": true},
                   {"form": "MultiHeadAttention", "types": ["float32"], "head_size_multiple": 8,
-                   "max_head_size": 256, "max_batch": 65535, "min_length": 256}]
+                   "max_head_size": 256, "max_batch": 65535, "min_length": 256}],
+    "channels_last": ["float16"], "gated_gelu_widths": [2560, 3072, 5120, 6144, 10240, 12288]
   },
-  "ort-tensorrt": {"extends": "ort-cuda", "max_stretch_bytes": 2147483647},
+  "ort-tensorrt": {"extends": "ort-cuda", "max_stretch_bytes": 2147483647, "channels_last": []},
   "tensorrt-8.5": {
     "extends": "portable",
     "tensorrt": {

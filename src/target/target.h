@@ -8,12 +8,13 @@
 #include <string>
 #include <vector>
 
-#include "ir/data_type.h"
+#include "ir/graph.h"
 
 namespace onnxfit {
 
 // A fused attention operator, and the cases in which it really avoids the scores.
 struct FusedAttention {
+  static constexpr int kOpsetOfStandard = 23;
   enum class Form { kMultiHeadAttention, kStandard, kOnnxfit };  // com.microsoft, opset 23, ours
   Form form = Form::kMultiHeadAttention;
   std::vector<DataType> types;
@@ -61,7 +62,9 @@ struct Target {
   bool fuses_attention = false;           // by itself, so attention is cut only as far as it must be
   std::vector<FusedAttention> attention;  // in order of preference
   std::vector<FusedAttention> attention_on_request;  // used only with --attention-operator
-  std::optional<TensorRt> tensorrt;                  // empty if any valid model loads
+  std::vector<DataType> channels_last;     // the types for which ONNX Runtime's CUDA operators are used
+  std::vector<int64_t> gated_gelu_widths;  // those that its BiasSplitGelu takes
+  std::optional<TensorRt> tensorrt;        // empty if any valid model loads
 
   int64_t element_limit(const std::string& op) const {
     const auto found = max_elements_by_op.find(op);
@@ -77,6 +80,9 @@ struct Limits {
 
   int64_t element_limit(const std::string& op) const {
     return max_elements.value_or(target.element_limit(op));
+  }
+  int64_t element_limit(const Value& value) const {
+    return element_limit(value.producer != nullptr ? value.producer->op : "");
   }
 };
 

@@ -50,14 +50,6 @@ RewriteRecord describe(const RegionPlan& region, Survey& survey, const Plan& pla
 
 }  // namespace
 
-int64_t tiled_nodes(const Plan& plan) {
-  int64_t count = 0;
-  for (const RegionPlan& region : plan.regions) {
-    for (const Pass& pass : region.passes) count += pass.tiles * std::ssize(pass.steps);
-  }
-  return count;
-}
-
 std::vector<RewriteRecord> emit_plan(Model& model, Graph& graph, Survey& survey, const Plan& plan,
                                      const Progress& progress) {
   double graph_seconds = 0;

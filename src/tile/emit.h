@@ -10,10 +10,6 @@
 
 namespace onnxfit {
 
-// Runtimes take minutes to load more.
-inline constexpr int64_t kMaxTiledNodes = 200'000;
-int64_t tiled_nodes(const Plan& plan);
-
 // The survey is out of date afterwards.
 std::vector<RewriteRecord> emit_plan(Model& model, Graph& graph, Survey& survey, const Plan& plan,
                                      const Progress& progress);

@@ -12,15 +12,16 @@ namespace {
 
 constexpr int kBisections = 4;
 
-// The largest value that the plan keeps whole, or else the largest of all.
-const Value* culprit(Survey& survey, const Plan& plan) {
-  const bool by_elements = plan.largest > 0;
+// Over the element limit, the value that stays too large. Over the budget, an input or output if those leave
+// little room, and otherwise the largest computed value.
+const Value* culprit(Survey& survey, const Plan& plan, const TileGoals& goals) {
+  const bool blames_interface = 2 * survey.interface_bytes() > goals.live_bytes;
   const auto weight = [&](const Lifetime& one) {
     const int position = survey.position(one.value);
     const Survey::Size& size = survey.size(one.value);
-    const bool is_stored = position < 0 ? !by_elements : plan.storage[position] != Storage::kVirtual;
-    const bool is_at_fault = by_elements ? is_stored && size.elements == plan.largest : is_stored;
-    return std::pair(is_at_fault, by_elements ? size.elements : size.bytes);
+    if (plan.largest == 0) return std::pair(survey.is_interface(one.value) == blames_interface, size.bytes);
+    const bool is_stored = position >= 0 && plan.storage[position] == Storage::kWhole;
+    return std::pair(is_stored && size.elements == plan.largest, size.elements);
   };
   return std::ranges::max(survey.lifetimes(), {}, weight).value;
 }
@@ -58,7 +59,7 @@ double least_working(double failing, double start, const std::function<bool(doub
 }
 
 std::string suggestion(Survey& survey, const Plan& plan, TileGoals goals, double reserved_bytes) {
-  const auto works = [&] { return keeps_goals(plan_tiles(survey, goals, ignore_progress), goals); };
+  const auto works = [&] { return has_plan(survey, goals); };
   if (plan.largest > 0) {
     goals.live_bytes = 0;
     const double limit = least_working(static_cast<double>(goals.limits.element_limit("")), plan.largest,
@@ -68,10 +69,11 @@ std::string suggestion(Survey& survey, const Plan& plan, TileGoals goals, double
                                        });
     return fmt::format("--max-elements {}", whole_number(limit));
   }
-  const double bytes = least_working(goals.live_bytes, plan.peak, [&](double live) {
-    goals.live_bytes = live;
-    return works();
-  });
+  const double bytes =
+      least_working(std::max(goals.live_bytes, survey.interface_bytes() - 1), plan.peak, [&](double live) {
+        goals.live_bytes = live;
+        return works();
+      });
   const double total = bytes + reserved_bytes;
   return total < 0x1p24 ? fmt::format("--memory {}KiB", whole_number(total / 0x1p10))
                         : fmt::format("--memory {}MiB", whole_number(total / 0x1p20));
@@ -80,7 +82,7 @@ std::string suggestion(Survey& survey, const Plan& plan, TileGoals goals, double
 }  // namespace
 
 std::string explain_failure(Survey& survey, const Plan& plan, const TileGoals& goals, double reserved_bytes) {
-  const Value* value = culprit(survey, plan);
+  const Value* value = culprit(survey, plan, goals);
   const Survey::Size size = survey.size(value);
   const std::string tensor =
       fmt::format("'{}' {}", value->name, value->fact.shape ? to_string(value->shape()) : "");
@@ -88,14 +90,14 @@ std::string explain_failure(Survey& survey, const Plan& plan, const TileGoals& g
       plan.largest > 0
           ? fmt::format("{} has up to {} elements, over the limit of {}", tensor,
                         format_count(whole_number(size.elements)),
-                        format_count(goals.limits.element_limit(
-                            value->producer != nullptr ? value->producer->op : "")))
-          : fmt::format("the best plan needs {}, over the budget of {}; its largest tensor is {} with {}",
-                        format_bytes(whole_number(plan.peak + reserved_bytes)),
-                        format_bytes(goals.limits.memory.value_or(0)), tensor,
-                        format_bytes(whole_number(size.bytes)));
-  if (survey.position(value) < 0 || survey.uses().is_output(value)) {
-    text += fmt::format("\n  it is an {} of the model, so it has to exist whole",
+                        format_count(goals.limits.element_limit(*value)))
+          : fmt::format(
+                "the nearest plan found needs {}, over the budget of {}; its largest tensor is {} with {}",
+                format_bytes(whole_number(plan.peak + reserved_bytes)),
+                format_bytes(goals.limits.memory.value_or(0)), tensor,
+                format_bytes(whole_number(size.bytes)));
+  if (survey.is_interface(value)) {
+    text += fmt::format("\n  it is an {} of its graph, so it has to exist whole",
                         survey.position(value) < 0 ? "input" : "output");
   } else {
     for (int axis = 0; value->fact.shape && axis < value->rank(); ++axis)

@@ -12,25 +12,44 @@ namespace {
 constexpr int kMaxTraces = 8;
 
 struct Narrowing {
+  const Node* reader;
   Selection selection;
   Pass pass;
 };
 
+double share_of(const Selection& selection, const Value& value, const Domain& domain) {
+  return static_cast<double>(domain.ranges().upper(selection.length)) /
+         static_cast<double>(std::max<int64_t>(domain.ranges().upper(value.shape()[selection.axis]), 1));
+}
+
 // The selection of the smallest share of its axis, if that is at most half.
-std::optional<Selection> narrowest(const Node& node, Domain& domain) {
+std::optional<Selection> narrowest(const Node& node, const Value& value, Domain& domain) {
   const auto selections = operator_of(node).selections;
-  if (selections == nullptr || !shapes_known(node)) return std::nullopt;
+  if (selections == nullptr || !shapes_known(node) || node.inputs[0] != &value) return std::nullopt;
   std::optional<Selection> best;
   double best_share = 0.5;
   for (Selection& selection : selections(node, domain)) {
-    const Expr size = node.inputs[0]->shape()[selection.axis];
-    const double share = static_cast<double>(domain.ranges().upper(selection.length)) /
-                         static_cast<double>(std::max<int64_t>(domain.ranges().upper(size), 1));
+    const double share = share_of(selection, value, domain);
     if (share > best_share || !domain.assume_at_most(1, selection.length)) continue;
     best_share = share;
     best = std::move(selection);
   }
   return best;
+}
+
+// The nodes of the pass whose results are needed whole in any case, by a node outside it.
+std::vector<int> computed_anyway(const Pass& pass, const Survey& survey) {
+  std::unordered_set<const Node*> inside;
+  for (const Step& step : pass.steps) inside.insert(&survey.node(step.position));
+  std::vector<int> positions;
+  for (const Step& step : pass.steps) {
+    const Value* result = survey.node(step.position).output();
+    const auto is_inside = [&](const Node* reader) { return inside.contains(reader); };
+    if (step.role == Step::Role::kInner &&
+        (survey.uses().is_output(result) || !std::ranges::all_of(survey.uses().of(result), is_inside)))
+      positions.push_back(step.position);
+  }
+  return positions;
 }
 
 // A node that normalises along the axis needs all of it, so the pass starts after that node.
@@ -42,12 +61,27 @@ std::optional<Pass> trace_axis(Survey& survey, Plan plan, const Value& value, in
   for (int attempt = 0; attempt < kMaxTraces; ++attempt) {
     std::optional<Traced> traced = Tracer(survey, plan, false).trace(sinks);
     if (!traced) break;
-    if (traced->obstacles.empty() && traced->normalizers.empty()) return std::move(traced->pass);
-    for (const Obstacle& obstacle : traced->obstacles)
-      plan.storage[survey.position(obstacle.value)] = Storage::kWhole;
-    for (const int normalizer : traced->normalizers) plan.storage[normalizer] = Storage::kWhole;
+    std::vector<int> stored = traced->normalizers;
+    for (const Obstacle& obstacle : traced->obstacles) stored.push_back(survey.position(obstacle.value));
+    std::ranges::copy(computed_anyway(traced->pass, survey), std::back_inserter(stored));
+    if (stored.empty()) return std::move(traced->pass);
+    for (const int one : stored) plan.storage[one] = Storage::kWhole;
   }
   return std::nullopt;
+}
+
+// One for each reader of the value, or none. It pays only if together they read no more than all of it.
+std::vector<Narrowing> narrowings_of(Survey& survey, const Plan& plan, const Value& value) {
+  std::vector<Narrowing> all;
+  double total = 0;
+  for (const Node* reader : survey.uses().of(&value)) {
+    std::optional<Selection> selection = narrowest(*reader, value, survey.domain());
+    if (!selection || (total += share_of(*selection, value, survey.domain())) > 1 + 1e-9) return {};
+    std::optional<Pass> pass = trace_axis(survey, plan, value, selection->axis);
+    if (!pass) return {};
+    all.push_back({reader, std::move(*selection), std::move(*pass)});
+  }
+  return all;
 }
 
 }  // namespace
@@ -59,43 +93,34 @@ std::vector<RewriteRecord> narrow_to_selections(Model& model, Domain& domain, Gr
   std::unordered_map<const Node*, Narrowing> narrowings;
   std::vector<RewriteRecord> records;
   for (const Node* node : graph.nodes) {
-    if (node->output() != nullptr && is_large(*node->output()))
-      plan.storage[survey.position(node)] = Storage::kVirtual;
-    const Value* value = node->input(0);
-    // With other readers the value is computed anyway.
-    if (value == nullptr || survey.position(value) < 0 || survey.uses().only(value) == nullptr ||
-        value != value->producer->output() || !is_large(*value)) {
-      continue;
+    const Value* value = node->output();
+    // What replaces a node is narrowed in the next round.
+    if (value == nullptr || !is_large(*value) || narrowings.contains(node)) continue;
+    plan.storage[survey.position(node)] = Storage::kVirtual;
+    if (survey.uses().is_output(value)) continue;
+    for (Narrowing& one : narrowings_of(survey, plan, *value)) {
+      const Shape part =
+          Cut::along(*value, one.selection.axis).tile_shape(value->shape(), one.selection.length);
+      records.push_back({.kind = "selection",
+                         .description = "computed only the part that is read",
+                         .tensor = value->name,
+                         .elements_before = elements_of(value->fact, over_profile(domain)),
+                         .elements_after = elements_of(part, over_profile(domain)),
+                         .results = {one.reader->output()->name}});
+      narrowings.emplace(one.reader, std::move(one));
     }
-    std::optional<Selection> selection = narrowest(*node, domain);
-    std::optional<Pass> pass = selection ? trace_axis(survey, plan, *value, selection->axis) : std::nullopt;
-    if (!selection || !pass) continue;
-    records.push_back({.kind = "selection",
-                       .description = "computed only the part that is read",
-                       .tensor = value->name,
-                       .elements_before = elements_of(value->fact, over_profile(domain)),
-                       .elements_after = elements_of(
-                           Cut::along(*value, selection->axis).tile_shape(value->shape(), selection->length),
-                           over_profile(domain)),
-                       .results = {node->output()->name}});
-    narrowings.emplace(node, Narrowing{std::move(*selection), std::move(*pass)});
   }
   if (records.empty()) return records;
 
-  Builder build(model, domain, graph);
   Emitted nothing;
-  for (Node* node : build.original()) {
-    const auto found = narrowings.find(node);
-    if (found == narrowings.end()) {
-      build.keep(node);
-      continue;
-    }
-    const auto& [selection, pass] = found->second;
-    build.set_prefix(node->output()->name);
-    Value* part = PassEmitter(pass, build.original(), plan, build, nothing)
+  replace_nodes(model, domain, graph, [&](const Node& node, Builder& build) {
+    const auto found = narrowings.find(&node);
+    if (found == narrowings.end()) return Values();
+    const Selection& selection = found->second.selection;
+    Value* part = PassEmitter(found->second.pass, build.original(), plan, build, nothing)
                       .emit_range(selection.start, selection.length);
-    build.define(node->output(), selection.finish(build, part));
-  }
+    return Values{selection.finish(build, part)};
+  });
   remove_unused(graph);
   return records;
 }

@@ -7,10 +7,10 @@
 namespace onnxfit {
 namespace {
 
-// The tensor as [all before the extent, the extent and its inner part, all after].
+// The tensor as [all before the extent, the extent, all after].
 Shape three_axes(const Shape& shape, const Cut& cut, Expr length) {
   const std::span<const Expr> dims(shape);
-  return {product(dims.first(cut.axis)) * cut.outer, length * cut.inner, product(dims.subspan(cut.axis + 1))};
+  return {product(dims.first(cut.axis)) * cut.outer, length, cut.inner * product(dims.subspan(cut.axis + 1))};
 }
 
 // `value` holds `extent` positions of the cut.
@@ -18,8 +18,7 @@ Value* take(Builder& build, Value* value, const Cut& cut, Expr extent, Expr star
             Value* token) {
   if (cut.outer == 1) return build.slice(value, cut.axis, start * cut.inner, length * cut.inner, token);
   Value* view = build.reshape(value, three_axes(value->shape(), cut, extent));
-  return build.reshape(build.slice(view, 1, start * cut.inner, length * cut.inner, token),
-                       cut.tile_shape(value->shape(), length));
+  return build.reshape(build.slice(view, 1, start, length, token), cut.tile_shape(value->shape(), length));
 }
 
 }  // namespace

@@ -72,12 +72,16 @@ struct RegionPlan {
   double seconds_before = 0;
 };
 
+// Runtimes take minutes to load more.
+inline constexpr int64_t kMaxTiledNodes = 200'000;
+
 struct Plan {
   std::vector<Storage> storage;  // by position
   std::unordered_map<const Value*, Slabs> slabs;
   std::vector<RegionPlan> regions;
   double largest = 0;            // the most elements in any tensor that it leaves over the limit
   double peak = 0;               // live bytes
+  int64_t nodes = 0;             // of the graph, with those in its tiles
   bool stores_too_much = false;  // so that cutting its tiles again would not help
 };
 
@@ -85,6 +89,8 @@ struct TileGoals {
   Limits limits;
   double live_bytes = 0;  // the most that the graph's tensors may take at once; 0 for no budget
   bool exact_only = false;
+  bool is_first_cut = false;  // another may follow
+  bool with_scratch = false;  // counts the copies that runtimes make inside some operators
 };
 
 }  // namespace onnxfit

@@ -15,8 +15,9 @@ namespace {
 constexpr double kPieceBytes = 1 << 28;
 constexpr double kPiecesInPeak = 8;
 constexpr double kCostOfKindness = 1.25;
-// A runtime needs scratch space and wastes some between tensors, so plans aim below the budget.
-constexpr double kShareOfBudget = 0.8;
+// A runtime wastes some space between tensors, so plans aim below the budget.
+constexpr double kShareOfBudget = 0.85;
+constexpr double kFarOff = 1.5;
 // Tracing steps that the search may spend: a fixed amount, and more for each node that it plans.
 constexpr int64_t kEffort = 200'000;
 constexpr int64_t kEffortPerNode = 20;
@@ -24,13 +25,23 @@ constexpr int64_t kEffortPerNode = 20;
 constexpr int kFirstLevel = 2;
 constexpr int kLastLevel = 7;
 
-// One plan, in which values of at least `threshold` bytes may be virtual.
+// How much cheaper one cut through the whole batch must look. Small batches use a device less well than it
+// seems.
+constexpr double kCostOfSmallBatches = 2;
+
+using Candidates = std::function<bool(const Value*)>;
+
+Candidates at_least(Survey& survey, double bytes) {
+  return [&survey, bytes](const Value* value) { return survey.size(value).bytes >= bytes; };
+}
+
+// One plan, in which the candidates and whatever is over the element limit may be virtual.
 class Attempt {
  public:
-  Attempt(Survey& survey, const TileGoals& goals, double threshold, const Progress& progress)
+  Attempt(Survey& survey, const TileGoals& goals, Candidates is_candidate, const Progress& progress)
       : survey_(survey),
         goals_(goals),
-        threshold_(threshold),
+        is_candidate_(std::move(is_candidate)),
         progress_(progress),
         live_(survey.graph().nodes.size()) {
     plan_.storage.resize(live_.size());
@@ -38,7 +49,9 @@ class Attempt {
         goals.limits.target.fuses_attention && goals.live_bytes == 0 ? INFINITY : kPieceBytes;
   }
 
-  Plan run() {
+  // Without a search, it stores only what it must.
+  Plan run(bool searches = true) {
+    scheduler_.stores_least = !searches;
     const std::vector<std::vector<int>> regions = find_regions();
     std::vector<Schedule> schedules;
     int64_t nodes = 0;
@@ -61,11 +74,14 @@ class Attempt {
       progress_("planning", &schedule - schedules.data(), std::ssize(schedules));
       hold(schedule, -1);
       const int64_t size = std::ssize(schedule.region.nodes);
-      improve(schedule, scheduler_.effort() + kEffort * size / nodes + kEffortPerNode * size);
+      schedule = scheduler_.schedule(std::vector(schedule.region.nodes));
+      if (searches) improve(schedule, scheduler_.effort() + kEffort * size / nodes + kEffortPerNode * size);
       hold(schedule, 1);
     }
     plan_.peak = peak();
+    plan_.nodes = std::ssize(live_);
     for (Schedule& schedule : schedules) {
+      for (const Pass& pass : schedule.region.passes) plan_.nodes += pass.tiles * std::ssize(pass.steps);
       plan_.largest = std::max(plan_.largest, schedule.largest);
       plan_.stores_too_much = plan_.stores_too_much || schedule.stores_oversize;
       for (const Holding& holding : schedule.holdings) hold(holding, holding.is_tiles ? -1 : 0);
@@ -98,8 +114,8 @@ class Attempt {
   }
 
   bool is_oversize(const Value* value) {
-    return value != nullptr && survey_.size(value).elements >
-                                   static_cast<double>(goals_.limits.element_limit(value->producer->op));
+    return value != nullptr &&
+           survey_.size(value).elements > static_cast<double>(goals_.limits.element_limit(*value));
   }
 
   // Fills `live_`, and returns for each step how many before it are over the budget.
@@ -134,7 +150,7 @@ class Attempt {
     for (int position = 0; position < std::ssize(live_); ++position) {
       const Node& node = survey_.node(position);
       for (const Value* output : node.outputs) {
-        if (output == nullptr || (!is_oversize(output) && survey_.size(output).bytes < threshold_)) continue;
+        if (output == nullptr || (!is_oversize(output) && !is_candidate_(output))) continue;
         const Lifetime& lifetime = *survey_.lifetime(output);
         large[position] = true;
         const bool is_crowded = crowded[lifetime.last + 1] > crowded[lifetime.first];
@@ -251,10 +267,27 @@ class Attempt {
     scheduler_.piece_bytes = before;
   }
 
+  // What statistics are folded over is read by two passes at least, so it is the first to store, small values
+  // first. That also shortens the passes, and with them every later trial.
+  void store_normalized(Schedule& best) {
+    std::map<int, std::vector<int>> by_size;
+    for (const Pass& pass : best.region.passes) {
+      for (const Step& step : pass.steps) {
+        if (step.role != Step::Role::kStatistics) continue;
+        const Value* value = survey_.node(step.position).inputs[0];
+        while (has_trait(value->producer, Operator::kReshapes)) value = value->producer->inputs[0];
+        const int position = survey_.position(value);
+        if (position >= 0 && plan_.storage[position] == Storage::kVirtual)
+          by_size[std::ilogb(survey_.size(value).bytes)].push_back(position);
+      }
+    }
+    for (const auto& [size, positions] : by_size) try_storing(best, positions);
+  }
+
   // Stores values where that pays, halving the region at its narrowest place again and again.
   void improve(Schedule& best, int64_t effort) {
     const std::vector<int> nodes = best.region.nodes;
-    best = scheduler_.schedule(nodes);
+    store_normalized(best);
     std::vector<int> costly;
     std::ranges::copy_if(nodes, std::back_inserter(costly), [&](int position) {
       return plan_.storage[position] == Storage::kVirtual &&
@@ -296,7 +329,7 @@ class Attempt {
 
   Survey& survey_;
   const TileGoals& goals_;
-  double threshold_;
+  Candidates is_candidate_;
   const Progress& progress_;
   std::vector<double> live_;
   Plan plan_;
@@ -316,39 +349,87 @@ bool has_sizes_between(Survey& survey, double low, double high) {
   });
 }
 
+auto rank(const Plan& plan, const TileGoals& goals) {
+  return std::tuple(plan.largest, plan.nodes > kMaxTiledNodes, std::max(plan.peak, goals.live_bytes),
+                    added_seconds(plan));
+}
+
+// Lets ever smaller values be virtual. Stops at the level after one that works, or after two that bring
+// nothing.
+Plan best_of_levels(Survey& survey, const TileGoals& goals, const Progress& progress, bool takes_first) {
+  Plan best;
+  for (int level = kFirstLevel, idle = 0; level <= kLastLevel && idle < 2; ++level) {
+    const double threshold = std::ldexp(goals.live_bytes, -level);
+    if (level > kFirstLevel && !has_sizes_between(survey, threshold, 2 * threshold)) continue;
+    Plan plan = Attempt(survey, goals, at_least(survey, threshold), progress).run();
+    const bool is_better = level == kFirstLevel || rank(plan, goals) < rank(best, goals);
+    if (is_better) best = std::move(plan);
+    if (takes_first && keeps_goals(best, goals)) break;
+    if (survey.interface_bytes() > goals.live_bytes) break;
+    idle = keeps_goals(best, goals) || !is_better ? idle + 1 : 0;
+  }
+  return best;
+}
+
+// Runs all that is computed from a batch on a few of its entries at a time, if that needs no margin or fold.
+std::optional<Plan> by_batch(Survey& survey, const TileGoals& goals, const Progress& progress) {
+  std::unordered_set<const Value*> batched;
+  for (const Value* input : survey.graph().inputs) {
+    if (!input->initializer && input->fact.shape && input->rank() > 1 &&
+        survey.domain().ranges().upper(input->shape()[0]) > 1)
+      batched.insert(input);
+  }
+  const auto is_batched = [&](const Value* value) { return batched.contains(value); };
+  for (const Node* node : survey.graph().nodes) {
+    if (std::ranges::none_of(node->inputs, is_batched)) continue;
+    for (const Value* output : node->outputs) {
+      if (output != nullptr && !output->fact.contents) batched.insert(output);
+    }
+  }
+  if (batched.empty()) return std::nullopt;
+  Plan plan = Attempt(survey, goals, is_batched, progress).run(false);
+  const auto only_maps = [](const Step& step) { return step.transfer->factor.kind == Factor::Kind::kMap; };
+  for (const RegionPlan& region : plan.regions) {
+    for (const Pass& pass : region.passes) {
+      if (pass.lead > 0 || !std::ranges::all_of(pass.steps, only_maps)) return std::nullopt;
+    }
+  }
+  return plan.stores_too_much || plan.regions.empty() ? std::nullopt : std::optional(std::move(plan));
+}
+
 }  // namespace
 
 bool keeps_goals(const Plan& plan, const TileGoals& goals) {
-  return plan.largest == 0 && (goals.live_bytes == 0 || plan.peak <= goals.live_bytes);
+  return plan.largest == 0 && plan.nodes <= kMaxTiledNodes &&
+         (goals.live_bytes == 0 || plan.peak <= goals.live_bytes);
 }
 
 Plan plan_tiles(Survey& survey, const TileGoals& goals, const Progress& progress) {
   if (goals.live_bytes == 0) {
-    return Attempt(survey, goals, goals.limits.target.fuses_attention ? INFINITY : kUnkindBytes, progress)
-        .run();
+    const double threshold = goals.limits.target.fuses_attention ? INFINITY : kUnkindBytes;
+    return Attempt(survey, goals, at_least(survey, threshold), progress).run();
   }
-  std::optional<Plan> best;
-  const auto rank = [&](const Plan& plan) {
-    return std::tuple(plan.largest, std::max(plan.peak, goals.live_bytes * kShareOfBudget),
-                      added_seconds(plan));
-  };
-  for (const double share : {kShareOfBudget, 1.0}) {
-    TileGoals aim = goals;
-    aim.live_bytes *= share;
-    bool has_kept = false;
-    for (int level = kFirstLevel, idle = 0; level <= kLastLevel && idle < 2; ++level) {
-      const double threshold = std::ldexp(aim.live_bytes, -level);
-      if (level > kFirstLevel && !has_sizes_between(survey, threshold, 2 * threshold)) continue;
-      Plan plan = Attempt(survey, aim, threshold, progress).run();
-      const bool is_better = !best || rank(plan) < rank(*best);
-      has_kept = has_kept || keeps_goals(plan, aim);
-      // Stop at the level after one that works, or after two that bring nothing.
-      idle = has_kept || !is_better ? idle + 1 : 0;
-      if (is_better) best = std::move(plan);
-    }
-    if (best && keeps_goals(*best, goals)) break;
-  }
-  return std::move(best).value_or(Plan());
+  TileGoals aim = goals;
+  aim.live_bytes *= kShareOfBudget;
+  aim.with_scratch = true;
+  Plan roomy = best_of_levels(survey, aim, progress, false);
+  const std::optional<Plan> batches = goals.is_first_cut ? by_batch(survey, aim, progress) : std::nullopt;
+  if (batches && keeps_goals(*batches, aim) &&
+      (!keeps_goals(roomy, aim) || kCostOfSmallBatches * added_seconds(*batches) < added_seconds(roomy)))
+    return *batches;
+  if (keeps_goals(roomy, goals)) return roomy;
+  // A little more room would not rescue a plan that is far off, but its tiles may be cut again.
+  const bool is_far_off = !roomy.stores_too_much && roomy.peak > kFarOff * goals.live_bytes;
+  Plan tight = is_far_off ? roomy : best_of_levels(survey, goals, progress, false);
+  // Of all first cuts, that one leaves the most to a second.
+  if (batches && !keeps_goals(tight, goals)) return *batches;
+  return rank(tight, goals) <= rank(roomy, goals) ? tight : roomy;
+}
+
+bool has_plan(Survey& survey, const TileGoals& goals) {
+  return keeps_goals(goals.live_bytes == 0 ? plan_tiles(survey, goals, ignore_progress)
+                                           : best_of_levels(survey, goals, ignore_progress, true),
+                     goals);
 }
 
 }  // namespace onnxfit

@@ -13,6 +13,9 @@ inline constexpr double kUnkindBytes = 1 << 29;
 // The cheapest plan found that keeps the goals, or else the nearest. It points into the survey.
 Plan plan_tiles(Survey& survey, const TileGoals& goals, const Progress& progress);
 
+// Quicker than `plan_tiles`, which then finds one too.
+bool has_plan(Survey& survey, const TileGoals& goals);
+
 bool keeps_goals(const Plan& plan, const TileGoals& goals);
 
 }  // namespace onnxfit

@@ -48,7 +48,7 @@ bool stores_results(const Step& step) {
 
 double Scheduler::overflow(const Value* value) {
   const double ratio =
-      survey_.size(value).elements / static_cast<double>(goals_.limits.element_limit(value->producer->op));
+      survey_.size(value).elements / static_cast<double>(goals_.limits.element_limit(*value));
   return ratio > 1 ? kExcessOfWhole + std::log2(ratio) : 0;
 }
 
@@ -111,7 +111,7 @@ bool Scheduler::is_sink(int position) const {
 std::optional<Scheduler::Group> Scheduler::best_mode(int position, bool for_statistics,
                                                      const std::unordered_set<int>& normalizers) {
   std::optional<Group> best;
-  std::pair<double, double> best_score;
+  std::tuple<double, double, bool, double> best_score;
   const double allowance = goals_.live_bytes > 0
                                ? std::max(goals_.live_bytes - live_[position], goals_.live_bytes / 16)
                                : INFINITY;
@@ -126,7 +126,7 @@ std::optional<Scheduler::Group> Scheduler::best_mode(int position, bool for_stat
                                    : Step::Role::kStitch};
     std::optional<Traced> traced = tracer_.trace({&sink, 1});
     if (!traced) continue;
-    const Sizing sizing = size_pass(traced->pass, survey_, plan_, goals_.limits, allowance, piece_bytes);
+    const Sizing sizing = size_pass(traced->pass, survey_, plan_, goals_, allowance, piece_bytes);
     double excess = sizing.excess;
     const auto added =
         std::ranges::count_if(traced->normalizers, [&](int one) { return !normalizers.contains(one); });
@@ -134,17 +134,19 @@ std::optional<Scheduler::Group> Scheduler::best_mode(int position, bool for_stat
     // An axis that is too short for kind tiles would otherwise win by having fewer of them.
     if (goals_.live_bytes == 0)
       seconds += std::max(sizing.working_bytes - kPiecesAlive * piece_bytes, 0.0) * kPriceOfUnkindness;
+    double stored = 0;
     for (const Obstacle& obstacle : traced->obstacles) {
       const Survey::Size& size = survey_.size(obstacle.value);
+      stored += size.bytes;
       if (obstacle.needs_whole || !slabs_for(obstacle.value)) excess += overflow(obstacle.value);
       if (size.bytes > allowance) excess += 1 + std::log2(size.bytes / allowance);
-      // Storing it is what the search decides, so a mode that forces it must be clearly better.
-      seconds += 8 * (survey_.seconds(survey_.position(obstacle.value)) + size.bytes * kSecondsPerByte +
-                      traced->pass.seconds);
+      seconds += survey_.seconds(survey_.position(obstacle.value)) + 8 * size.bytes * kSecondsPerByte;
     }
-    if (best && std::pair(excess, seconds) >= best_score) continue;
+    // What to store is for the search to decide, so a mode that forces a choice is the last resort.
+    const std::tuple score(stores_least ? stored : 0, excess, !traced->obstacles.empty(), seconds);
+    if (best && score >= best_score) continue;
     best = {{sink}, std::move(*traced)};
-    best_score = {excess, seconds};
+    best_score = score;
   }
   return best;
 }
@@ -287,6 +289,11 @@ void Scheduler::account(Schedule& schedule, const std::vector<int>& involved) {
     if (plan_.storage[position] == Storage::kVirtual) continue;
     const auto pass = computed_at.find(position);
     if (pass == computed_at.end()) region.seconds += survey_.seconds(position) + kSecondsPerLaunch;
+    if (const Node& node = survey_.node(position);
+        goals_.with_scratch && pass == computed_at.end() && has_trait(&node, Operator::kRearranges)) {
+      const double copies = survey_.size(node.inputs[0]).bytes + survey_.size(node.output()).bytes;
+      schedule.holdings.push_back({position, position, copies, true});
+    }
     const int first = pass == computed_at.end() ? position : std::min(position, pass->second);
     const bool is_inside = std::ranges::binary_search(region.nodes, position);
     for_each_result(survey_.node(position), [&](const Value* value) {
@@ -319,18 +326,13 @@ void Scheduler::account(Schedule& schedule, const std::vector<int>& involved) {
     const double base = budgeted ? live[pass.position - begin] : 0;
     const double allowance =
         budgeted ? std::max(goals_.live_bytes - base, goals_.live_bytes / 256) : INFINITY;
-    const Sizing sizing = size_pass(pass, survey_, plan_, goals_.limits, allowance, piece_bytes);
+    const Sizing sizing = size_pass(pass, survey_, plan_, goals_, allowance, piece_bytes);
     // Joining a result copies it, by when the sources that nothing else reads are gone.
     double joining = 0;
     for (const Step& step : pass.steps) {
       if (step.role != Step::Role::kStitch) continue;
       for_each_result(survey_.node(step.position), [&](const Value* value) {
-        const auto slabs = plan_.slabs.find(value);
-        const double share =
-            slabs == plan_.slabs.end()
-                ? 1
-                : static_cast<double>(slabs->second.size) / survey_.usual(value->shape()[slabs->second.axis]);
-        joining = std::max(joining, survey_.size(value).bytes * share);
+        joining = std::max(joining, bytes_of_piece(value, survey_, plan_));
       });
     }
     std::set<const Value*> freed;

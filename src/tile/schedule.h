@@ -40,6 +40,8 @@ class Scheduler {
 
   // The size that tiles keep where that costs little.
   double piece_bytes = 0;
+  // Prefers tiles that are too large, for a second cut to mend, to storing anything.
+  bool stores_least = false;
 
  private:
   struct Group {

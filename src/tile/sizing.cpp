@@ -38,11 +38,12 @@ class Sizer {
     }
   }
 
-  Sizing run(const Limits& limits, double allowance, double piece_bytes) {
+  Sizing run(const TileGoals& goals, double allowance, double piece_bytes) {
+    const Limits& limits = goals.limits;
     const auto units =
         static_cast<double>(std::max<int64_t>(survey_.domain().ranges().upper(pass_.units), 1));
     const auto margins = static_cast<double>(pass_.lead + pass_.trail);
-    const Line working = working_set();
+    const Line working = working_set(goals.with_scratch);
     double longest = working.units_within(allowance);
     double kind = INFINITY;
     for (size_t i = 0; i < elements_.size(); ++i) {
@@ -78,10 +79,8 @@ class Sizer {
 
  private:
   double limit_of(size_t part, const Limits& limits) const {
-    const Value* value = pass_.parts[part].value;
-    const int64_t general = limits.element_limit("");
     return static_cast<double>(
-        value->producer == nullptr ? general : std::min(general, limits.element_limit(value->producer->op)));
+        std::min(limits.element_limit(""), limits.element_limit(*pass_.parts[part].value)));
   }
 
   Line bytes(size_t part) const {
@@ -89,7 +88,7 @@ class Sizer {
   }
 
   // The tiles alive at the step where they take most, for a long tile.
-  Line working_set() const {
+  Line working_set(bool with_scratch) const {
     std::vector<size_t> last_step(pass_.parts.size());
     for (size_t i = 0; i < pass_.steps.size(); ++i) {
       for (const std::vector<int>* side : {&pass_.steps[i].inputs, &pass_.steps[i].outputs}) {
@@ -111,12 +110,16 @@ class Sizer {
       for (const int part : parts) {
         if (!alive[part]) live += bytes(part);
         const Part& at = pass_.parts[part];
-        if (!alive[part] && at.is_source && at.cut.outer != 1) held += survey_.size(at.value).bytes;
+        if (!alive[part] && at.is_source && at.cut.outer != 1)
+          held += bytes_of_piece(at.value, survey_, plan_);
         alive[part] = true;
         // A copy that is cropped, or joined from slabs.
         if (step.role != Step::Role::kInner || plan_.slabs.contains(at.value)) scratch += bytes(part);
       }
       const Node& node = survey_.node(step.position);
+      if (with_scratch && has_trait(&node, Operator::kRearranges)) {
+        for (const int part : parts) scratch += bytes(part);
+      }
       const bool contracts = operator_of(node).work != nullptr;
       if (step.transfer->factor.kind != Factor::Kind::kMap && !contracts)
         scratch += elements_[parts.front()] * (4 * kScratchCopies);
@@ -171,9 +174,16 @@ class Sizer {
 
 }  // namespace
 
-Sizing size_pass(Pass& pass, Survey& survey, const Plan& plan, const Limits& limits, double allowance,
+double bytes_of_piece(const Value* value, Survey& survey, const Plan& plan) {
+  const double bytes = survey.size(value).bytes;
+  const auto slabs = plan.slabs.find(value);
+  if (slabs == plan.slabs.end()) return bytes;
+  return bytes * static_cast<double>(slabs->second.size) / survey.usual(value->shape()[slabs->second.axis]);
+}
+
+Sizing size_pass(Pass& pass, Survey& survey, const Plan& plan, const TileGoals& goals, double allowance,
                  double piece_bytes) {
-  return Sizer(pass, survey, plan).run(limits, allowance, piece_bytes);
+  return Sizer(pass, survey, plan).run(goals, allowance, piece_bytes);
 }
 
 }  // namespace onnxfit

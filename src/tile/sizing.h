@@ -14,9 +14,12 @@ struct Sizing {
   double excess = 0;  // how many halvings its tiles still are over their limits; another cut must follow
 };
 
+// Of one slab of a stored value, or else of the whole.
+double bytes_of_piece(const Value* value, Survey& survey, const Plan& plan);
+
 // Sets the pass's tiles, seconds and largest tile. `allowance` bounds its working bytes. `piece_bytes` is the
 // size that a tile should keep where that costs little.
-Sizing size_pass(Pass& pass, Survey& survey, const Plan& plan, const Limits& limits, double allowance,
+Sizing size_pass(Pass& pass, Survey& survey, const Plan& plan, const TileGoals& goals, double allowance,
                  double piece_bytes);
 
 }  // namespace onnxfit

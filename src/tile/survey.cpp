@@ -33,6 +33,13 @@ const Lifetime* Survey::lifetime(const Value* value) const {
   return found == lifetime_index_.end() ? nullptr : &lifetimes_[found->second];
 }
 
+double Survey::interface_bytes() const {
+  double bytes = 0;
+  for (const Lifetime& one : lifetimes_)
+    bytes += is_interface(one.value) ? static_cast<double>(one.bytes) : 0;
+  return bytes;
+}
+
 double Survey::usual(Expr expr) const {
   return static_cast<double>(std::max<int64_t>(domain_.at_opt()(expr), 1));
 }

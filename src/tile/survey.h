@@ -34,6 +34,10 @@ class Survey {
   const std::vector<Lifetime>& lifetimes() const { return lifetimes_; }
   const Lifetime* lifetime(const Value* value) const;
 
+  // Inputs, outputs and the values of outer graphs exist whole, whatever the plan.
+  bool is_interface(const Value* value) const { return position(value) < 0 || uses_.is_output(value); }
+  double interface_bytes() const;
+
   const Size& size(const Value* value);
   double usual(Expr expr) const;
   double seconds(int position);

@@ -11,12 +11,12 @@
 
 #include "analysis/inference.h"
 #include "analysis/memory.h"
-#include "io/read.h"
 #include "runtime/host_memory.h"
 #include "support/units.h"
 #include "verify/agreement.h"
 #include "verify/inputs.h"
 #include "verify/shapes.h"
+#include "verify/subject.h"
 
 namespace onnxfit {
 namespace {
@@ -103,7 +103,7 @@ std::optional<double> largest_error(const Arrays& want, const Arrays& got) {
 
 Benchmark bench(const BenchSettings& settings) {
   std::vector<Model> models;
-  for (const auto& path : settings.models) models.push_back(read_model(path));
+  for (const auto& path : settings.models) models.push_back(read_as_run(path));
   Model& first = models.at(0);
   const auto& [input_values, output_values] = std::pair(first.graph().inputs, first.graph().outputs);
   Arrays reference = match_names(settings.expected, {output_values.begin(), output_values.end()}, "outputs");

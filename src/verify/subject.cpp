@@ -5,17 +5,31 @@
 #include "analysis/inference.h"
 #include "analysis/memory.h"
 #include "io/read.h"
+#include "rewrite/decompose.h"
+#include "runtime/libraries.h"
+#include "tune/channels_last.h"
 #include "verify/agreement.h"
 #include "verify/inputs.h"
 #include "verify/regions.h"
 
 namespace onnxfit {
 
+Model read_as_run(const std::filesystem::path& path) {
+  return kernels_library() ? read_model_for_kernels(path) : read_model(path);
+}
+
 Subject::Subject(std::filesystem::path path, Runtime runtime, Progress progress)
     : path_(std::move(path)),
-      model_(read_model(path_)),
+      model_(read_as_run(path_)),
       options_{.runtime = std::move(runtime), .kernels = uses_kernels(model_), .checking = true},
-      progress_(std::move(progress)) {}
+      progress_(std::move(progress)) {
+  Domain domain = infer(model_, {});
+  const auto is_missing = [&](const Node& node) {
+    return options_.runtime.provider != Provider::kCuda && has_trait(&node, Operator::kOnlyCuda);
+  };
+  for (const std::string& op : decompose(model_, domain, is_missing)) spelled_out_.insert(op);
+  restore_channels_first(model_, domain);
+}
 
 int64_t Subject::weight_bytes() const {
   int64_t bytes = 0;
@@ -43,20 +57,25 @@ void Subject::set_shapes(const InputShapes& shapes) {
   }
 }
 
-Arrays Subject::run(const Arrays& inputs) const {
+Arrays Subject::run(const Arrays& inputs) {
+  if (!spelled_out_.empty()) return run_in_memory(model_.graph().outputs, inputs);
   return Session(path_, options_).run(as_inputs_of(model_, inputs), progress_);
 }
 
 Arrays Subject::run_for(const std::vector<std::string>& names, const Arrays& inputs) {
   const auto values = computed_by_name(model_);
+  std::vector<Value*> outputs;
+  for (const std::string& name : names) {
+    Value* value = outputs.emplace_back(values.at(name));
+    value->declaration = Declaration{value->type()};
+  }
+  return run_in_memory(outputs, inputs);
+}
+
+Arrays Subject::run_in_memory(std::vector<Value*> outputs, const Arrays& inputs) {
   const auto restore = [saved = model_.graph()](Graph* graph) { *graph = saved; };
   const std::unique_ptr<Graph, decltype(restore)> graph(&model_.graph(), restore);
-  graph->outputs.clear();
-  for (const std::string& name : names) {
-    Value* value = values.at(name);
-    value->declaration = Declaration{value->type()};
-    graph->outputs.push_back(value);
-  }
+  graph->outputs = std::move(outputs);
   remove_unused(*graph);
   return Session(model_, options_).run(as_inputs_of(model_, inputs), progress_);
 }

@@ -1,11 +1,16 @@
 // One of the models under test.
 #pragma once
 
+#include <set>
+
 #include "profile/profile.h"
 #include "runtime/session.h"
 #include "sym/ranges.h"
 
 namespace onnxfit {
+
+// The model as ONNX Runtime will run it: with onnxfit's kernels if they were built, or else their fallbacks.
+Model read_as_run(const std::filesystem::path& path);
 
 class Subject {
  public:
@@ -13,6 +18,8 @@ class Subject {
 
   Model& model() { return model_; }
   int64_t weight_bytes() const;
+  // The operators that the provider lacks, which run in the form of standard ones.
+  const std::set<std::string>& spelled_out() const { return spelled_out_; }
 
   // Infers the facts at these shapes. The next three members speak of the latest ones.
   void set_shapes(const InputShapes& shapes);
@@ -20,16 +27,19 @@ class Subject {
   int64_t needed_bytes() const { return needed_bytes_; }  // an estimate, with the weights
   int64_t largest_elements() const { return largest_elements_; }
 
-  // Runs the file as it is. These throw RunFailed and OutOfMemory.
-  Arrays run(const Arrays& inputs) const;
+  // Runs the file as it is, if the provider can. These throw RunFailed and OutOfMemory.
+  Arrays run(const Arrays& inputs);
   // Runs only what these computed tensors need, and returns them.
   Arrays run_for(const std::vector<std::string>& names, const Arrays& inputs);
 
  private:
+  Arrays run_in_memory(std::vector<Value*> outputs, const Arrays& inputs);
+
   std::filesystem::path path_;
   Model model_;
   Session::Options options_;
   Progress progress_;
+  std::set<std::string> spelled_out_;
   Point point_;
   int64_t needed_bytes_ = 0;
   int64_t largest_elements_ = 0;

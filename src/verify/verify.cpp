@@ -64,6 +64,11 @@ class Verifier {
     if (result_.checks.empty()) {
       throw InputError("nothing could be checked. {}", fmt::join(result_.not_checked, " "));
     }
+    if (!fitted_.spelled_out().empty()) {
+      result_.not_checked.push_back(
+          fmt::format("ONNX Runtime's CUDA kernels for {}: standard operators stood in. Try --provider cuda.",
+                      fmt::join(fitted_.spelled_out(), ", ")));
+    }
     return result_;
   }
 

@@ -58,6 +58,8 @@ const std::vector<Case>& cases() {
       {kConv, "y = Conv<auto_pad=\"SAME_LOWER\", strides=[2,1]>(x, w)", 5},
       {kConv, "y = Conv<auto_pad=\"SAME_UPPER\", strides=[3,2]>(x, w)", 5},
       {"float[1,4,A] x, float[8,1,5] w", "y = Conv<group=4, pads=[4,0]>(x, w)", 1},
+      {"float[2,4,A,B] x, float[4,1,3,2] w, float[4] b", "y = Conv<group=4, pads=[1,0,1,1]>(x, w, b)", 4},
+      {"float[2,4,A] x, float[4,1,4] w, float[4] b", "y = ConvTranspose<group=4, strides=[2]>(x, w, b)", 3},
       {"float[1,2,A,B,C] x, float[3,2,3,2,1] w", "y = Conv<auto_pad=\"VALID\">(x, w)", 5},
       {kDeconv, "y = ConvTranspose<strides=[2,3], pads=[1,0,2,1], output_padding=[1,2]>(x, w, b)", 5},
       {kDeconv, "y = ConvTranspose<strides=[5,1], dilations=[1,2]>(x, w, b)", 5},

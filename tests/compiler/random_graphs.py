@@ -3,12 +3,9 @@
 For a long run: python tests/compiler/random_graphs.py FIRST_SEED COUNT [PROCESSES]
 """
 
-import json
 import math
 import multiprocessing
-import os
 import random
-import subprocess
 import sys
 import tempfile
 from collections import Counter
@@ -16,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxfit
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
@@ -127,6 +125,18 @@ class Graph:
             start, end, step = -1, -(2**63) + 1, -1
         y = self.op("Slice", x, *(self.constant([one]) for one in (start, end, axis, step)))
         return self.like(y, x, {axis: lambda n: len(range(n)[start:end:step])})
+
+    def gate(self, x):
+        axis = self.random.choice([1, 2, 3])
+        if any(shape[axis] % 2 for shape in self.shapes[x]) or (
+            axis > 1 and len({s[axis] for s in self.shapes[x]}) > 1
+        ):
+            return self.unary(x)
+        halves = [f"v{len(self.nodes)}", f"gate{len(self.nodes)}"]
+        self.nodes.append(
+            helper.make_node("Split", [x], halves, axis=axis, **{"num_outputs": 2} if self.opset >= 18 else {})
+        )
+        return self.like(self.op("Mul", halves[0], self.op("Sigmoid", halves[1])), x, {axis: lambda n: n // 2})
 
     def unary(self, x):
         return self.like(self.op(self.random.choice(["Relu", "Tanh", "Sigmoid", "Neg", "Erf", "Softplus"]), x), x)
@@ -250,6 +260,7 @@ class Graph:
             self.shuffle,
             self.pad,
             self.slice,
+            self.gate,
             self.swap,
             self.stack,
             self.softmax,
@@ -263,52 +274,50 @@ class Graph:
         for _ in range(self.random.randint(1, 12)):
             is_large = math.prod(self.shapes[chain[-1]][-1]) > 100_000
             chain.append(self.pool(chain[-1]) if is_large else self.random.choice(steps)(chain[-1]))
-        ends = [self.end(x) for x in (chain[-1], *self.random.sample(chain, self.random.choice([0, 0, 1, 2])))]
+        self.results = [self.end(x) for x in (chain[-1], *self.random.sample(chain, self.random.choice([0, 0, 1, 2])))]
         graph = helper.make_graph(
             [node for node in self.nodes if node is not None],
             "random",
             [helper.make_tensor_value_info("x", TensorProto.FLOAT, self.declared)],
-            [helper.make_tensor_value_info(y, TensorProto.FLOAT, [None] * 4) for y in ends],
+            [helper.make_tensor_value_info(y, TensorProto.FLOAT, [None] * 4) for y in self.results],
             self.weights,
         )
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
 
 
-def session(path):
+def session(path, optimized):
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
-def onnxfit(*arguments):
-    return subprocess.run([os.environ.get("ONNXFIT", "onnxfit"), *map(str, arguments)], capture_output=True, text=True)
-
-
 def check(seed, folder):
-    """Returns "fitted"; "refused" if there is no plan; "missed" if the written plan's bounds are too wide."""
+    """Returns "fitted", or "refused" if there is no plan."""
     graph = Graph(seed)
     original, fitted = folder / f"{seed}.onnx", folder / f"{seed}.fitted.onnx"
     onnx.save(graph.model(), original)
     points = graph.shapes["x"]
-    flags = [f"--{end}Shapes=x:{'x'.join(map(str, points[i]))}" for end, i in (("min", 0), ("opt", 1), ("max", -1))]
-    flags += ["--target", graph.random.choice(["portable", "portable", "ort-cpu"])]
-    inspected = onnxfit("inspect", original, *flags, "--json")
-    assert inspected.returncode == 0, inspected.stderr + inspected.stdout[:500]
-    before = json.loads(inspected.stdout)
+    job = {f"{end}_shapes": {"x": points[i]} for end, i in (("min", 0), ("opt", 1), ("max", -1))}
+    job["target"] = graph.random.choice(["portable", "portable", "ort-cpu"])
+    before = onnxfit.inspect(original, **job).data
     share = graph.random.choice([2, 3, 4, 6, 10])
+    # Inputs and outputs exist whole, so the limits leave room for them.
+    ends = [4 * math.prod(points[-1]), *(t["bytes"] for t in before["tensors"] if t["name"] in graph.results)]
     if graph.random.random() < 0.6:
-        flags += ["--max-elements", max(before["tensors"][0]["elements"] // share, 1)]
+        job["max_elements"] = max(before["tensors"][0]["elements"] // share, max(ends) // 4)
     else:
-        flags += ["--memory", f"{before['weight_bytes'] + (before['peak_bytes'] - before['weight_bytes']) // share}B"]
-    done = onnxfit("fit", original, "-o", fitted, *flags)
-    command = f"fit {original} {' '.join(map(str, flags))}"
-    if done.returncode == 1 and "smallest limit" in done.stderr:
+        fixed = before["weight_bytes"] + 2 * sum(ends)
+        job["memory"] = fixed + max(before["peak_bytes"] - fixed, 0) // share
+    try:
+        onnxfit.fit(original, fitted, **job)
+    except onnxfit.DoesNotFit as error:
+        assert "after rewriting" not in str(error), f"{job}: {error}"
         return "refused"
-    if done.returncode == 1 and "after rewriting" in done.stderr and not fitted.exists():
-        return "missed"
-    assert done.returncode == 0, f"{command}: {done.stderr}"
     onnx.checker.check_model(fitted)
-    whole, tiled = session(original), session(fitted)
+    # ONNX Runtime's optimizer takes longer than all the rest.
+    whole, tiled = session(original, False), session(fitted, seed % 4 == 0)
     beyond = [n if isinstance(name, int) else n + 3 for n, name in zip(points[-1], graph.declared, strict=True)]
     for shape in [*points, beyond]:
         x = graph.numbers.normal(size=shape) + np.linspace(-1, 1, math.prod(shape)).reshape(shape)
@@ -320,9 +329,9 @@ def check(seed, folder):
                 continue
             raise
         for want, got in results:
-            assert want.shape == got.shape, f"{command}: at {shape}, {got.shape} is not {want.shape}"
+            assert want.shape == got.shape, f"{job}: at {shape}, {got.shape} is not {want.shape}"
             error = np.abs(want - got).max() / max(np.abs(want).max(), 1)
-            assert error < 2e-4, f"{command}: off by {error} at {shape}"
+            assert error < 2e-4, f"{job}: off by {error} at {shape}"
     return "fitted"
 
 

@@ -167,6 +167,59 @@ def test_only_what_is_read_is_computed(fit, read):
     fitted.agrees()
 
 
+@pytest.mark.parametrize(
+    "columns", ["Add(n, n) m = Sub(twice, one)", "Identity(n) m = Identity(n)"], ids=["whole", "spilling"]
+)
+def test_rows_that_a_reshape_skews_are_cut(fit, columns):
+    """The relative shift, over 2n-1 positions as in Conformer, and over n as in Transformer-XL."""
+    text = f"""g (float[N,1] x) => (float[?,?] y)
+               <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] open = {{-1}}, int64[1] far = {{9223372036854775807}},
+                int64[4] pads = {{0,1,0,0}}, int64 from = {{0}}, int64 by = {{1}}>
+               {{ n = Shape<end=1>(x) twice = {columns} to = Squeeze(m) r = Range(from, to, by) f = Cast<to=1>(r)
+                  a = Sin(f) s = Mul(x, a) p = Pad(s, pads) tall = Concat<axis=0>(open, n) t = Reshape(p, tall)
+                  u = Slice(t, one, far, zero) wide = Concat<axis=0>(n, open) w = Reshape(u, wide)
+                  z = Slice(w, zero, n, one) y = MatMul(z, x) }}"""
+    fitted = fit(text, {"N": 61}, "--max-elements", 900)
+    assert "GatherElements" in fitted.ops and fitted.largest() <= 900
+    fitted.agrees()
+
+
+def test_a_split_is_cut_along_its_own_axis(fit):
+    text = """g (float[1] x) => (float[1] y) <int64 from = {0}, int64 to = {6000}, int64 by = {1}>
+              { r = Range(from, to, by) f = Cast<to=1>(r) m = Mul(f, x) s = Sin(m) a, b = Split<num_outputs=2>(s)
+                d = Mul(a, b) y = ReduceMax(d) }"""
+    fitted = fit(text, {}, "--max-elements", 1000)
+    assert fitted.largest() <= 1000
+    fitted.agrees()
+
+
+def test_a_value_that_is_needed_whole_is_not_computed_again_in_part(fit):
+    text = """g (float[1,2,L] x, float[64,2,1] w) => (float[?,?,?] y, float[?,?,?] z) <int64[1] from = {0}>
+              { a = Conv(x, w) b = Sigmoid(a) t = Tanh(b) y = Gather<axis=2>(t, from) z = ReduceMax(b) }"""
+    fitted = fit(text, {"L": 999}, "--memory", "560KiB")
+    assert fitted.kinds == {"selection"} and fitted.ops.count("Sigmoid") == 1
+    fitted.agrees()
+
+
+def test_a_batch_is_cut_first_and_then_what_is_still_too_large(fit):
+    layer = (
+        "t{i} = Transpose<perm=[0,2,1]>(x{i}) s{i} = MatMul(x{i}, t{i}) p{i} = Softmax(s{i}) x{j} = MatMul(p{i}, x{i})"
+    )
+    layers = " ".join(layer.format(i=i, j=i + 1) for i in range(3))
+    text = f"""g (float[B,S,1] x, float[1,32] w) => (float[?,?,?] y) <int64[1] last = {{2}}>
+               {{ m = MatMul(x, w) x0 = Tanh(m) {layers} y = ReduceMax(x3, last) }}"""
+    fitted = fit(text, {"B": 8, "S": 128}, "--memory", "120KiB")
+    assert "along B" in fitted.rewrites[0]["description"] and len(fitted.rewrites) > 1
+    fitted.agrees()
+
+
+def test_empty_tiles_pass_a_reshape_that_cannot_say_zero(fit):
+    text = """g (float[1,1,H,W] x, float[8,1,3,3] w, float[2] s, float[2] b) => (float[?,?,?,?] y) <int64[3] view = {0,2,-1}>
+              { c = Conv<pads=[1,1,1,1]>(x, w) d = Shape(c) v = Reshape(c, view) n = InstanceNormalization<epsilon=0.5>(v, s, b)
+                r = Reshape(n, d) y = ReduceMax<axes=[1]>(r) }"""
+    fit(text, {"H": 12, "W": 12}, "--max-elements", 150, opset=11).agrees()
+
+
 OUTER = "g (float[A,1] x, float[1,B] z) => (float[?,?] y) <int64[1] last = {{1}}> {{ m = Mul(x, z) {} }}"
 
 

@@ -1,0 +1,37 @@
+"""Fits each model for its profile under its weights plus a quarter of its activations, and verifies it."""
+
+import argparse
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.command import onnxfit, profile_flags
+
+
+def check(model: Path, fitted: Path) -> bool:
+    profile = profile_flags(json.loads(model.with_suffix(".json").read_text()))
+    needs = onnxfit("inspect", model, *profile)
+    activations, start = needs["peak_bytes"] - needs["weight_bytes"], time.monotonic()
+    try:
+        onnxfit("fit", model, "-o", fitted, *profile, "--memory", f"{needs['weight_bytes'] + activations // 4}B")
+    except RuntimeError as error:
+        print(f"refused {model.stem:10} {' '.join(str(error).split())}", flush=True)
+        return True
+    seconds, report = time.monotonic() - start, onnxfit("verify", model, fitted, *profile)
+    last = report["checks"][-1]
+    print(
+        f"{'agrees' if report['agrees'] else 'WRONG':7} {model.stem:10} a quarter of {activations >> 20} MiB, "
+        f"fitted in {seconds:.0f} s; {last['kind']} at {last['label']}: {last['finding']}",
+        flush=True,
+    )
+    return bool(report["agrees"])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m benchmarks.quarter", description=__doc__)
+    parser.add_argument("models", nargs="+", type=Path, help="each with its shapes in NAME.json")
+    with tempfile.TemporaryDirectory() as scratch:
+        agreed = [check(model, Path(scratch) / "fitted.onnx") for model in parser.parse_args().models]
+    sys.exit(0 if all(agreed) else 1)

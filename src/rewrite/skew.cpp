@@ -1,0 +1,136 @@
+#include "rewrite/skew.h"
+
+#include <algorithm>
+
+#include "analysis/memory.h"
+
+namespace onnxfit {
+namespace {
+
+// Where each element of a value is among those of `base`.
+struct Strided {
+  Value* base;
+  Expr offset;
+  Shape strides;
+};
+
+Shape dense_strides(const Shape& shape) {
+  Shape strides(shape.size(), 1);
+  for (size_t axis = shape.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * shape[axis];
+  return strides;
+}
+
+std::optional<Strided> reshaped(Strided view, const Shape& from, const Shape& to) {
+  struct Run {
+    Expr size, stride;
+  };
+  std::vector<Run> runs;
+  for (size_t axis = 0; axis < from.size(); ++axis) {
+    if (from[axis] == 1) continue;
+    if (runs.empty() || runs.back().stride != view.strides[axis] * from[axis]) runs.push_back({1, 0});
+    runs.back() = {runs.back().size * from[axis], view.strides[axis]};
+  }
+  view.strides.assign(to.size(), 0);
+  for (size_t axis = to.size(); axis-- > 0;) {
+    if (to[axis] == 1) continue;
+    const std::optional<Expr> rest = runs.empty() ? std::nullopt : exact_div(runs.back().size, to[axis]);
+    if (!rest) return std::nullopt;
+    view.strides[axis] = runs.back().stride;
+    runs.back() = {*rest, runs.back().stride * to[axis]};
+    if (*rest == 1) runs.pop_back();
+  }
+  return view;
+}
+
+std::optional<Strided> through(const Node& node, Strided view, Domain& domain) {
+  const Shape& from = node.inputs[0]->shape();
+  if (!node.is("Slice")) return reshaped(view, from, node.output()->shape());
+  const std::vector<Selection> selections = operator_of(node).selections(node, domain);
+  if (selections.size() != from.size()) return std::nullopt;
+  for (const Selection& one : selections) view.offset = view.offset + one.start * view.strides[one.axis];
+  return view;
+}
+
+// Row i of the result starts `offset + shift * i` into row i of the base.
+struct Skew {
+  Shape rows;  // the base's shape, with a row for each of the result's
+  int64_t shift;
+  bool spills;  // into the next row
+};
+
+std::optional<Skew> skew_of(const Strided& view, const Shape& shape, Domain& domain) {
+  const int row = static_cast<int>(shape.size()) - 2;
+  if (row < 0 || view.strides.back() != 1) return std::nullopt;
+  const Shape leading = dims_between(shape, 0, row + 1);
+  const std::optional<Expr> width = exact_div(product(view.base->shape()), product(leading));
+  if (!width) return std::nullopt;
+  const Shape rows = joined(leading, {*width});
+  const Shape dense = dense_strides(rows);
+  for (int axis = 0; axis < row; ++axis) {
+    if (shape[axis] != 1 && view.strides[axis] != dense[axis]) return std::nullopt;
+  }
+  const int64_t shift = (view.strides[row] - *width).constant().value_or(0);
+  if (shift == 0 || shape[row] == 1) return std::nullopt;
+  const Expr last_start = view.offset + (shape[row] - 1) * shift;
+  const auto stays_within = [&](Expr start, Expr length) {
+    return domain.assume_at_most(0, start) && domain.assume_at_most(start + shape.back(), length);
+  };
+  if (!stays_within(last_start, *width)) return std::nullopt;
+  if (stays_within(view.offset, *width)) return Skew{rows, shift, false};
+  return stays_within(view.offset, 2 * *width) ? std::optional(Skew{rows, shift, true}) : std::nullopt;
+}
+
+Value* gather(Builder& build, const Strided& view, const Skew& skew, const Shape& shape) {
+  const int row = static_cast<int>(shape.size()) - 2;
+  Value* data = build.reshape(view.base, skew.rows);
+  if (skew.spills) {
+    Integers pads(2 * shape.size());
+    pads[shape.size() + row] = 1;
+    Value* next = build.slice(build.op("Pad", {data, build.integers(pads)}), row, 1, shape[row]);
+    data = build.concat({data, next}, row + 1, 2 * skew.rows.back());
+  }
+  Value* starts =
+      build.unsqueeze(build.op("Mul", {build.range(0, shape[row]), build.integer(skew.shift)}), {1});
+  Value* indices = build.op("Add", {starts, build.range(view.offset, shape.back())});
+  return build.op("GatherElements", {data, build.expand(indices, shape)}, {{"axis", int64_t{row + 1}}});
+}
+
+}  // namespace
+
+std::vector<RewriteRecord> gather_skewed_rows(Model& model, Domain& domain, Graph& graph,
+                                              const std::function<bool(const Value&)>& is_large) {
+  std::unordered_map<const Value*, Strided> views;
+  std::unordered_set<const Value*> continued;
+  for (const Node* node : graph.nodes) {
+    if ((!node->is("Slice") && !has_trait(node, Operator::kReshapes)) || !shapes_known(*node)) continue;
+    Value* input = node->inputs[0];
+    const auto known = views.find(input);
+    if (known == views.end() && !is_large(*input)) continue;
+    const Strided before =
+        known != views.end() ? known->second : Strided{input, 0, dense_strides(input->shape())};
+    if (const std::optional<Strided> view = through(*node, before, domain)) {
+      views.emplace(node->output(), *view);
+      continued.insert(input);
+    }
+  }
+  std::vector<RewriteRecord> records;
+  replace_nodes(model, domain, graph, [&](const Node& node, Builder& build) {
+    const Value* result = node.output();
+    const auto view = views.find(result);
+    if (view == views.end() || continued.contains(result)) return Values();
+    const std::optional<Skew> skew = skew_of(view->second, result->shape(), domain);
+    if (!skew) return Values();
+    const int64_t elements = elements_of(result->fact, over_profile(domain));
+    records.push_back({.kind = "selection",
+                       .description = "gathered skewed rows, so that they can be cut",
+                       .tensor = result->name,
+                       .elements_before = elements,
+                       .elements_after = elements,
+                       .results = {result->name}});
+    return Values{gather(build, view->second, *skew, result->shape())};
+  });
+  if (!records.empty()) remove_unused(graph);
+  return records;
+}
+
+}  // namespace onnxfit
