@@ -21,19 +21,22 @@ class Case:
 CUDA = ("--target", "ort-cuda")
 ATTENTION = {"fitted": CUDA, "kernels": (*CUDA, "--kernels")}
 BUDGET = {"fitted": (*CUDA, "--memory", "16GiB")}
-CUT = {"portable": ("--memory", FIFTH), "fitted": (*CUDA, "--memory", FIFTH)}
+CUT = {"portable": ("--memory", FIFTH)}
 HALF = {"fp16": (*CUDA, "--fp16")}
 
 CASES = {
     "tryon": Case("tryon_unet", True, "max", ATTENTION, compiled=True),
     "ldm": Case("ldm_unet", False, "max", ATTENTION, compiled=True),
     "video": Case("video_unet", True, "opt", ATTENTION, compiled=True),
-    "video_40": Case("video_unet", True, "max", {"fitted": CUDA}, original=False, runs=3),
+    "video_40": Case("video_unet", True, "max", {"kernels": ATTENTION["kernels"]}, original=False, runs=3),
     "unet3d": Case("unet3d", True, "max", BUDGET, original=False, runs=1),
     "vae": Case("vae_decoder", True, "max", BUDGET, original=False, runs=1),
     "rrdb": Case("sr_rrdb", True, "max", BUDGET, original=False, runs=1),
     "netvlad": Case("netvlad", False, {"batch": 96}, {"fitted": CUDA}),
-    "fifth_ldm": Case("ldm_unet", False, "max", CUT, runs=3),
+    "fifth_ldm": Case("ldm_unet", False, "max", CUT, runs=5),
+    "fifth_tryon": Case("tryon_unet", True, "max", CUT, runs=5),
+    "fifth_video": Case("video_unet", True, {"frames": 8, "height": 72, "width": 128}, CUT, runs=5),
+    "fifth_netvlad": Case("netvlad", False, {"batch": 96}, CUT, runs=5),
     "fifth_rrdb": Case("sr_rrdb", True, {"height": 1024, "width": 1024}, CUT, runs=3),
     "fifth_vae": Case("vae_decoder", True, "opt", CUT, runs=3),
     "fifth_unet3d": Case("unet3d", True, {"depth": 256, "height": 256, "width": 256}, CUT, runs=3),

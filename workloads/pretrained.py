@@ -42,7 +42,10 @@ MODELS = {
     ),
     "detr": Pretrained("facebook/detr-resnet-50", "AutoModelForObjectDetection", IMAGE, PIXELS),
     "whisper": Pretrained(
-        "openai/whisper-tiny", "AutoModelForSpeechSeq2Seq", {"input_features": ("batch", 80, 3000)} | DECODED, TOKENS
+        "openai/whisper-tiny",
+        "AutoModelForSpeechSeq2Seq",
+        {"input_features": ("batch", 80, 3000), "decoder_attention_mask": ("batch", "decoded")} | DECODED,
+        TOKENS,
     ),
     "wav2vec2": Pretrained(
         "facebook/wav2vec2-base-960h",

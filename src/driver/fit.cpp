@@ -54,9 +54,7 @@ class Fitter {
     }
     if (!worth_it) return std::move(records_);
 
-    // Slices can be cut along their own axis, which a Split cannot.
-    decompose(model_, domain_,
-              [&](const Node& node) { return node.is("Split") && policy_.is_large(*node.inputs[0]); });
+    decompose(model_, domain_, [&](const Node& node) { return hinders_tiles(node); });
     detach_shapes(model_, domain_);
     for (Graph* graph : graphs()) shrink(*graph);
     if (!settings_.exact_only) speed_up();
@@ -73,6 +71,12 @@ class Fitter {
   std::vector<Graph*> graphs() { return reachable_graphs(model_.graph()); }
   void add(const std::vector<RewriteRecord>& records) {
     records_.insert(records_.end(), records.begin(), records.end());
+  }
+
+  // A Split cannot be cut along its own axis, and TensorRT-RTX cannot build a Resize of a dynamic tile.
+  bool hinders_tiles(const Node& node) const {
+    if (node.is("Split")) return policy_.is_large(*node.inputs[0]);
+    return node.is("Resize") && limits_.target.tensorrt && policy_.is_large(*node.output());
   }
 
   // The rewrites that remove large tensors without tiles.

@@ -27,8 +27,9 @@ constexpr auto kSignatures = std::to_array<Signature>({
     {5, "\0\0\0{"sv, "is a safetensors file, which holds weights but no graph; export the model to ONNX"},
     {0, "ptrt", kEngine},
     {0, "ftrt", kEngine},
-    {4, "ORTM", "is in ONNX Runtime's own format; give the .onnx file that it was converted from"},
-    {4, "TFL3", "is a TensorFlow Lite model; convert it to ONNX"},
+    // With the end of the offset before it, since the name of an ONNX file's producer starts at byte 4 too.
+    {2, "\0\0ORTM"sv, "is in ONNX Runtime's own format; give the .onnx file that it was converted from"},
+    {2, "\0\0TFL3"sv, "is a TensorFlow Lite model; convert it to ONNX"},
     {0, "GGUF", "is a GGUF file; export the model to ONNX"},
     {0, "\x89HDF", "is an HDF5 or Keras file; convert it to ONNX"},
     {0, "\x1f\x8b", "is compressed with gzip; unpack it first"},

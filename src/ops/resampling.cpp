@@ -89,6 +89,12 @@ std::optional<double> scale_of(const Node& node, int axis) {
   return down > 0 && from == to * *down ? std::optional(1 / static_cast<double>(*down)) : std::nullopt;
 }
 
+// At a whole scale, it copies each element that many times.
+bool repeats(const Node& node) {
+  return node.get<std::string>("mode", "nearest") == "nearest" && coordinates_of(node) == "asymmetric" &&
+         node.get<std::string>("nearest_mode") == "floor";
+}
+
 // Sampling commutes with shifts when the scale is whole, or one over a power of two, which floats hold
 // exactly.
 std::optional<Window> window_of(const Node& node, double scale) {
@@ -101,10 +107,8 @@ std::optional<Window> window_of(const Node& node, double scale) {
     return std::nullopt;
   }
   const auto mode = node.get<std::string>("mode", "nearest");
-  const bool repeats =
-      mode == "nearest" && coordinates == "asymmetric" && node.get<std::string>("nearest_mode") == "floor";
   const int64_t reach =
-      repeats ? 0 : (mode == "cubic" ? 2 : 1) * (node.get<int64_t>("antialias") != 0 ? down : 1);
+      repeats(node) ? 0 : (mode == "cubic" ? 2 : 1) * (node.get<int64_t>("antialias") != 0 ? down : 1);
   return Window{up, down, reach * up, reach * up, 2 * down};
 }
 
@@ -195,6 +199,26 @@ Values retile_resize(Tile& tile) {
   return tile.clone();
 }
 
+Values decompose_resize(const Node& node, Builder& build) {
+  if (!repeats(node) || !shapes_known(node) || by_sizes(node)) return {};
+  Integers scales;
+  Integers added;
+  Integers copies;
+  for (int axis = 0; axis < node.output()->rank(); ++axis) {
+    const double scale = scale_of(node, axis).value_or(0);
+    if (scale < 1 || scale != std::floor(scale)) return {};
+    scales.push_back(whole_number(scale));
+    copies.push_back(1);
+    if (scale == 1) continue;
+    added.push_back(std::ssize(copies));
+    copies.push_back(scales.back());
+  }
+  if (added.size() > 2) return {};
+  Value* repeated = build.op("Expand", {build.unsqueeze(node.inputs[0], added), build.integers(copies)});
+  Value* shape = build.op("Mul", {build.op("Shape", {node.inputs[0]}), build.integers(scales)});
+  return {build.op("Reshape", {repeated, shape})};
+}
+
 // Runtimes interpolate only along the last axes, but repeat along any.
 Value* resize_channels_last(const Node& node, Builder& build, const MoveChannels& moved) {
   if (node.get<std::string>("mode", "nearest") != "nearest" || node.attributes.contains("axes") ||
@@ -243,6 +267,7 @@ void register_resampling(Registry& registry) {
   registry.add({"Resize"}, {.infer = infer_resize,
                             .signature = resize_factors,
                             .retile = retile_resize,
+                            .decompose = decompose_resize,
                             .channels_last = resize_channels_last});
   registry.add({"GridSample"}, {infer_grid_sample, grid_sample_factors});
   registry.add({"GridSample"}, {infer_grid_sample, grid_sample_factors}, kMicrosoftDomain);

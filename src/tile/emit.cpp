@@ -52,9 +52,7 @@ RewriteRecord describe(const RegionPlan& region, Survey& survey, const Plan& pla
 
 std::vector<RewriteRecord> emit_plan(Model& model, Graph& graph, Survey& survey, const Plan& plan,
                                      const Progress& progress) {
-  double graph_seconds = 0;
-  for (int position = 0; position < std::ssize(graph.nodes); ++position)
-    graph_seconds += survey.seconds(position) + kSecondsPerLaunch;
+  const double graph_seconds = survey.total_seconds();
   std::vector<RewriteRecord> records;
   std::vector<std::vector<const Pass*>> passes(graph.nodes.size());
   std::vector<bool> is_replaced(graph.nodes.size());

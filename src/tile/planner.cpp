@@ -2,25 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
-#include <deque>
-#include <map>
-#include <numeric>
 
-#include "tile/schedule.h"
+#include "tile/search.h"
 
 namespace onnxfit {
 namespace {
 
-// Tiles of this size keep an accelerator busy, and leave room on any card.
-constexpr double kPieceBytes = 1 << 28;
-constexpr double kPiecesInPeak = 8;
-constexpr double kCostOfKindness = 1.25;
-// A runtime wastes some space between tensors, so plans aim below the budget.
+// Tiles of many sizes come and go, and leave gaps in a runtime's arena. So plans aim below the budget, and
+// far below it unless that takes this many times as long.
 constexpr double kShareOfBudget = 0.85;
+constexpr double kSafeShareOfBudget = 0.6;
+constexpr double kCostOfSafety = 2;
 constexpr double kFarOff = 1.5;
-// Tracing steps that the search may spend: a fixed amount, and more for each node that it plans.
-constexpr int64_t kEffort = 200'000;
-constexpr int64_t kEffortPerNode = 20;
 // The sizes from which values may become virtual, as halvings of the budget.
 constexpr int kFirstLevel = 2;
 constexpr int kLastLevel = 7;
@@ -29,312 +22,9 @@ constexpr int kLastLevel = 7;
 // seems.
 constexpr double kCostOfSmallBatches = 2;
 
-using Candidates = std::function<bool(const Value*)>;
-
 Candidates at_least(Survey& survey, double bytes) {
   return [&survey, bytes](const Value* value) { return survey.size(value).bytes >= bytes; };
 }
-
-// One plan, in which the candidates and whatever is over the element limit may be virtual.
-class Attempt {
- public:
-  Attempt(Survey& survey, const TileGoals& goals, Candidates is_candidate, const Progress& progress)
-      : survey_(survey),
-        goals_(goals),
-        is_candidate_(std::move(is_candidate)),
-        progress_(progress),
-        live_(survey.graph().nodes.size()) {
-    plan_.storage.resize(live_.size());
-    scheduler_.piece_bytes =
-        goals.limits.target.fuses_attention && goals.live_bytes == 0 ? INFINITY : kPieceBytes;
-  }
-
-  // Without a search, it stores only what it must.
-  Plan run(bool searches = true) {
-    scheduler_.stores_least = !searches;
-    const std::vector<std::vector<int>> regions = find_regions();
-    std::vector<Schedule> schedules;
-    int64_t nodes = 0;
-    for (const std::vector<int>& region : regions) {
-      for (const int position : region) {
-        for (const Value* output : survey_.node(position).outputs) {
-          if (const Lifetime* lifetime = survey_.lifetime(output)) hold(holding_of(*lifetime), -1);
-        }
-        if (may_be_virtual(position)) plan_.storage[position] = Storage::kVirtual;
-      }
-      nodes += std::ssize(region);
-    }
-    const double stored_peak = peak();
-    for (const std::vector<int>& region : regions)
-      hold(schedules.emplace_back(scheduler_.schedule(region)), 1);
-    // Tiles much smaller than what is stored anyway would only make the graph larger.
-    scheduler_.piece_bytes =
-        std::max(scheduler_.piece_bytes, std::max(stored_peak, goals_.live_bytes / 2) / kPiecesInPeak);
-    for (Schedule& schedule : schedules) {
-      progress_("planning", &schedule - schedules.data(), std::ssize(schedules));
-      hold(schedule, -1);
-      const int64_t size = std::ssize(schedule.region.nodes);
-      schedule = scheduler_.schedule(std::vector(schedule.region.nodes));
-      if (searches) improve(schedule, scheduler_.effort() + kEffort * size / nodes + kEffortPerNode * size);
-      hold(schedule, 1);
-    }
-    plan_.peak = peak();
-    plan_.nodes = std::ssize(live_);
-    for (Schedule& schedule : schedules) {
-      for (const Pass& pass : schedule.region.passes) plan_.nodes += pass.tiles * std::ssize(pass.steps);
-      plan_.largest = std::max(plan_.largest, schedule.largest);
-      plan_.stores_too_much = plan_.stores_too_much || schedule.stores_oversize;
-      for (const Holding& holding : schedule.holdings) hold(holding, holding.is_tiles ? -1 : 0);
-      if (!schedule.region.passes.empty()) plan_.regions.push_back(std::move(schedule.region));
-    }
-    plan_.stores_too_much = plan_.stores_too_much || (goals_.live_bytes > 0 && peak() > goals_.live_bytes);
-    return std::move(plan_);
-  }
-
- private:
-  double peak() const { return live_.empty() ? 0 : std::ranges::max(live_); }
-
-  static Holding holding_of(const Lifetime& lifetime) {
-    return {static_cast<int>(lifetime.first), static_cast<int>(lifetime.last),
-            static_cast<double>(lifetime.bytes)};
-  }
-
-  void hold(const Holding& holding, double sign) {
-    for (int step = holding.first; step <= holding.last; ++step) live_[step] += sign * holding.bytes;
-  }
-
-  void hold(const Schedule& schedule, double sign) {
-    for (const Holding& holding : schedule.holdings) hold(holding, sign);
-  }
-
-  bool may_be_virtual(int position) {
-    const Values& outputs = survey_.node(position).outputs;
-    return survey_.can_tile(position) &&
-           std::ranges::none_of(outputs, [&](const Value* value) { return survey_.uses().is_output(value); });
-  }
-
-  bool is_oversize(const Value* value) {
-    return value != nullptr &&
-           survey_.size(value).elements > static_cast<double>(goals_.limits.element_limit(*value));
-  }
-
-  // Fills `live_`, and returns for each step how many before it are over the budget.
-  std::vector<int> measure_graph() {
-    std::vector<double> changes(live_.size() + 2);
-    for (const Lifetime& lifetime : survey_.lifetimes()) {
-      changes[lifetime.first] += static_cast<double>(lifetime.bytes);
-      changes[lifetime.last + 1] -= static_cast<double>(lifetime.bytes);
-    }
-    std::vector<int> crowded = {0};
-    double bytes = 0;
-    for (size_t step = 0; step < live_.size(); ++step) {
-      bytes += changes[step];
-      live_[step] = bytes + static_cast<double>(
-                                inner_bytes(*survey_.graph().nodes[step], over_profile(survey_.domain())));
-      crowded.push_back(crowded.back() + (goals_.live_bytes > 0 && live_[step] > goals_.live_bytes ? 1 : 0));
-    }
-    return crowded;
-  }
-
-  // Large values that one node joins, as operands or results, share a region.
-  std::vector<std::vector<int>> find_regions() {
-    const std::vector<int> crowded = measure_graph();
-    std::vector<int> leader(live_.size());
-    std::iota(leader.begin(), leader.end(), 0);
-    const auto find = [&](int position) {
-      while (leader[position] != position) position = leader[position] = leader[leader[position]];
-      return position;
-    };
-    std::vector<bool> large(live_.size());
-    std::vector<int> seeds;
-    for (int position = 0; position < std::ssize(live_); ++position) {
-      const Node& node = survey_.node(position);
-      for (const Value* output : node.outputs) {
-        if (output == nullptr || (!is_oversize(output) && !is_candidate_(output))) continue;
-        const Lifetime& lifetime = *survey_.lifetime(output);
-        large[position] = true;
-        const bool is_crowded = crowded[lifetime.last + 1] > crowded[lifetime.first];
-        if (is_oversize(output) || is_crowded || goals_.live_bytes == 0) seeds.push_back(position);
-      }
-      int joined = large[position] ? position : -1;
-      for (const Value* value : values_read(node)) {
-        const int source = survey_.position(value);
-        if (source < 0 || !large[source]) continue;
-        if (joined >= 0) leader[find(source)] = find(joined);
-        joined = source;
-      }
-      if (joined >= 0) survey_.find_cuts(position);
-    }
-    std::map<int, std::vector<int>> regions;
-    for (const int seed : seeds) regions.try_emplace(find(seed));
-    for (int position = 0; position < std::ssize(live_); ++position) {
-      const auto region = regions.find(find(position));
-      if (large[position] && region != regions.end()) region->second.push_back(position);
-    }
-    std::vector<std::vector<int>> all;
-    all.reserve(regions.size());
-    for (auto& [key, nodes] : regions) all.push_back(std::move(nodes));
-    return all;
-  }
-
-  // Without a budget, memory still has a price: as if each stored byte were copied twice more.
-  std::pair<double, double> score(const Schedule& schedule) const {
-    const double price = goals_.live_bytes > 0 ? 0 : 4 * kSecondsPerByte;
-    return {schedule.excess, schedule.region.seconds + price * schedule.stored_bytes};
-  }
-
-  // Keeps what `change` does to the storage if `accept` likes the outcome.
-  template <typename Change, typename Accept>
-  bool try_change(Schedule& best, Change change, Accept accept) {
-    std::vector<Storage> before;
-    for (const int position : best.region.nodes) before.push_back(plan_.storage[position]);
-    if (change()) {
-      Schedule next = scheduler_.schedule(best.region.nodes);
-      if (accept(next)) {
-        best = std::move(next);
-        return true;
-      }
-    }
-    for (size_t i = 0; i < before.size(); ++i) {
-      if (plan_.storage[best.region.nodes[i]] != before[i])
-        scheduler_.set_storage(best.region.nodes[i], before[i]);
-    }
-    return false;
-  }
-
-  bool try_storing(Schedule& best, const std::vector<int>& positions) {
-    double bytes = 0;
-    for (const int position : positions) bytes += survey_.size(survey_.node(position).output()).bytes;
-    if (positions.empty() || (goals_.live_bytes > 0 && positions.size() < 4 && bytes > goals_.live_bytes))
-      return false;
-    bool is_crowded = false;
-    const auto is_better = [&](const Schedule& next) {
-      is_crowded = goals_.live_bytes > 0 && next.excess > best.excess;
-      return score(next) < score(best);
-    };
-    const auto store = [&](bool in_slabs) {
-      return [&, in_slabs] {
-        return std::ranges::all_of(positions,
-                                   [&](int position) { return scheduler_.store(position, in_slabs); });
-      };
-    };
-    return try_change(best, store(false), is_better) ||
-           (is_crowded && try_change(best, store(true), is_better));
-  }
-
-  // The virtual nodes up to the `index`th of a region whose results are read after it.
-  std::vector<int> frontier(const std::vector<int>& nodes, size_t index) const {
-    std::vector<int> crossing;
-    for (const int position : std::span(nodes).first(index + 1)) {
-      if (plan_.storage[position] == Storage::kVirtual && last_reader(position) > nodes[index])
-        crossing.push_back(position);
-    }
-    return crossing;
-  }
-
-  int last_reader(int position) const {
-    size_t last = 0;
-    for (const Value* output : survey_.node(position).outputs)
-      last = std::max(last, output != nullptr ? survey_.lifetime(output)->last : 0);
-    return static_cast<int>(last);
-  }
-
-  // How much it takes to store all that crosses each place in a region. Less just after costly nodes.
-  std::vector<double> widths(const std::vector<int>& nodes) {
-    std::vector<double> changes(nodes.size() + 1);
-    for (size_t i = 0; i < nodes.size(); ++i) {
-      const Value* output = survey_.node(nodes[i]).output();
-      const double bytes = output != nullptr ? survey_.size(output).bytes : 0;
-      changes[i] += bytes;
-      changes[std::max<size_t>(std::ranges::lower_bound(nodes, last_reader(nodes[i])) - nodes.begin(), i)] -=
-          bytes;
-    }
-    std::partial_sum(changes.begin(), changes.end(), changes.begin());
-    for (size_t i = 0; i < nodes.size(); ++i)
-      changes[i] *= operator_of(survey_.node(nodes[i])).work != nullptr ? 0.9 : 1;
-    return changes;
-  }
-
-  // Lets the region's tiles grow with what it has come to store.
-  void resize_pieces(Schedule& best) {
-    double largest = 0;
-    for (const Holding& holding : best.holdings)
-      largest = std::max(largest, holding.is_tiles ? 0 : holding.bytes);
-    const double before = scheduler_.piece_bytes;
-    if (largest / kPiecesInPeak <= before) return;
-    scheduler_.piece_bytes = largest / kPiecesInPeak;
-    best = scheduler_.schedule(best.region.nodes);
-    scheduler_.piece_bytes = before;
-  }
-
-  // What statistics are folded over is read by two passes at least, so it is the first to store, small values
-  // first. That also shortens the passes, and with them every later trial.
-  void store_normalized(Schedule& best) {
-    std::map<int, std::vector<int>> by_size;
-    for (const Pass& pass : best.region.passes) {
-      for (const Step& step : pass.steps) {
-        if (step.role != Step::Role::kStatistics) continue;
-        const Value* value = survey_.node(step.position).inputs[0];
-        while (has_trait(value->producer, Operator::kReshapes)) value = value->producer->inputs[0];
-        const int position = survey_.position(value);
-        if (position >= 0 && plan_.storage[position] == Storage::kVirtual)
-          by_size[std::ilogb(survey_.size(value).bytes)].push_back(position);
-      }
-    }
-    for (const auto& [size, positions] : by_size) try_storing(best, positions);
-  }
-
-  // Stores values where that pays, halving the region at its narrowest place again and again.
-  void improve(Schedule& best, int64_t effort) {
-    const std::vector<int> nodes = best.region.nodes;
-    store_normalized(best);
-    std::vector<int> costly;
-    std::ranges::copy_if(nodes, std::back_inserter(costly), [&](int position) {
-      return plan_.storage[position] == Storage::kVirtual &&
-             operator_of(survey_.node(position)).work != nullptr;
-    });
-    if (best.region.passes.size() > 2) try_storing(best, costly);
-    const std::vector<double> width = widths(nodes);
-    std::deque<std::pair<int64_t, int64_t>> spans = {{0, std::ssize(nodes)}};
-    for (; !spans.empty() && scheduler_.effort() < effort; spans.pop_front()) {
-      const auto [begin, end] = spans.front();
-      const int64_t quarter = (end - begin) / 4;
-      const int64_t index =
-          std::min_element(width.begin() + begin + quarter, width.begin() + end - quarter) - width.begin();
-      if (index > begin) spans.emplace_back(begin, index);
-      if (index + 1 < end) spans.emplace_back(index + 1, end);
-      const std::vector<int> crossing = frontier(nodes, index);
-      const bool alone = crossing.size() > 1 && crossing.back() == nodes[index];
-      if (!try_storing(best, crossing) && alone) try_storing(best, {nodes[index]});
-    }
-    for (const int position : nodes) {
-      if (plan_.storage[position] == Storage::kVirtual || !may_be_virtual(position) ||
-          scheduler_.effort() > effort + effort / 4)
-        continue;
-      const auto release = [&] { return scheduler_.set_storage(position, Storage::kVirtual), true; };
-      try_change(best, release, [&](const Schedule& next) { return score(next) < score(best); });
-    }
-    if (goals_.live_bytes == 0) resize_pieces(best);
-    const auto leave_alone = [&] {
-      for (const int position : nodes) scheduler_.set_storage(position, Storage::kWhole);
-      return true;
-    };
-    try_change(best, leave_alone, [&](const Schedule& next) {
-      const double tolerated = goals_.live_bytes > 0 ? 1 : kCostOfKindness;
-      const double launches = goals_.live_bytes > 0 ? 0 : next.stored_bytes * kSecondsPerByte;
-      return std::pair(next.excess, next.region.seconds * tolerated + launches) <=
-             std::pair(best.excess, best.region.seconds);
-    });
-  }
-
-  Survey& survey_;
-  const TileGoals& goals_;
-  Candidates is_candidate_;
-  const Progress& progress_;
-  std::vector<double> live_;
-  Plan plan_;
-  Scheduler scheduler_{survey_, plan_, goals_, live_};
-};
 
 double added_seconds(const Plan& plan) {
   double seconds = 0;
@@ -349,22 +39,29 @@ bool has_sizes_between(Survey& survey, double low, double high) {
   });
 }
 
+TileGoals with_room(TileGoals goals, double share) {
+  goals.live_bytes *= share;
+  goals.with_scratch = true;
+  return goals;
+}
+
 auto rank(const Plan& plan, const TileGoals& goals) {
   return std::tuple(plan.largest, plan.nodes > kMaxTiledNodes, std::max(plan.peak, goals.live_bytes),
                     added_seconds(plan));
 }
 
-// Lets ever smaller values be virtual. Stops at the level after one that works, or after two that bring
-// nothing.
-Plan best_of_levels(Survey& survey, const TileGoals& goals, const Progress& progress, bool takes_first) {
+// Lets ever smaller values be virtual. Stops at a plan that adds little enough time, at the level after one
+// that works, or after two that bring nothing.
+Plan best_of_levels(Survey& survey, const TileGoals& goals, const Progress& progress,
+                    double enough_seconds = 0) {
   Plan best;
   for (int level = kFirstLevel, idle = 0; level <= kLastLevel && idle < 2; ++level) {
     const double threshold = std::ldexp(goals.live_bytes, -level);
     if (level > kFirstLevel && !has_sizes_between(survey, threshold, 2 * threshold)) continue;
-    Plan plan = Attempt(survey, goals, at_least(survey, threshold), progress).run();
+    Plan plan = search_plan(survey, goals, at_least(survey, threshold), progress);
     const bool is_better = level == kFirstLevel || rank(plan, goals) < rank(best, goals);
     if (is_better) best = std::move(plan);
-    if (takes_first && keeps_goals(best, goals)) break;
+    if (keeps_goals(best, goals) && added_seconds(best) < enough_seconds) break;
     if (survey.interface_bytes() > goals.live_bytes) break;
     idle = keeps_goals(best, goals) || !is_better ? idle + 1 : 0;
   }
@@ -387,7 +84,7 @@ std::optional<Plan> by_batch(Survey& survey, const TileGoals& goals, const Progr
     }
   }
   if (batched.empty()) return std::nullopt;
-  Plan plan = Attempt(survey, goals, is_batched, progress).run(false);
+  Plan plan = plan_storing_least(survey, goals, is_batched, progress);
   const auto only_maps = [](const Step& step) { return step.transfer->factor.kind == Factor::Kind::kMap; };
   for (const RegionPlan& region : plan.regions) {
     for (const Pass& pass : region.passes) {
@@ -407,20 +104,24 @@ bool keeps_goals(const Plan& plan, const TileGoals& goals) {
 Plan plan_tiles(Survey& survey, const TileGoals& goals, const Progress& progress) {
   if (goals.live_bytes == 0) {
     const double threshold = goals.limits.target.fuses_attention ? INFINITY : kUnkindBytes;
-    return Attempt(survey, goals, at_least(survey, threshold), progress).run();
+    return search_plan(survey, goals, at_least(survey, threshold), progress);
   }
-  TileGoals aim = goals;
-  aim.live_bytes *= kShareOfBudget;
-  aim.with_scratch = true;
-  Plan roomy = best_of_levels(survey, aim, progress, false);
+  const TileGoals aim = with_room(goals, kShareOfBudget);
+  Plan roomy = best_of_levels(survey, aim, progress);
   const std::optional<Plan> batches = goals.is_first_cut ? by_batch(survey, aim, progress) : std::nullopt;
   if (batches && keeps_goals(*batches, aim) &&
       (!keeps_goals(roomy, aim) || kCostOfSmallBatches * added_seconds(*batches) < added_seconds(roomy)))
-    return *batches;
+    roomy = *batches;
+  if (const TileGoals safe = with_room(goals, kSafeShareOfBudget);
+      keeps_goals(roomy, aim) && !keeps_goals(roomy, safe)) {
+    const double worth = kCostOfSafety * added_seconds(roomy) + (kCostOfSafety - 1) * survey.total_seconds();
+    Plan plan = best_of_levels(survey, safe, progress, worth);
+    if (keeps_goals(plan, safe) && added_seconds(plan) < worth) return plan;
+  }
   if (keeps_goals(roomy, goals)) return roomy;
   // A little more room would not rescue a plan that is far off, but its tiles may be cut again.
   const bool is_far_off = !roomy.stores_too_much && roomy.peak > kFarOff * goals.live_bytes;
-  Plan tight = is_far_off ? roomy : best_of_levels(survey, goals, progress, false);
+  Plan tight = is_far_off ? roomy : best_of_levels(survey, goals, progress);
   // Of all first cuts, that one leaves the most to a second.
   if (batches && !keeps_goals(tight, goals)) return *batches;
   return rank(tight, goals) <= rank(roomy, goals) ? tight : roomy;
@@ -428,7 +129,7 @@ Plan plan_tiles(Survey& survey, const TileGoals& goals, const Progress& progress
 
 bool has_plan(Survey& survey, const TileGoals& goals) {
   return keeps_goals(goals.live_bytes == 0 ? plan_tiles(survey, goals, ignore_progress)
-                                           : best_of_levels(survey, goals, ignore_progress, true),
+                                           : best_of_levels(survey, goals, ignore_progress, INFINITY),
                      goals);
 }
 

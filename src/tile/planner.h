@@ -1,4 +1,4 @@
-// Decides which values of a graph are stored, and how the others are computed in tiles.
+// Chooses among plans that aim at different shares of the budget, with different values virtual.
 #pragma once
 
 #include "support/progress.h"

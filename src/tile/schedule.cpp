@@ -289,11 +289,8 @@ void Scheduler::account(Schedule& schedule, const std::vector<int>& involved) {
     if (plan_.storage[position] == Storage::kVirtual) continue;
     const auto pass = computed_at.find(position);
     if (pass == computed_at.end()) region.seconds += survey_.seconds(position) + kSecondsPerLaunch;
-    if (const Node& node = survey_.node(position);
-        goals_.with_scratch && pass == computed_at.end() && has_trait(&node, Operator::kRearranges)) {
-      const double copies = survey_.size(node.inputs[0]).bytes + survey_.size(node.output()).bytes;
-      schedule.holdings.push_back({position, position, copies, true});
-    }
+    if (goals_.with_scratch && pass == computed_at.end())
+      schedule.holdings.push_back({position, position, survey_.scratch_bytes(position), true});
     const int first = pass == computed_at.end() ? position : std::min(position, pass->second);
     const bool is_inside = std::ranges::binary_search(region.nodes, position);
     for_each_result(survey_.node(position), [&](const Value* value) {
@@ -350,15 +347,20 @@ void Scheduler::account(Schedule& schedule, const std::vector<int>& involved) {
   for (const auto& [position, bytes] : extra) schedule.holdings.push_back({position, position, bytes, true});
 }
 
-Schedule Scheduler::schedule(const std::vector<int>& nodes) {
-  std::vector<int> involved = nodes;
+std::vector<int> with_readers(const std::vector<int>& nodes, const Survey& survey) {
+  std::vector<int> all = nodes;
   for (const int position : nodes) {
-    for_each_result(survey_.node(position), [&](const Value* value) {
-      for (const Node* reader : survey_.uses().of(value)) involved.push_back(survey_.position(reader));
+    for_each_result(survey.node(position), [&](const Value* value) {
+      for (const Node* reader : survey.uses().of(value)) all.push_back(survey.position(reader));
     });
   }
-  std::ranges::sort(involved);
-  involved.erase(std::unique(involved.begin(), involved.end()), involved.end());
+  std::ranges::sort(all);
+  all.erase(std::unique(all.begin(), all.end()), all.end());
+  return all;
+}
+
+Schedule Scheduler::schedule(const std::vector<int>& nodes) {
+  const std::vector<int> involved = with_readers(nodes, survey_);
   effort_ += std::ssize(involved);
 
   std::optional<std::vector<Group>> groups;

@@ -25,6 +25,9 @@ struct Schedule {
   bool stores_oversize = false;
 };
 
+// The nodes that a schedule of this region speaks for, in order.
+std::vector<int> with_readers(const std::vector<int>& nodes, const Survey& survey);
+
 class Scheduler {
  public:
   // `live` has the bytes alive at each step, less those of the region that is scheduled.

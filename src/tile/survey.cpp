@@ -75,6 +75,20 @@ double Survey::seconds(int position) {
   return known.emplace(has_trait(&at, Operator::kReshapes) ? 0 : bytes * kSecondsPerByte + arithmetic);
 }
 
+double Survey::total_seconds() {
+  double total = 0;
+  for (int position = 0; position < std::ssize(notes_); ++position)
+    total += seconds(position) + kSecondsPerLaunch;
+  return total;
+}
+
+double Survey::scratch_bytes(int position) {
+  const Node& at = node(position);
+  return has_trait(&at, Operator::kRearranges) && shapes_known(at)
+             ? size(at.inputs[0]).bytes + size(at.output()).bytes
+             : 0;
+}
+
 bool Survey::can_tile(int position) {
   const Node& at = node(position);
   if (!shapes_known(at)) return false;

@@ -41,6 +41,9 @@ class Survey {
   const Size& size(const Value* value);
   double usual(Expr expr) const;
   double seconds(int position);
+  double total_seconds();
+  // The copies that a runtime makes inside a node that runs whole.
+  double scratch_bytes(int position);
   bool can_tile(int position);
 
   // The ways in which a node can compute tiles of one of its results.

@@ -24,6 +24,17 @@ namespace {
 using Json = nlohmann::json;
 using File = std::unique_ptr<FILE, int (*)(FILE*)>;
 
+Model model_that_copies() {
+  Model model;
+  model.ir_version = 8;
+  model.opsets[""] = 17;
+  Graph& graph = model.graph();
+  graph = {"idle", {model.new_value("x")}, {model.new_value("y")}};
+  for (Value* value : {graph.inputs[0], graph.outputs[0]}) value->declaration = Declaration{DataType::kFloat};
+  graph.nodes = {model.new_node({.op = "Identity", .inputs = graph.inputs, .outputs = graph.outputs})};
+  return model;
+}
+
 // The child's answer is one line of JSON, then the bytes of each output.
 void measure(const std::filesystem::path& path, const Session::Options& options, const Arrays& inputs,
              int runs, FILE* answer) {
@@ -31,6 +42,8 @@ void measure(const std::filesystem::path& path, const Session::Options& options,
   Session::Timing timing;
   try {
     start_runtime(options.runtime);
+    // The first session brings in the runtime's code and registries, which belong to no model.
+    { const Session first(model_that_copies(), {.runtime = {Provider::kCpu, options.runtime.library}}); }
     int64_t idle = resident_bytes();
     for (const auto& [name, array] : inputs) idle -= array.bytes();
     timing = Session(path, options).time(inputs, runs);

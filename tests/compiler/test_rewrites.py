@@ -173,8 +173,9 @@ def test_only_what_is_read_is_computed(fit, read):
 def test_rows_that_a_reshape_skews_are_cut(fit, columns):
     """The relative shift, over 2n-1 positions as in Conformer, and over n as in Transformer-XL."""
     text = f"""g (float[N,1] x) => (float[?,?] y)
-               <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] open = {{-1}}, int64[1] far = {{9223372036854775807}},
-                int64[4] pads = {{0,1,0,0}}, int64 from = {{0}}, int64 by = {{1}}>
+               <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] open = {{-1}},
+                int64[1] far = {{9223372036854775807}}, int64[4] pads = {{0,1,0,0}},
+                int64 from = {{0}}, int64 by = {{1}}>
                {{ n = Shape<end=1>(x) twice = {columns} to = Squeeze(m) r = Range(from, to, by) f = Cast<to=1>(r)
                   a = Sin(f) s = Mul(x, a) p = Pad(s, pads) tall = Concat<axis=0>(open, n) t = Reshape(p, tall)
                   u = Slice(t, one, far, zero) wide = Concat<axis=0>(n, open) w = Reshape(u, wide)
@@ -194,9 +195,10 @@ def test_a_split_is_cut_along_its_own_axis(fit):
 
 
 def test_a_value_that_is_needed_whole_is_not_computed_again_in_part(fit):
-    text = """g (float[1,2,L] x, float[64,2,1] w) => (float[?,?,?] y, float[?,?,?] z) <int64[1] from = {0}>
-              { a = Conv(x, w) b = Sigmoid(a) t = Tanh(b) y = Gather<axis=2>(t, from) z = ReduceMax(b) }"""
-    fitted = fit(text, {"L": 999}, "--memory", "560KiB")
+    text = """g (float[1,2,L] x, float[64,2,1] w) => (float[?,?,?] y, float[?,?,?] z)
+              <int64[1] from = {0}, int64[3] often = {1,8,1}>
+              { a = Conv(x, w) b = Sigmoid(a) t = Tile(b, often) y = Gather<axis=2>(t, from) z = ReduceMax(b) }"""
+    fitted = fit(text, {"L": 999}, "--memory", "1MiB")
     assert fitted.kinds == {"selection"} and fitted.ops.count("Sigmoid") == 1
     fitted.agrees()
 
@@ -214,10 +216,20 @@ def test_a_batch_is_cut_first_and_then_what_is_still_too_large(fit):
 
 
 def test_empty_tiles_pass_a_reshape_that_cannot_say_zero(fit):
-    text = """g (float[1,1,H,W] x, float[8,1,3,3] w, float[2] s, float[2] b) => (float[?,?,?,?] y) <int64[3] view = {0,2,-1}>
-              { c = Conv<pads=[1,1,1,1]>(x, w) d = Shape(c) v = Reshape(c, view) n = InstanceNormalization<epsilon=0.5>(v, s, b)
-                r = Reshape(n, d) y = ReduceMax<axes=[1]>(r) }"""
+    text = """g (float[1,1,H,W] x, float[8,1,3,3] w, float[2] s, float[2] b) => (float[?,?,?,?] y)
+              <int64[3] view = {0,2,-1}>
+              { c = Conv<pads=[1,1,1,1]>(x, w) d = Shape(c) v = Reshape(c, view)
+                n = InstanceNormalization<epsilon=0.5>(v, s, b) r = Reshape(n, d) y = ReduceMax<axes=[1]>(r) }"""
     fit(text, {"H": 12, "W": 12}, "--max-elements", 150, opset=11).agrees()
+
+
+def test_a_large_resize_is_spelled_as_copies_for_tensorrt(fit):
+    text = """g (float[1,2,H,W] x) => (float[?,?,?,?] y) <float[4] scales = {1,1,2,3}>
+              { r = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, , scales)
+                y = AveragePool<kernel_shape=[5,5], strides=[4,4], pads=[2,2,2,2]>(r) }"""
+    fitted = fit(text, {"H": 30, "W": 20}, "--max-elements", 2000, "--target", "tensorrt")
+    assert "Resize" not in fitted.ops and fitted.largest() <= 2000
+    fitted.agrees()
 
 
 OUTER = "g (float[A,1] x, float[1,B] z) => (float[?,?] y) <int64[1] last = {{1}}> {{ m = Mul(x, z) {} }}"

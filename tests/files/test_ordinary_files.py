@@ -37,6 +37,11 @@ def as_it_is(model, folder):
 
 
 @variant
+def producer_named_like_another_format(model, folder):
+    model.producer_name = "ORTModule"
+
+
+@variant
 def typed_fields(model, folder):
     for tensor, values in zip(model.graph.initializer, weights().values(), strict=True):
         tensor.CopyFrom(helper.make_tensor(tensor.name, TensorProto.FLOAT, values.shape, values.flatten()))
