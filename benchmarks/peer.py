@@ -79,7 +79,7 @@ class Peer:
             row, expected = self.time("PyTorch eager", self.model, inputs, case.runs)
             np.savez(folder / "expected.npz", expected.numpy())
             rows.append(row)
-            if case.compiled and self.compiled:
+            if case.compiled and self.compiled is not None:
                 row, output = self.time("torch.compile", self.compiled, inputs, case.runs)
                 rows.append(row | {"error": relative_rms(expected, output)})
             if case.halved:

@@ -50,9 +50,10 @@ class Attempt {
     const double stored_peak = peak();
     for (const std::vector<int>& region : regions)
       hold(schedules.emplace_back(scheduler_.schedule(region)), 1);
-    // Tiles much smaller than what is stored anyway would only make the graph larger.
+    // Tiles much smaller than what is stored anyway would only make the graph larger. And those that leave a
+    // budget unused are slower: the product that ends a thin tile of attention leaves half of a GPU idle.
     scheduler_.piece_bytes =
-        std::max(scheduler_.piece_bytes, std::max(stored_peak, goals_.live_bytes / 2) / kPiecesInPeak);
+        std::max({scheduler_.piece_bytes, stored_peak / kPiecesInPeak, goals_.live_bytes});
     for (Schedule& schedule : schedules) {
       progress_("planning", &schedule - schedules.data(), std::ssize(schedules));
       hold(schedule, -1);

@@ -14,9 +14,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxfit
+import onnx.reference
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
+TOLERANCE = 2e-4
 POINTS = 4  # min, two shapes between, max
 
 
@@ -293,6 +295,19 @@ def session(path, optimized):
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
+def in_float64(model, x):
+    """ONNX's own evaluator on a widened copy. It is slow, so it only settles disagreements."""
+    scales = {node.input[2] for node in model.graph.node if node.op_type == "Resize"}
+    for weight in model.graph.initializer:
+        if weight.data_type == TensorProto.FLOAT and weight.name not in scales:
+            weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight).astype(float), weight.name))
+    return onnx.reference.ReferenceEvaluator(model).run(None, {"x": x.astype(float)})
+
+
+def error_of(got, want):
+    return np.abs(want - got).max() / max(np.abs(want).max(), 1)
+
+
 def check(seed, folder):
     """Returns "fitted", or "refused" if there is no plan."""
     graph = Graph(seed)
@@ -328,10 +343,11 @@ def check(seed, folder):
             if shape is beyond:  # outside the profile, failing loudly is allowed
                 continue
             raise
-        for want, got in results:
+        for output, (want, got) in enumerate(results):
             assert want.shape == got.shape, f"{job}: at {shape}, {got.shape} is not {want.shape}"
-            error = np.abs(want - got).max() / max(np.abs(want).max(), 1)
-            assert error < 2e-4, f"{job}: off by {error} at {shape}"
+            if not error_of(got, want) < TOLERANCE:  # ONNX Runtime's own long sums can be further off than this
+                want = in_float64(onnx.load(original), feeds["x"])[output]
+            assert error_of(got, want) < TOLERANCE, f"{job}: off by {error_of(got, want)} at {shape}"
     return "fitted"
 
 
