@@ -40,8 +40,8 @@ CASES = {
     "fifth_rrdb": Case("sr_rrdb", True, {"height": 1024, "width": 1024}, CUT, runs=3),
     "fifth_vae": Case("vae_decoder", True, "opt", CUT, runs=3),
     "fifth_unet3d": Case("unet3d", True, {"depth": 256, "height": 256, "width": 256}, CUT, runs=3),
-    "fp16_tryon": Case("tryon_unet", False, "min", HALF, original=False, halved=True, runs=1),
-    "fp16_ldm": Case("ldm_unet", False, "max", HALF, original=False, halved=True, runs=1),
-    "fp16_video": Case("video_unet", False, "min", HALF, original=False, halved=True, runs=1),
-    "fp16_vae": Case("vae_decoder", False, "opt", HALF, original=False, halved=True, runs=1),
+    "fp16_tryon": Case("tryon_unet", False, "min", HALF, original=False, halved=True, runs=3),
+    "fp16_ldm": Case("ldm_unet", False, "max", HALF, original=False, halved=True, runs=3),
+    "fp16_video": Case("video_unet", False, "min", HALF, original=False, halved=True, runs=3),
+    "fp16_vae": Case("vae_decoder", False, "opt", HALF, original=False, halved=True, runs=3),
 }

@@ -1,38 +1,17 @@
 # Sets ONNXFIT_ORT_INCLUDE_DIR to a folder that holds onnxruntime_c_api.h.
 #
 # Nothing links against ONNX Runtime: its library is loaded at run time. The Python wheels carry no headers,
-# so they come from an installed package, else from conda-forge, else from the release on GitHub.
+# so they come from conda-forge's package, which needs no conda to unpack. They are the same on every platform.
 include_guard(GLOBAL)
 
-set(onnxfit_ort_version 1.24.2)
-set(onnxfit_ort_root "${CMAKE_BINARY_DIR}/_deps/onnxruntime")
-
-macro(onnxfit_find_ort_headers)
-  find_path(ONNXFIT_ORT_INCLUDE_DIR onnxruntime_ep_c_api.h
-    HINTS "${onnxfit_ort_root}/include" "${onnxfit_ort_root}/onnxruntime-linux-x64-${onnxfit_ort_version}/include"
-    PATH_SUFFIXES onnxruntime onnxruntime/core/session
-    DOC "Folder with the headers of ONNX Runtime 1.23 or later")
-endmacro()
-
-onnxfit_find_ort_headers()
-find_program(ONNXFIT_CONDA NAMES micromamba mamba conda)
-if(NOT ONNXFIT_ORT_INCLUDE_DIR AND ONNXFIT_CONDA)
-  message(STATUS "Fetching ONNX Runtime's headers from conda-forge")
-  execute_process(COMMAND "${ONNXFIT_CONDA}" create --yes --quiet --no-deps --prefix "${onnxfit_ort_root}"
-    --override-channels --channel conda-forge "onnxruntime-cpp=${onnxfit_ort_version}=*cpu" OUTPUT_QUIET)
-  onnxfit_find_ort_headers()
-endif()
+set(ONNXFIT_ORT_INCLUDE_DIR "" CACHE PATH "Folder with the headers of ONNX Runtime 1.23 or later; empty to download them")
 if(NOT ONNXFIT_ORT_INCLUDE_DIR)
-  message(STATUS "Fetching ONNX Runtime's headers from its release")
-  set(release "https://github.com/microsoft/onnxruntime/releases/download/v${onnxfit_ort_version}")
-  file(DOWNLOAD "${release}/onnxruntime-linux-x64-${onnxfit_ort_version}.tgz" "${onnxfit_ort_root}.tgz"
-    TLS_VERIFY ON STATUS download)
-  if(download MATCHES "^0;")
-    file(ARCHIVE_EXTRACT INPUT "${onnxfit_ort_root}.tgz" DESTINATION "${onnxfit_ort_root}")
-  endif()
-  onnxfit_find_ort_headers()
-endif()
-if(NOT ONNXFIT_ORT_INCLUDE_DIR)
-  message(FATAL_ERROR "ONNX Runtime's headers could not be fetched (${download}). "
-    "Pass -DONNXFIT_ORT_INCLUDE_DIR=DIR, or install micromamba.")
+  set(package onnxruntime-cpp-1.24.2-hc421db2_0_cpu)
+  set(folder "${CMAKE_BINARY_DIR}/_deps/onnxruntime")
+  message(STATUS "Downloading ONNX Runtime's headers; offline, pass -DONNXFIT_ORT_INCLUDE_DIR=DIR")
+  file(DOWNLOAD "https://conda.anaconda.org/conda-forge/linux-64/${package}.conda" "${folder}.zip" TLS_VERIFY ON
+       EXPECTED_HASH SHA256=b7bfb985994f2fd5efec3e513e07f4ee54b5b452db93f9e3c377fbffc4a1561c)
+  file(ARCHIVE_EXTRACT INPUT "${folder}.zip" DESTINATION "${folder}")
+  file(ARCHIVE_EXTRACT INPUT "${folder}/pkg-${package}.tar.zst" DESTINATION "${folder}" PATTERNS include)
+  set_property(CACHE ONNXFIT_ORT_INCLUDE_DIR PROPERTY VALUE "${folder}/include/onnxruntime/core/session")
 endif()

@@ -35,6 +35,18 @@ bool only_checks(const Shape& from, const Shape& target) {
   return from.size() > 1 || always_at_most(from[0], target[0]);
 }
 
+// A target may take its batch from another input, whose dimension has the same name.
+void tie_namesakes(const Infer& infer, Expr count, Expr divisor) {
+  if (!infer.domain.may_assume || infer.domain.conditional_depth > 0) return;
+  const std::vector<Expr> own = symbols_in(count);
+  for (const Expr foreign : symbols_in(divisor)) {
+    for (const Expr symbol : own) {
+      if (std::ranges::count(own, foreign) == 0 && infer.domain.declared_equal(symbol, foreign))
+        infer.tie(symbol, foreign);
+    }
+  }
+}
+
 void infer_reshape(Infer& infer) {
   const int rank = static_cast<int>(infer.length(1));
   const std::optional<Shape>& from = infer.fact(0).shape;
@@ -64,6 +76,7 @@ void infer_reshape(Infer& infer) {
   if (open) {
     const Expr rest = product(*target);
     const std::optional<Expr> exact = count ? exact_div(*count, rest) : std::nullopt;
+    if (count && !exact) tie_namesakes(infer, *count, rest);
     if (!count || rest == 0) {
       (*target)[*open] = infer.runtime_size(*open, count);
     } else {

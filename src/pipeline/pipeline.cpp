@@ -21,6 +21,29 @@ void warn_of_declared_sizes(const Inspection& inspection, std::vector<std::strin
       inspection.declared.size() > 1 ? fmt::format(" and {} more", inspection.declared.size() - 1) : ""));
 }
 
+// Unrolled tiles have costs in a runtime that no tensor shows.
+void warn_of_many_nodes(const Model& model, FitResult& result) {
+  constexpr int64_t kBytesPerNode = 6 << 10;
+  constexpr int64_t kManyNodes = 2000;
+  constexpr int64_t kManyConvolutions = 1000;
+  if (std::ranges::count(result.rewrites, "tiles", &RewriteRecord::kind) == 0) return;
+  const std::vector<Node*>& nodes = model.graph().nodes;
+  const int64_t bytes = std::ssize(nodes) * kBytesPerNode;
+  if (std::ssize(nodes) > kManyNodes && bytes > result.limits.memory.value_or(kUnbounded) / 8) {
+    result.warnings.push_back(fmt::format(
+        "the fitted model has {} nodes, which take ONNX Runtime about {} of host memory beyond the budget",
+        format_count(std::ssize(nodes)), format_bytes(bytes)));
+  }
+  const int64_t convolutions =
+      std::ranges::count_if(nodes, [](const Node* node) { return node->op.ends_with("Conv"); });
+  if (convolutions > kManyConvolutions) {
+    result.warnings.push_back(
+        fmt::format("the fitted model has {} convolutions, so its first run on a GPU may take minutes; "
+                    "higher limits give fewer",
+                    format_count(convolutions)));
+  }
+}
+
 void check_options(const FitOptions& options, const Target& target) {
   if (options.exact_only && options.precision) {
     throw InputError("--exact-only forbids the change of precision that --fp16 or --bf16 asks for; drop one");
@@ -144,6 +167,7 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
     result.warnings.emplace_back("the model was converted but not fitted; give --maxShapes to fit it too");
   }
   warn_of_declared_sizes(result.after, result.warnings);
+  warn_of_many_nodes(source.model, result);
   check_conformance(source.model, inherited, result);
   if (const auto& version = limits.target.tensorrt) {
     result.trtexec =

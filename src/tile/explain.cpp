@@ -11,11 +11,12 @@ namespace onnxfit {
 namespace {
 
 constexpr int kBisections = 4;
+constexpr double kCrowdingShare = 0.75;
 
 // Over the element limit, the value that stays too large. Over the budget, an input or output if those leave
 // little room, and otherwise the largest computed value.
 const Value* culprit(Survey& survey, const Plan& plan, const TileGoals& goals) {
-  const bool blames_interface = 2 * survey.interface_bytes() > goals.live_bytes;
+  const bool blames_interface = survey.interface_bytes() > kCrowdingShare * goals.live_bytes;
   const auto weight = [&](const Lifetime& one) {
     const int position = survey.position(one.value);
     const Survey::Size& size = survey.size(one.value);

@@ -24,7 +24,8 @@ class Fitted:
         if status:
             self.error = cli(*arguments, status=status).stderr
             return
-        self.rewrites = cli.json(*arguments)["rewrites"]
+        report = cli.json(*arguments)
+        self.rewrites, self.warnings = report["rewrites"], report["warnings"]
         self.kinds = {rewrite["kind"] for rewrite in self.rewrites}
         self.ops = [node.op_type for node in onnx.load(self.path).graph.node]
 
@@ -230,6 +231,22 @@ def test_a_large_resize_is_spelled_as_copies_for_tensorrt(fit):
     fitted = fit(text, {"H": 30, "W": 20}, "--max-elements", 2000, "--target", "tensorrt")
     assert "Resize" not in fitted.ops and fitted.largest() <= 2000
     fitted.agrees()
+
+
+def test_a_reshape_may_take_its_batch_from_a_namesake(fit):
+    text = """g (float[B,6,8] x, float[B,1,1,1] z) => (float[?,?,?,?] y)
+              <int64[3] rest = {-1,2,4}, int64[4] often = {1,1,1,9}>
+              { b = Shape<end=1>(z) t = Concat<axis=0>(b, rest) r = Reshape(x, t) e = Tile(r, often)
+                y = ReduceMax(e) }"""
+    fitted = fit(text, {"B": 8}, "--max-elements", 500)
+    assert fitted.rewrites[0]["elements_before"] == 8 * 6 * 8 * 9
+    fitted.agrees()
+
+
+def test_thousands_of_tiles_come_with_a_warning(fit):
+    text = """g (float[1,1,1200] x, float[1200,1,1] w) => (float[1,1,1] y) { a = Conv(x, w) y = ReduceMax(a) }"""
+    assert "1,200 convolutions" in fit(text, {}, "--max-elements", 1200).warnings[0]
+    assert fit(text, {}, "--max-elements", 120_000).warnings == []
 
 
 OUTER = "g (float[A,1] x, float[1,B] z) => (float[?,?] y) <int64[1] last = {{1}}> {{ m = Mul(x, z) {} }}"
