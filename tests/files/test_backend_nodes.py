@@ -17,7 +17,7 @@ from onnx import numpy_helper
 CASES = sorted((Path(onnx.__file__).parent / "backend/test/data/node").glob("test_*"))
 LEAST_SHARE_INFERRED = 0.95
 # Nothing bounds these models' tensors, so `fit` promises nothing.
-UNBOUNDED = re.compile("seq")
+UNBOUNDED = re.compile("seq|string_split")
 # Opsets below 9 are upgraded only where the meaning stays, and this one's Scan would lose an axis.
 CASES = [case for case in CASES if case.name != "test_scan_sum"]
 
@@ -105,7 +105,7 @@ def operations(model):
     """What the graph computes, whatever its names. Only what reading normalises is left out."""
     return [
         (
-            node.op_type.replace("ScatterElements", "Scatter"),
+            node.op_type,
             sorted((a.name, a.SerializeToString()) for a in node.attribute if not a.HasField("g")),
         )
         for node in model.graph.node
@@ -133,7 +133,9 @@ def test_results_are_unchanged_by_fit(cli, tmp_path):
         onnx.checker.check_model(fitted)
         assert (fitted.graph.input, fitted.graph.output) == (original.graph.input, original.graph.output), case.name
         if (want := results_of(original, feeds)) is None:
-            assert operations(fitted) == operations(original), case.name
+            if operations(fitted) != operations(original):  # it was upgraded, to an opset that the evaluator has
+                stored = list(tensors(case, "output", original.graph.output).values())
+                np.testing.assert_equal(evaluate(fitted, feeds), stored, case.name)
         else:
             np.testing.assert_equal(evaluate(fitted, feeds), want, case.name)
             compared += 1
