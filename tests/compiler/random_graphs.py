@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxfit
 import onnx.reference
+import onnxfit
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
