@@ -22,11 +22,18 @@ void warn_of_declared_sizes(const Inspection& inspection, std::vector<std::strin
 }
 
 // Unrolled tiles have costs in a runtime that no tensor shows.
-void warn_of_many_nodes(const Model& model, FitResult& result) {
+void warn_of_hidden_costs(const Model& model, FitResult& result) {
   constexpr int64_t kBytesPerNode = 6 << 10;
   constexpr int64_t kManyNodes = 2000;
   constexpr int64_t kManyConvolutions = 1000;
   if (std::ranges::count(result.rewrites, "tiles", &RewriteRecord::kind) == 0) return;
+  const int64_t room = result.limits.memory.value_or(kUnbounded) - result.after.peak_bytes;
+  if (room < (result.after.peak_bytes - result.after.weight_bytes) / 3) {
+    result.warnings.push_back(
+        fmt::format("the budget leaves a runtime only {} for its scratch space, so it may take more; "
+                    "`onnxfit bench` measures it",
+                    format_bytes(room)));
+  }
   const std::vector<Node*>& nodes = model.graph().nodes;
   const int64_t bytes = std::ssize(nodes) * kBytesPerNode;
   if (std::ssize(nodes) > kManyNodes && bytes > result.limits.memory.value_or(kUnbounded) / 8) {
@@ -167,7 +174,7 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
     result.warnings.emplace_back("the model was converted but not fitted; give --maxShapes to fit it too");
   }
   warn_of_declared_sizes(result.after, result.warnings);
-  warn_of_many_nodes(source.model, result);
+  warn_of_hidden_costs(source.model, result);
   check_conformance(source.model, inherited, result);
   if (const auto& version = limits.target.tensorrt) {
     result.trtexec =

@@ -76,7 +76,9 @@ std::vector<Narrowing> narrowings_of(Survey& survey, const Plan& plan, const Val
   double total = 0;
   for (const Node* reader : survey.uses().of(&value)) {
     std::optional<Selection> selection = narrowest(*reader, value, survey.domain());
-    if (!selection || (total += share_of(*selection, value, survey.domain())) > 1 + 1e-9) return {};
+    if (!selection) return {};
+    total += share_of(*selection, value, survey.domain());
+    if (total > 1 + 1e-9) return {};
     std::optional<Pass> pass = trace_axis(survey, plan, value, selection->axis);
     if (!pass) return {};
     all.push_back({reader, std::move(*selection), std::move(*pass)});

@@ -8,6 +8,7 @@ import multiprocessing
 import random
 import sys
 import tempfile
+import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -326,7 +327,9 @@ def check(seed, folder):
         fixed = before["weight_bytes"] + 2 * sum(ends)
         job["memory"] = fixed + max(before["peak_bytes"] - fixed, 0) // share
     try:
-        onnxfit.fit(original, fitted, **job)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # budgets this small leave no room
+            onnxfit.fit(original, fitted, **job)
     except onnxfit.DoesNotFit as error:
         assert "after rewriting" not in str(error), f"{job}: {error}"
         return "refused"

@@ -243,6 +243,12 @@ def test_a_reshape_may_take_its_batch_from_a_namesake(fit):
     fitted.agrees()
 
 
+def test_a_budget_that_is_barely_kept_comes_with_a_warning(fit):
+    text = OUTER.format("t = Tanh(m) y = ReduceMax(t, last)")
+    assert "scratch space" in fit(text, {"A": 20000, "B": 50}, "--memory", "300KiB").warnings[0]
+    assert fit(text, {"A": 20000, "B": 50}, "--memory", "2MiB").warnings == []
+
+
 def test_thousands_of_tiles_come_with_a_warning(fit):
     text = """g (float[1,1,1200] x, float[1200,1,1] w) => (float[1,1,1] y) { a = Conv(x, w) y = ReduceMax(a) }"""
     assert "1,200 convolutions" in fit(text, {}, "--max-elements", 1200).warnings[0]
