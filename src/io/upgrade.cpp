@@ -1,10 +1,13 @@
 #include "io/upgrade.h"
 
+#include <fmt/format.h>
 #include <onnx/defs/attr_proto_util.h>
 #include <onnx/defs/tensor_proto_util.h>
+#include <onnx/shape_inference/implementation.h>
 #include <onnx/version_converter/convert.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "io/nodes.h"
@@ -80,6 +83,28 @@ void refuse_if_changed(const NodeProto& node, int from_opset, int to_opset) {
   }
 }
 
+// From opset 6, the converter reads two dimensions of each factor of a Gemm, whatever its rank.
+void check_gemm_ranks(onnx::ModelProto model) {
+  onnx::shape_inference::InferShapes(model);
+  std::map<std::string, int> ranks;
+  const auto note_ranks = [&](const onnx::GraphProto& graph) {
+    for (const auto* values : {&graph.input(), &graph.value_info(), &graph.output()}) {
+      for (const onnx::ValueInfoProto& value : *values)
+        ranks[value.name()] = value.type().tensor_type().shape().dim_size();
+    }
+    for (const onnx::TensorProto& weight : graph.initializer()) ranks[weight.name()] = weight.dims_size();
+  };
+  note_ranks(model.graph());
+  for_each_node(*model.mutable_graph()->mutable_node(), [&](const NodeProto& node) {
+    for (const onnx::AttributeProto& attribute : node.attribute()) note_ranks(attribute.g());
+    for (int i = 0; i < 2 && is(node, "Gemm"); ++i) {
+      if (const int rank = ranks[node.input(i)]; rank != 2)
+        throw std::runtime_error(
+            fmt::format("Gemm needs a matrix, but '{}' has {} known dimensions", node.input(i), rank));
+    }
+  });
+}
+
 // The converter leaves Resize with the later defaults, which sample elsewhere.
 void mend(NodeProto& node, int from_opset) {
   if (is(node, "Resize") && from_opset < 11) {
@@ -94,6 +119,7 @@ void upgrade(onnx::ModelProto& model, int from_opset, int to_opset) {
   onnx::GraphProto& graph = *model.mutable_graph();
   for_each_node(*graph.mutable_node(),
                 [&](const NodeProto& node) { refuse_if_changed(node, from_opset, to_opset); });
+  if (from_opset < 7) check_gemm_ranks(model);
   if (from_opset == 10) split_nearest_resizes(graph, {});
 
   onnx::ModelProto upgraded = onnx::version_conversion::ConvertVersion(model, to_opset);

@@ -40,3 +40,10 @@ def test_an_operator_whose_meaning_would_change_is_named(cli, tmp_path, opset, o
     path = save(parse(f"g (float[1, 4, 7, 9] x) => (float[1, 4, 7, 9] y) {body}", opset), tmp_path / "m.onnx")
     done = cli("fit", path, "-o", tmp_path / "out.onnx", "--target=tensorrt", "--attention-operator", status=2)
     assert op in done.stderr
+
+
+@pytest.mark.parametrize(("factor", "status"), [("3, 4", 0), ("3", 2)])
+def test_an_old_gemm_needs_matrices(cli, tmp_path, factor, status):
+    text = f"g (float[2, 3] x, float[{factor}] w, float[4] b) => (float[2, 4] y) {{ y = Gemm<broadcast = 1>(x, w, b) }}"
+    done = cli("fit", save(parse(text, 6), tmp_path / "m.onnx"), "-o", tmp_path / "out.onnx", status=status)
+    assert ("Gemm needs a matrix" in done.stderr) == bool(status)
