@@ -53,11 +53,11 @@ class Rounds {
   }
 
   std::vector<RewriteRecord> run() {
-    if (limits_.memory && live_budget(model_, domain_, limits_) <= 0) {
+    const int64_t budget = live_budget(model_, domain_, limits_);
+    if (limits_.memory && budget <= 0) {
       throw DoesNotFit(fmt::format(
           "the weights alone take {}, and the budget is {}; raise --memory, or halve them with --fp16",
-          format_bytes(*limits_.memory - live_budget(model_, domain_, limits_)),
-          format_bytes(settings_.limits.memory.value_or(0))));
+          format_bytes(*limits_.memory - budget), format_bytes(settings_.limits.memory.value_or(0))));
     }
     Outcome outcome = cut(1);
     if (outcome == Outcome::kMissed) {
