@@ -352,6 +352,7 @@ def check(seed, folder):
                 continue
             # ONNX Runtime's long sums of like terms drift. The fitted model may not be the one that is further off.
             exact = in_float64(onnx.load(original), feeds["x"])[output]
+            assert error_of(want, exact) < 10 * TOLERANCE, f"{job}: the references disagree at {shape}"
             assert error_of(got, exact) <= error_of(want, exact), f"{job}: off by {error_of(got, exact)} at {shape}"
     return "fitted"
 
