@@ -5,7 +5,6 @@
 #include "analysis/inference.h"
 
 namespace onnxfit {
-namespace {
 
 int64_t weight_bytes(const Graph& graph) {
   int64_t total = 0;
@@ -20,8 +19,6 @@ int64_t weight_bytes(const Graph& graph) {
   }
   return total;
 }
-
-}  // namespace
 
 Measure over_profile(const Domain& domain) {
   return [&domain](Expr expr) { return domain.ranges().upper(expr); };
@@ -83,14 +80,16 @@ int64_t inner_bytes(const Node& node, const Measure& measure) {
         if (own != kUnbounded) bytes = std::max<int64_t>(bytes - own, 0);
       }
     } else {
-      // The results of each iteration are kept until they are stacked.
+      // The results of each iteration are kept, and copied into a stack once the last is over.
+      int64_t stacked = 0;
       const auto carried = static_cast<size_t>(
           std::max<int64_t>(std::ssize(subgraph->inputs) - node.get<int64_t>("num_scan_inputs", 2), 0));
       for (size_t i = carried; i < node.outputs.size(); ++i) {
         const int64_t own =
             node.outputs[i] == nullptr ? kUnbounded : bytes_of(node.outputs[i]->fact, measure);
-        if (own != kUnbounded) bytes = saturating_add(bytes, own);
+        if (own != kUnbounded) stacked = saturating_add(stacked, own);
       }
+      bytes = std::max(bytes, stacked);
     }
     most = std::max(most, bytes);
   }

@@ -32,6 +32,8 @@ std::vector<Lifetime> lifetimes_of(const Graph& graph, const Measure& measure);
 // What a node's subgraphs hold at their peak, beyond the node's own operands and results.
 int64_t inner_bytes(const Node& node, const Measure& measure);
 
+int64_t weight_bytes(const Graph& graph);  // with those of its subgraphs
+
 struct MemoryUse {
   struct Step {
     const Node* node;

@@ -45,7 +45,7 @@ class Fitter {
       add(settings_.lower_precision(model_));
       domain_ = infer(model_, settings_.profile);
     }
-    budget_ = live_budget(model_, domain_, limits_);
+    budget_ = live_budget(model_, limits_);
     fits_ = keeps_limits(model_, domain_, limits_);
     bool worth_it = !fits_ || (!records_.empty() && !limits_.target.channels_last.empty());
     for (Graph* graph : graphs()) {

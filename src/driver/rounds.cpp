@@ -9,6 +9,7 @@
 #include "support/units.h"
 #include "tile/emit.h"
 #include "tile/explain.h"
+#include "tile/loops.h"
 #include "tile/planner.h"
 
 namespace onnxfit {
@@ -53,7 +54,7 @@ class Rounds {
   }
 
   std::vector<RewriteRecord> run() {
-    const int64_t budget = live_budget(model_, domain_, limits_);
+    const int64_t budget = live_budget(model_, limits_);
     if (limits_.memory && budget <= 0) {
       throw DoesNotFit(fmt::format(
           "the weights alone take {}, and the budget is {}; raise --memory, or halve them with --fp16",
@@ -77,8 +78,7 @@ class Rounds {
     const auto scaled = [&](int64_t amount) { return whole_number(static_cast<double>(amount) * aim); };
     TileGoals main{settings_.limits, 0, settings_.exact_only};
     if (limits_.memory)
-      main.live_bytes =
-          static_cast<double>(std::max<int64_t>(scaled(live_budget(model_, domain_, limits_)), 1));
+      main.live_bytes = static_cast<double>(std::max<int64_t>(scaled(live_budget(model_, limits_)), 1));
     if (aim < 1) main.limits.max_elements = scaled(limits_.element_limit(""));
     std::vector<std::pair<Graph*, TileGoals>> all = {{&model_.graph(), main}};
     const Measure measure = over_profile(domain_);
@@ -108,7 +108,8 @@ class Rounds {
       for (auto [graph, goal] : goals(aim)) {
         goal.is_first_cut = round == 0;
         Survey survey(*graph, domain_);
-        const Plan plan = plan_tiles(survey, goal, settings_.progress);
+        Plan plan = plan_tiles(survey, goal, settings_.progress);
+        choose_loops(model_, plan, survey, goal);
         was_promised = was_promised && keeps_goals(plan, goal);
         const bool is_hopeless = !keeps_goals(plan, goal) && plan.stores_too_much &&
                                  (plan.largest > 0 || graph == &model_.graph());
@@ -124,7 +125,7 @@ class Rounds {
       // If this is the last round, what its inference assumed was used for no rewrite.
       if (keeps_limits(model_, next, limits_)) return Outcome::kFits;
       adopt(std::move(next));
-      const int64_t budget = live_budget(model_, domain_, limits_);
+      const int64_t budget = live_budget(model_, limits_);
       detach_shapes_of(model_, domain_, [&](const Value& value) {
         return is_large(value, domain_, limits_, budget, kSmallShare);
       });
@@ -173,8 +174,8 @@ class Rounds {
 
 }  // namespace
 
-int64_t live_budget(const Model& model, const Domain& domain, const Limits& limits) {
-  return limits.memory ? *limits.memory - memory_use(model.graph(), over_profile(domain)).weight_bytes : 0;
+int64_t live_budget(const Model& model, const Limits& limits) {
+  return limits.memory ? *limits.memory - weight_bytes(model.graph()) : 0;
 }
 
 bool is_large(const Value& value, const Domain& domain, const Limits& limits, int64_t budget, int64_t share) {

@@ -7,7 +7,7 @@
 namespace onnxfit {
 
 // What the weights leave of the budget; 0 without one.
-int64_t live_budget(const Model& model, const Domain& domain, const Limits& limits);
+int64_t live_budget(const Model& model, const Limits& limits);
 
 // Whether the value is over its limit, or takes `1 / share` of that budget.
 bool is_large(const Value& value, const Domain& domain, const Limits& limits, int64_t budget, int64_t share);

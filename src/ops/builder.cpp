@@ -10,6 +10,10 @@ namespace onnxfit {
 Builder::Builder(Model& model, Domain& domain, Graph& graph)
     : model_(model), domain_(domain), graph_(graph), original_(std::exchange(graph.nodes, {})) {}
 
+Builder::Builder(Builder& outer, Graph& body) : Builder(outer.model_, outer.domain_, body) {
+  outer_ = &outer;
+}
+
 void Builder::define(Value* old, Value* fresh) {
   if (!renamable_.contains(fresh)) fresh = shaped("Identity", {fresh}, {}, fresh->shape());
   renamable_.erase(fresh);
@@ -80,6 +84,11 @@ Value* Builder::constant(Tensor tensor) {
   value->fact = fact_of(tensor);
   value->initializer = std::move(tensor);
   return graph_.initializers.emplace_back(value);
+}
+
+Value* Builder::copy_of(const Value* weight) {
+  Value*& copy = copies_[weight];
+  return copy != nullptr ? copy : copy = constant(weight->initializer.value());
 }
 
 Value* Builder::real(DataType type, double value) {

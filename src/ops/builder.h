@@ -14,6 +14,8 @@ class Builder {
  public:
   // Empties the graph's list of nodes. The caller walks `original()` and keeps or replaces each.
   Builder(Model& model, Domain& domain, Graph& graph);
+  // For the body of a node that `outer` is yet to add. Sizes that do not depend on its inputs stay outside.
+  Builder(Builder& outer, Graph& body);
 
   const std::vector<Node*>& original() const { return original_; }
   void keep(Node* node) { graph_.nodes.push_back(node); }
@@ -37,6 +39,7 @@ class Builder {
   Values clone(const Node& node, Values inputs, const std::vector<Shape>& shapes = {});
 
   Value* constant(Tensor tensor);
+  Value* copy_of(const Value* weight);                        // as an initializer of this graph
   Value* real(DataType type, double value);                   // a scalar of any numeric type
   Value* filled(DataType type, int64_t count, double value);  // a vector of a floating type
   // A vector of int64, computed from the model's inputs where it is not constant.
@@ -49,6 +52,10 @@ class Builder {
   Value* reshape(Value* value, const Shape& shape);
   // To a constant target, in which 0 and -1 mean what they do to the operator. It needs no formula.
   Value* reshape_by(Value* value, const Integers& target) { return op("Reshape", {value, integers(target)}); }
+  // Changes nothing, but tells whoever reads the model a shape that would be hard to infer.
+  Value* restate(Value* value) {
+    return shaped("Reshape", {value, integers(value->shape())}, {}, value->shape());
+  }
   Value* transpose(Value* value, const Integers& permutation);
   Value* unsqueeze(Value* value, const Integers& axes);
   Value* squeeze(Value* value, const Integers& axes);
@@ -62,6 +69,7 @@ class Builder {
 
  private:
   Node* add(Node node, size_t outputs);
+  bool is_known_outside(const Shape& values) const;
   Value* compute(Expr value);
   Value* compute(const Atom& atom);
   Value* arithmetic(const std::string& name, Value* a, Value* b);
@@ -73,10 +81,12 @@ class Builder {
   Model& model_;
   Domain& domain_;
   Graph& graph_;
+  Builder* outer_ = nullptr;
   std::vector<Node*> original_;
   std::string prefix_ = "onnxfit";
   std::unordered_map<Shape, Value*, ShapeHash> vectors_;
   std::unordered_map<const Value*, Value*> shapes_;
+  std::unordered_map<const Value*, Value*> copies_;
   std::map<std::pair<DataType, double>, Value*> reals_;
   std::unordered_set<const Value*> renamable_;
 };

@@ -1,4 +1,6 @@
 // The part of Builder that turns formulas into shape arithmetic. Each is computed once, as a vector of one.
+#include <algorithm>
+
 #include "ops/builder.h"
 
 namespace onnxfit {
@@ -9,12 +11,23 @@ size_t Builder::ShapeHash::operator()(const Shape& shape) const {
   return hash;
 }
 
+bool Builder::is_known_outside(const Shape& values) const {
+  const auto is_own = [&](Expr symbol) {
+    return std::ranges::count(graph_.inputs, domain_.source(symbol).value) > 0;
+  };
+  return outer_ != nullptr && std::ranges::all_of(values, [&](Expr value) {
+           return std::ranges::none_of(symbols_in(value), is_own);
+         });
+}
+
 Value* Builder::integers(const Shape& values) {
   if (const auto found = vectors_.find(values); found != vectors_.end()) return found->second;
   const std::string prefix = std::exchange(prefix_, "onnxfit/size");
   Value* result = nullptr;
   if (const auto known = constant_dims(values)) {
     result = constant(Tensor::of_integers(DataType::kInt64, {std::ssize(values)}, *known));
+  } else if (is_known_outside(values)) {
+    result = outer_->integers(values);
   } else if (values.size() == 1) {
     result = compute(values.front());
   } else {

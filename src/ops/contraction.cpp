@@ -160,11 +160,11 @@ Expr contraction_work(const Node& node, Domain& domain) {
   return work;
 }
 
-template <IndicesOf kIndices>
-Operator contraction(unsigned traits, Values (*step)(const Tile&, const Values&) = fold_linear<SIZE_MAX>) {
+template <IndicesOf kIndices, size_t kBias = SIZE_MAX>
+Operator contraction(unsigned traits) {
   return {.infer = infer_contraction<kIndices>,
           .signature = contraction_factors<kIndices>,
-          .fold = {step, finish_narrowed},
+          .fold = {fold_linear<kBias>, finish_narrowed, neutral_linear<kBias>},
           .traits = traits,
           .work = contraction_work<kIndices>};
 }
@@ -197,7 +197,7 @@ void infer_packed_matmul(Infer& infer) {
 void register_contractions(Registry& registry) {
   registry.add({"MatMul"}, contraction<matmul_indices>(Operator::kContracts));
   registry.add({"Einsum"}, contraction<einsum_indices>(Operator::kContracts));
-  registry.add({"Gemm"}, contraction<gemm_indices>(Operator::kNone, fold_linear<2>));
+  registry.add({"Gemm"}, contraction<gemm_indices, 2>(Operator::kNone));
   registry.add({"MatMulInteger"}, {[](Infer& infer) {
                                      infer.set_type(DataType::kInt32);
                                      infer_contraction<matmul_indices>(infer);

@@ -2,6 +2,7 @@
 // a false border reaches into the result has to be described.
 #include <algorithm>
 
+#include "ops/axes.h"
 #include "ops/folds.h"
 
 namespace onnxfit {
@@ -228,26 +229,29 @@ Signature response_factors(const Node& node, Domain& /*domain*/) {
 Operator quantized_conv(void (*infer)(Infer&)) {
   return {.infer = infer,
           .signature = [](const Node& node, Domain&) { return sliding_factors(node); },
+          .traits = Operator::kPrepared,
           .work = conv_work};
 }
 
 }  // namespace
 
 void register_convolutions(Registry& registry) {
+  // No neutral state: a Loop's last tile may be shorter, and a runtime would choose its kernel again each
+  // time.
   const Fold sum = {fold_linear<2>, finish_narrowed};
   registry.add({"Conv"}, {.infer = infer_conv,
                           .signature = [](const Node& node,
                                           Domain&) { return with_channels(sliding_factors(node), node, 0); },
                           .retile = retile_conv,
                           .fold = sum,
-                          .traits = Operator::kRearranges,
+                          .traits = Operator::kRearranges | Operator::kPrepared,
                           .work = conv_work,
                           .channels_last = conv_channels_last});
   registry.add(
       {"NhwcConv"},
       {.infer = [](Infer& infer) { infer.set(with_channels_last(slid_shape(infer, infer.shape(1, 3)[0]))); },
        .signature = [](const Node& node, Domain&) { return sliding_factors(node); },
-       .traits = Operator::kOnlyCuda,
+       .traits = Operator::kOnlyCuda | Operator::kPrepared,
        .work = conv_work,
        .decompose = decompose_nhwc_conv},
       kMicrosoftDomain);
@@ -255,7 +259,7 @@ void register_convolutions(Registry& registry) {
                                    .signature = conv_transpose_factors,
                                    .retile = retile_conv,
                                    .fold = sum,
-                                   .traits = Operator::kRearranges,
+                                   .traits = Operator::kRearranges | Operator::kPrepared,
                                    .work = conv_transpose_work});
   registry.add({"ConvInteger"}, quantized_conv([](Infer& infer) {
                  infer.set_type(DataType::kInt32);

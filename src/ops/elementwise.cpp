@@ -2,8 +2,9 @@
 #include <cmath>
 #include <numbers>
 
+#include "ops/axes.h"
 #include "ops/constant.h"
-#include "ops/folds.h"
+#include "ops/operator.h"
 
 namespace onnxfit {
 namespace {

@@ -1,6 +1,7 @@
 // Operators that scale each element by statistics of many. A tile gets those of the whole tensor.
 #include <algorithm>
 
+#include "ops/axes.h"
 #include "ops/folds.h"
 
 namespace onnxfit {
@@ -68,7 +69,7 @@ Norm norm_of(const Node& node, const Values& inputs) {
   return {shape, axis_attribute(node, -1, rank), {}, node.op == "LayerNormalization"};
 }
 
-// The state is (mean, variance). Merging them, not sums of squares, avoids cancellation.
+// The state is (variance, mean). Merging them, not sums of squares, avoids cancellation.
 Values fold_moments(const Tile& tile, const Values& state) {
   Builder& build = tile.build;
   const Norm norm = norm_of(tile.node, tile.inputs);
@@ -86,8 +87,13 @@ Values fold_moments(const Tile& tile, const Values& state) {
   if (!norm.centred) return {toward(state[0], spread)};
   Value* shift = build.op("Sub", {mean, state[1]});
   Value* rest = build.op("Sub", {build.real(x->type(), 1), share});
-  spread = build.op("Add", {spread, build.op("Mul", {build.op("Mul", {shift, shift}), rest})});
+  spread = build.op("Add", {spread, build.op("Mul", {build.op("Mul", {shift, rest}), shift})});
   return {toward(state[0], spread), toward(state[1], shift)};
+}
+
+// The first tile's share is 1, so it replaces these exactly.
+std::vector<Neutral> neutral_moments(const Node& node) {
+  return norm_of(node, node.inputs).centred ? neutral_reals(node, {0, 0}) : neutral_reals(node, {0});
 }
 
 // Gives (1 / deviation, mean), in the data's own type unless the first could overflow it.
@@ -258,15 +264,16 @@ Operator norm(void (*infer)(Infer&), Signature (*signature)(const Node&, Domain&
   return {.infer = infer,
           .signature = signature,
           .retile = retile_norm,
-          .fold = {fold_moments, finish_moments},
+          .fold = {fold_moments, finish_moments, neutral_moments},
           .decompose = decompose};
 }
 
 }  // namespace
 
 void register_normalizations(Registry& registry) {
-  registry.add({"Hardmax", "LogSoftmax", "Softmax"},
-               {infer_softmax, softmax_factors, retile_softmax, {fold_softmax, keep_state}});
+  registry.add(
+      {"Hardmax", "LogSoftmax", "Softmax"},
+      {infer_softmax, softmax_factors, retile_softmax, {fold_softmax, keep_state, neutral_exponentials}});
   registry.add({"GroupNormalization"}, norm(infer_channel_norm, instance_factors, decompose_group_norm));
   registry.add({"InstanceNormalization"}, norm(infer_channel_norm, instance_factors, nullptr));
   registry.add({"LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"},

@@ -27,12 +27,20 @@ struct Tile {
   Values clone() const { return build.clone(node, inputs, shapes); }
 };
 
+// What fills one value of a fold's state while nothing has been folded.
+struct Neutral {
+  DataType type;
+  double value;
+};
+
 // Combines tiles along a reduced or normalised factor. They come in order, and cover it exactly once.
 struct Fold {
   // Returns the new state. The state is empty before the first tile, which is never empty.
   Values (*step)(const Tile& tile, const Values& state) = nullptr;
   // Returns the node's results, or its statistics.
   Values (*finish)(const Node& node, Builder& build, const Values& state) = nullptr;
+  // A state from which the first tile can be folded like any other, as a Loop needs. Empty if there is none.
+  std::vector<Neutral> (*neutral)(const Node& node) = nullptr;
   bool accepts_empty = false;  // else it gets a stand-in for an empty tile, and the new state is discarded
   bool exact = false;          // the order of the tiles does not change the rounding
 };
@@ -55,6 +63,7 @@ struct Operator {
     kContracts = 1U << 2U,   // a sum of products of its two operands, which its signature fully describes
     kRearranges = 1U << 3U,  // runtimes work on copies of its first operand and result, in another layout
     kOnlyCuda = 1U << 4U,    // ONNX Runtime has no kernel for it on a CPU
+    kPrepared = 1U << 5U,    // runtimes choose a kernel and repack the weights for each such node
   };
 
   void (*infer)(Infer&) = nullptr;
@@ -69,7 +78,8 @@ struct Operator {
   // The elements of the largest tensor that a runtime builds inside the operator, where that can be huge.
   Shape (*hidden)(const Node&) = nullptr;
   // The results in terms of simpler standard operators, or nothing if this node has no such form.
-  // Unless the operator hides a tensor, it needs only the first operand's rank and holds at every shape.
+  // It is called whenever the first operand's rank is known, and may not rely on the profile unless the
+  // operator hides a tensor.
   Values (*decompose)(const Node&, Builder&) = nullptr;
   std::vector<Selection> (*selections)(const Node&, Domain&) = nullptr;
   // Its one result with axis 1 moved to the end, or null if this node has no such form.

@@ -1,6 +1,8 @@
 // Operators that combine or rank the elements along axes.
 #include <algorithm>
+#include <cmath>
 
+#include "ops/axes.h"
 #include "ops/folds.h"
 
 namespace onnxfit {
@@ -104,6 +106,10 @@ Values fold_recipe(const Tile& tile, const Values& state) {
   return {state.empty() ? part : tile.build.op(recipe.merge, {state[0], part})};
 }
 
+std::vector<Neutral> neutral_sum(const Node& node) {
+  return neutral_reals(node, {node.op == "ReduceProd" ? 1.0 : 0.0});
+}
+
 Values finish_recipe(const Node& node, Builder& build, const Values& state) {
   const char* last = recipe_of(node).last;
   return finish_narrowed(node, build, {last != nullptr ? build.op(last, state) : state[0]});
@@ -113,6 +119,14 @@ template <bool kLargest>
 Values fold_extremum(const Tile& tile, const Values& state) {
   Value* part = reduce_tile(tile, kLargest ? "ReduceMax" : "ReduceMin", tile.inputs[0]);
   return {state.empty() ? part : tile.build.extremum(kLargest, state[0], part)};
+}
+
+template <bool kLargest>
+std::vector<Neutral> neutral_extremum(const Node& node) {
+  const DataType type = node.inputs[0]->type();
+  if (!is_floating(type)) return {};
+  const Neutral worst = {type, kLargest ? -INFINITY : INFINITY};
+  return is_arg(node) ? std::vector<Neutral>{{DataType::kInt64, 0}, worst} : std::vector{worst};
 }
 
 Values fold_mean(const Tile& tile, const Values& state) {
@@ -199,25 +213,29 @@ Operator reduction(Fold fold, void (*infer)(Infer&) = infer_reduce) {
   return {.infer = infer, .signature = reduce_factors, .fold = fold};
 }
 
+template <bool kLargest>
+Fold extremum(Values (*step)(const Tile&, const Values&) = fold_extremum<kLargest>) {
+  return {.step = step, .finish = finish_narrowed, .neutral = neutral_extremum<kLargest>, .exact = true};
+}
+
 }  // namespace
 
 void register_reductions(Registry& registry) {
-  const Fold recipe = {fold_recipe, finish_recipe};
-  const Fold largest = {.step = fold_extremum<true>, .finish = finish_narrowed, .exact = true};
-  const Fold smallest = {.step = fold_extremum<false>, .finish = finish_narrowed, .exact = true};
+  const Fold recipe = {fold_recipe, finish_recipe, neutral_sum};
   registry.add({"ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare"}, reduction(recipe));
   registry.add({"ReduceProd", "ReduceSum"}, reduction(recipe, infer_reduce_with_contents));
-  registry.add({"ReduceMax"}, reduction(largest, infer_reduce_with_contents));
-  registry.add({"ReduceMin"}, reduction(smallest, infer_reduce_with_contents));
-  registry.add({"GlobalMaxPool"}, reduction(largest));
-  registry.add({"GlobalAveragePool", "ReduceMean"}, reduction({fold_mean, finish_narrowed}));
+  registry.add({"ReduceMax"}, reduction(extremum<true>(), infer_reduce_with_contents));
+  registry.add({"ReduceMin"}, reduction(extremum<false>(), infer_reduce_with_contents));
+  registry.add({"GlobalMaxPool"}, reduction(extremum<true>()));
+  registry.add({"GlobalAveragePool", "ReduceMean"}, reduction({fold_mean, finish_narrowed, neutral_sum}));
   registry.add({"GlobalLpPool"}, reduction({}));
-  registry.add({"ReduceLogSumExp"}, reduction({fold_log_sum_exp, finish_log_sum_exp}));
-  registry.add({"ArgMax"}, reduction({.step = fold_arg<true>, .finish = finish_narrowed, .exact = true}));
-  registry.add({"ArgMin"}, reduction({.step = fold_arg<false>, .finish = finish_narrowed, .exact = true}));
-  registry.add(
-      {"TopK"},
-      {.infer = infer_top_k, .signature = top_k_factors, .fold = {fold_top_k, keep_state, true, true}});
+  registry.add({"ReduceLogSumExp"}, reduction({fold_log_sum_exp, finish_log_sum_exp, neutral_exponentials}));
+  registry.add({"ArgMax"}, reduction(extremum<true>(fold_arg<true>)));
+  registry.add({"ArgMin"}, reduction(extremum<false>(fold_arg<false>)));
+  registry.add({"TopK"},
+               {.infer = infer_top_k,
+                .signature = top_k_factors,
+                .fold = {.step = fold_top_k, .finish = keep_state, .accepts_empty = true, .exact = true}});
   registry.add({"CumProd", "CumSum"}, {infer_same_shape, cumulative_factors});
 }
 

@@ -2,7 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/folds.h"
+#include "ops/axes.h"
+#include "ops/operator.h"
 
 namespace onnxfit {
 namespace {

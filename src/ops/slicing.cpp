@@ -2,8 +2,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/axes.h"
 #include "ops/constant.h"
-#include "ops/folds.h"
+#include "ops/operator.h"
 
 namespace onnxfit {
 namespace {
@@ -275,8 +276,7 @@ Values retile_concat(Tile& tile) {
   }
   Value* result = tile.build.concat(parts, axis, tile.length);
   if (tile.length.constant() && tile.offset.constant() && begin.constant()) return {result};
-  // Tells whoever reads the model what the parts add up to.
-  return {tile.build.shaped("Reshape", {result, tile.build.integers(tile.shapes[0])}, {}, tile.shapes[0])};
+  return {tile.build.restate(result)};
 }
 
 Value* concat_channels_last(const Node& node, Builder& build, const MoveChannels& moved) {

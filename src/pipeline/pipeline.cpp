@@ -9,6 +9,7 @@
 #include "pipeline/trtexec.h"
 #include "rewrite/decompose.h"
 #include "support/units.h"
+#include "tile/plan.h"
 
 namespace onnxfit {
 namespace {
@@ -23,7 +24,6 @@ void warn_of_declared_sizes(const Inspection& inspection, std::vector<std::strin
 
 // Unrolled tiles have costs in a runtime that no tensor shows.
 void warn_of_hidden_costs(const Model& model, FitResult& result) {
-  constexpr int64_t kBytesPerNode = 6 << 10;
   constexpr int64_t kManyNodes = 2000;
   constexpr int64_t kManyConvolutions = 1000;
   if (std::ranges::count(result.rewrites, "tiles", &RewriteRecord::kind) == 0) return;
@@ -34,7 +34,9 @@ void warn_of_hidden_costs(const Model& model, FitResult& result) {
                     "`onnxfit bench` measures it",
                     format_bytes(room)));
   }
-  const std::vector<Node*>& nodes = model.graph().nodes;
+  std::vector<Node*> nodes;
+  for (const Graph* graph : all_graphs(model.graph()))
+    std::ranges::copy(graph->nodes, std::back_inserter(nodes));
   const int64_t bytes = std::ssize(nodes) * kBytesPerNode;
   if (std::ssize(nodes) > kManyNodes && bytes > result.limits.memory.value_or(kUnbounded) / 8) {
     result.warnings.push_back(fmt::format(
@@ -42,7 +44,7 @@ void warn_of_hidden_costs(const Model& model, FitResult& result) {
         format_count(std::ssize(nodes)), format_bytes(bytes)));
   }
   const int64_t convolutions =
-      std::ranges::count_if(nodes, [](const Node* node) { return node->op.ends_with("Conv"); });
+      std::ranges::count_if(nodes, [](const Node* node) { return has_trait(node, Operator::kPrepared); });
   if (convolutions > kManyConvolutions) {
     result.warnings.push_back(
         fmt::format("the fitted model has {} convolutions, so its first run on a GPU may take minutes; "

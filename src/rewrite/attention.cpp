@@ -4,7 +4,8 @@
 #include <cmath>
 
 #include "analysis/memory.h"
-#include "ops/folds.h"
+#include "ops/axes.h"
+#include "ops/operator.h"
 #include "rewrite/layouts.h"
 
 namespace onnxfit {
@@ -44,7 +45,7 @@ std::optional<Shape> mask_shape(const Fusion& fusion) {
   const Shape& batch = fusion.match.mask->batch;
   const auto rank = static_cast<int>(batch.size());
   const Value* mask = fusion.match.mask->value;
-  Shape padded = joined(Shape(rank + 2 - mask->rank(), 1), mask->shape());
+  Shape padded = padded_to_rank(mask->shape(), rank + 2);
   const Shape matrix = dims_between(padded, rank, rank + 2);
   const Expr own = product(dims_between(padded, 0, rank));
   if (own == 1) return joined({1, 1}, matrix);

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "ops/folds.h"
+#include "ops/axes.h"
+#include "ops/operator.h"
 
 namespace onnxfit {
 namespace {

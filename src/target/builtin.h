@@ -10,22 +10,24 @@ inline constexpr std::string_view kBuiltinTargets = R"({
   "portable": {
     "format": 1, "max_elements": 2147483647, "max_elements_by_op": {}, "limits_inputs": true, "max_rank": 8,
     "fuses_attention": false, "attention": [], "attention_on_request": [],
-    "channels_last": [], "gated_gelu_widths": []
+    "channels_last": [], "gated_gelu_widths": [], "loops_from_nodes": 0, "weights_in_loops": false
   },
   "ort-cpu": {
-    "extends": "portable", "limits_inputs": false,
+    "extends": "portable", "limits_inputs": false, "loops_from_nodes": 128, "weights_in_loops": true,
     "attention": [{"form": "MultiHeadAttention", "types": ["float32", "float16"], "max_head_size": 65536,
                    "max_batch": 2147483647, "unequal_head_sizes": true, "faster": true}]
   },
   "ort-cuda": {
-    "extends": "portable",
+    "extends": "portable", "loops_from_nodes": 128,
     "attention": [{"form": "MultiHeadAttention", "types": ["float16"], "head_size_multiple": 8,
                    "max_head_size": 256, "max_batch": 65535, "faster": true},
                   {"form": "MultiHeadAttention", "types": ["float32"], "head_size_multiple": 8,
                    "max_head_size": 256, "max_batch": 65535, "min_length": 256}],
     "channels_last": ["float16"], "gated_gelu_widths": [2560, 3072, 5120, 6144, 10240, 12288]
   },
-  "ort-tensorrt": {"extends": "ort-cuda", "max_stretch_bytes": 2147483647, "channels_last": []},
+  "ort-tensorrt": {
+    "extends": "ort-cuda", "max_stretch_bytes": 2147483647, "channels_last": [], "loops_from_nodes": 0
+  },
   "tensorrt-8.5": {
     "extends": "portable",
     "tensorrt": {

@@ -9,6 +9,11 @@ Shape Cut::tile_shape(Shape whole, Expr length) const {
   return whole;
 }
 
+Shape Cut::three_axes(const Shape& shape, Expr length) const {
+  const std::span<const Expr> dims(shape);
+  return {product(dims.first(axis)) * outer, length, inner * product(dims.subspan(axis + 1))};
+}
+
 size_t Cut::hash() const { return ((outer.hash() * 31 + extent.hash()) * 31 + inner.hash()) * 31 + axis; }
 
 std::optional<Transfer> transfer_by(const Node& node, const Factor& factor, const Cut& cut) {

@@ -18,6 +18,8 @@ struct Cut {
   static Cut along(const Value& value, int axis) { return {axis, 1, value.shape().at(axis), 1}; }
   bool is_plain() const { return outer == 1 && inner == 1; }
   Shape tile_shape(Shape whole, Expr length) const;
+  // The same tensor as [all before the extent, `length` of it, all after].
+  Shape three_axes(const Shape& shape, Expr length) const;
   size_t hash() const;
   bool operator==(const Cut&) const = default;
 };

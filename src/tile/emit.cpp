@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "tile/pass_emitter.h"
+#include "tile/rolled.h"
+#include "tile/unrolled.h"
 
 namespace onnxfit {
 namespace {
@@ -45,7 +46,31 @@ RewriteRecord describe(const RegionPlan& region, Survey& survey, const Plan& pla
   if (has_margins) record.description += ", with margins";
   if (has_statistics) record.description += ", with statistics of the whole";
   if (has_slabs) record.description += ", keeping values in slabs";
+  if (std::ranges::any_of(region.passes, &Pass::is_loop)) record.description += ", using Loop";
   return record;
+}
+
+void emit_pass(const Emission& emission, Builder& build) {
+  const Pass& pass = emission.pass;
+  const Gathered gathered = pass.is_loop ? emit_rolled(emission, build) : emit_unrolled(emission, build);
+  for (const auto& [part, slabs] : gathered.stitched) {
+    Value* value = pass.parts[part].value;
+    if (emission.plan.slabs.contains(value)) {
+      emission.emitted.slabs[value] = slabs;
+    } else {
+      build.define(value, slabs.front());
+    }
+  }
+  for (const auto& [step, state] : gathered.states) {
+    const Node& node = *emission.nodes[step->position];
+    build.set_prefix(node.output()->name);
+    const Values results = operator_of(node).fold.finish(node, build, state);
+    if (step->role == Step::Role::kFold) {
+      build.define(node.outputs, results);
+    } else {
+      emission.emitted.statistics[step->position] = results;
+    }
+  }
 }
 
 }  // namespace
@@ -69,7 +94,7 @@ std::vector<RewriteRecord> emit_plan(Model& model, Graph& graph, Survey& survey,
   for (size_t position = 0; position < passes.size(); ++position) {
     for (const Pass* pass : passes[position]) {
       progress("emitting tiles", static_cast<int64_t>(position), std::ssize(passes));
-      PassEmitter(*pass, build.original(), plan, build, emitted).emit();
+      emit_pass({*pass, build.original(), plan, emitted}, build);
     }
     if (!is_replaced[position] && plan.storage[position] != Storage::kVirtual)
       build.keep(build.original()[position]);

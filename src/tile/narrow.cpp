@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "tile/pass_emitter.h"
 #include "tile/trace.h"
+#include "tile/unrolled.h"
 
 namespace onnxfit {
 namespace {
@@ -119,8 +119,8 @@ std::vector<RewriteRecord> narrow_to_selections(Model& model, Domain& domain, Gr
     const auto found = narrowings.find(&node);
     if (found == narrowings.end()) return Values();
     const Selection& selection = found->second.selection;
-    Value* part = PassEmitter(found->second.pass, build.original(), plan, build, nothing)
-                      .emit_range(selection.start, selection.length);
+    Value* part = emit_range({found->second.pass, build.original(), plan, nothing}, build,
+                             {selection.start, selection.length});
     return Values{selection.finish(build, part)};
   });
   remove_unused(graph);

@@ -8,6 +8,7 @@
 
 #include <cstdint>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "target/target.h"
@@ -62,6 +63,9 @@ struct Pass {
   int64_t tiles = 1;
   double seconds = 0;
   double largest_tile = 0;  // in elements
+  double stored_bytes = 0;  // of all that is alive beside its tiles, its results included
+  bool is_loop = false;
+  std::unordered_set<const Value*> own_weights;  // those of which a loop's body holds a copy
 };
 
 // Connected nodes with large results, and how they are computed.
@@ -72,6 +76,8 @@ struct RegionPlan {
   double seconds_before = 0;
 };
 
+// What a node takes of ONNX Runtime's host memory.
+inline constexpr int64_t kBytesPerNode = 6 << 10;
 // Runtimes take minutes to load more.
 inline constexpr int64_t kMaxTiledNodes = 200'000;
 

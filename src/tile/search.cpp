@@ -71,6 +71,9 @@ class Attempt {
       for (const Holding& holding : schedule.holdings) hold(holding, holding.is_tiles ? -1 : 0);
       if (!schedule.region.passes.empty()) plan_.regions.push_back(std::move(schedule.region));
     }
+    for (RegionPlan& region : plan_.regions) {
+      for (Pass& pass : region.passes) pass.stored_bytes = live_[pass.position];
+    }
     plan_.stores_too_much = plan_.stores_too_much || (goals_.live_bytes > 0 && peak() > goals_.live_bytes);
     return std::move(plan_);
   }

@@ -29,6 +29,12 @@ const std::vector<int>& kept_parts(const Step& step) {
   return step.role == Step::Role::kStitch ? step.outputs : step.inputs;
 }
 
+int first_kept_part(const Step& step) {
+  const std::vector<int>& kept = kept_parts(step);
+  const auto first = std::ranges::find_if(kept, [](int part) { return part != kWholeValue; });
+  return first == kept.end() ? kWholeValue : *first;
+}
+
 Storage Tracer::storage_of(const Value* value) const {
   const int position = survey_.position(value);
   const Storage storage = position < 0 ? Storage::kWhole : plan_.storage[position];
@@ -156,12 +162,11 @@ class Tracer::Walk {
     const auto scaled = [&](const Ratio& step) { return step.up * (multiple / step.down) / common; };
     for (size_t i = 0; i < steps_.size(); ++i) pass_.parts[i].step = scaled(steps_[i]);
     for (const Sink& sink : sinks) traced_.sink_steps.push_back(scaled(sink.step));
-    const std::vector<int>& kept = kept_parts(pass_.steps.front());
-    const auto first = std::ranges::find_if(kept, [](int part) { return part != kWholeValue; });
-    if (first == kept.end() ||
+    const int first = first_kept_part(pass_.steps.front());
+    if (first == kWholeValue ||
         std::ranges::any_of(pass_.parts, [](const Part& part) { return part.step > kMaxStep; }))
       return false;
-    pass_.units = ceil_div(pass_.parts[*first].cut.extent, pass_.parts[*first].step);
+    pass_.units = ceil_div(pass_.parts[first].cut.extent, pass_.parts[first].step);
     return true;
   }
 

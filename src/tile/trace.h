@@ -58,5 +58,6 @@ class Tracer {
 
 // The parts whose tiles a step keeps: they must be right wherever the tile owns them.
 const std::vector<int>& kept_parts(const Step& step);
+int first_kept_part(const Step& step);  // kWholeValue if it keeps none
 
 }  // namespace onnxfit

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "ops/folds.h"
+#include "ops/axes.h"
+#include "ops/operator.h"
 #include "rewrite/layouts.h"
 
 namespace onnxfit {
@@ -50,7 +51,7 @@ std::vector<RewriteRecord> move_channels_last(Model& model, Domain& domain, Grap
     Value* twin = op.channels_last(node, build, [&](Value* input) {
       Value*& moved = twins[{input, rank}];
       if (moved != nullptr) return moved;
-      const Shape padded = joined(Shape(rank - input->rank(), 1), input->shape());
+      const Shape padded = padded_to_rank(input->shape(), rank);
       return moved = build.transpose(build.reshape(input, padded), to_channels_last(rank));
     });
     if (twin == nullptr) return Values();

@@ -4,7 +4,8 @@
 #include <limits>
 
 #include "analysis/memory.h"
-#include "ops/folds.h"
+#include "ops/axes.h"
+#include "ops/operator.h"
 #include "tune/channels_last.h"
 
 namespace onnxfit {

@@ -31,16 +31,6 @@ Subject::Subject(std::filesystem::path path, Runtime runtime, Progress progress)
   restore_channels_first(model_, domain);
 }
 
-int64_t Subject::weight_bytes() const {
-  int64_t bytes = 0;
-  for (const Graph* graph : all_graphs(model_.graph())) {
-    for (const Value* weight : graph->initializers) {
-      if (weight->initializer && weight->initializer->bytes) bytes += weight->initializer->bytes->size();
-    }
-  }
-  return bytes;
-}
-
 void Subject::set_shapes(const InputShapes& shapes) {
   const Domain domain = infer(model_, {shapes, shapes, shapes});
   const Measure measure = over_profile(domain);

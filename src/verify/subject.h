@@ -17,7 +17,6 @@ class Subject {
   Subject(std::filesystem::path path, Runtime runtime, Progress progress);
 
   Model& model() { return model_; }
-  int64_t weight_bytes() const;
   // The operators that the provider lacks, which run in the form of standard ones.
   const std::set<std::string>& spelled_out() const { return spelled_out_; }
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "analysis/inference.h"
+#include "analysis/memory.h"
 #include "profile/parse.h"
 #include "runtime/host_memory.h"
 #include "support/units.h"
@@ -57,8 +58,8 @@ class Verifier {
   Verification run() {
     result_.runtime = fmt::format("ONNX Runtime {} on {}", start_runtime(settings_.runtime),
                                   settings_.runtime.provider == Provider::kCuda ? "CUDA" : "the CPU");
-    const MemoryCap cap(
-        metered_share(settings_.memory, std::max(original_.weight_bytes(), fitted_.weight_bytes())));
+    const MemoryCap cap(metered_share(settings_.memory, std::max(weight_bytes(original_.model().graph()),
+                                                                 weight_bytes(fitted_.model().graph()))));
     if (!settings_.inputs.empty()) check_given_inputs();
     if (result_.agrees && (settings_.inputs.empty() || !settings_.profile.max.empty())) check_profile();
     if (result_.checks.empty()) {

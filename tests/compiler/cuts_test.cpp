@@ -12,6 +12,7 @@
 #include "runtime/session.h"
 #include "support/models.h"
 #include "tile/emit.h"
+#include "tile/rolled.h"
 #include "tile/trace.h"
 
 namespace onnxfit {
@@ -197,7 +198,7 @@ Arrays inputs_at(const Model& model, const Sizes& sizes) {
 }
 
 // False if the last node has no such mode.
-bool tile(Model& model, size_t mode, int64_t tiles) {
+bool tile(Model& model, size_t mode, int64_t tiles, bool in_loops) {
   Profile profile;
   for (const Value* input : model.graph().inputs) {
     profile.min[input->name] = dims_at(*input, kLeast);
@@ -228,6 +229,7 @@ bool tile(Model& model, size_t mode, int64_t tiles) {
     }
     traced.pass.position = last;
     traced.pass.tiles = std::min(tiles, domain.ranges().upper(traced.pass.units));
+    traced.pass.is_loop = in_loops && can_roll(traced.pass, survey, 8);
     region.passes.push_back(traced.pass);
   }
   emit_plan(model, model.graph(), survey, plan, ignore_progress);
@@ -244,18 +246,21 @@ void expect_close(const Arrays& expected, const Arrays& actual) {
   }
 }
 
-class Cuts : public testing::TestWithParam<size_t> {};
+class Cuts : public testing::TestWithParam<std::tuple<size_t, bool>> {};
 
 TEST_P(Cuts, TilesEqualTheWhole) {
-  const Case& one = cases()[GetParam()];
+  const auto [index, in_loops] = GetParam();
+  const Case& one = cases()[index];
+  int loops = 0;
   for (const bool is_static : {false, true}) {
     const std::string text = model_text(one, is_static ? &kOdd : nullptr);
     const Model original = model_from_text(text, one.opset);
     Session whole(original, {});
     int mode = 0;
-    for (Model model = model_from_text(text, one.opset); tile(model, mode, is_static ? 3 : 7);
+    for (Model model = model_from_text(text, one.opset); tile(model, mode, is_static ? 3 : 7, in_loops);
          model = model_from_text(text, one.opset)) {
       SCOPED_TRACE(fmt::format("mode {} of {}", mode++, text));
+      loops += all_graphs(model.graph()).size() > 1 ? 1 : 0;
       Session tiled(model, {});
       for (const Sizes& sizes : is_static ? std::vector{kOdd} : std::vector{kLeast, kOdd, kMost}) {
         const Arrays inputs = inputs_at(original, sizes);
@@ -264,9 +269,11 @@ TEST_P(Cuts, TilesEqualTheWhole) {
     }
     EXPECT_GE(mode, is_static ? 1 : one.least_modes) << text;
   }
+  EXPECT_EQ(loops > 0, in_loops);
 }
 
-INSTANTIATE_TEST_SUITE_P(EveryOperator, Cuts, testing::Range<size_t>(0, cases().size()));
+INSTANTIATE_TEST_SUITE_P(EveryOperator, Cuts,
+                         testing::Combine(testing::Range<size_t>(0, cases().size()), testing::Bool()));
 
 }  // namespace
 }  // namespace onnxfit

@@ -1,0 +1,160 @@
+#include "tile/tile_emitter.h"
+
+#include <algorithm>
+
+namespace onnxfit {
+
+TileEmitter::TileEmitter(const Emission& emission, Builder& build)
+    : emission_(emission), pass_(emission.pass), build_(build) {
+  // The margins were worked out from these bounds.
+  std::unordered_set<Expr> seen;
+  for (const Part& part : pass_.parts) {
+    const Expr slack = part.cut.extent - pass_.units * part.step;
+    if (seen.insert(slack).second) build.domain().assume_at_most(build.domain().ranges().lower(slack), slack);
+  }
+}
+
+void TileEmitter::begin(Span units, Value* token) {
+  if (units.length != units_.length) lengths_.clear();
+  units_ = units;
+  token_ = token;
+  tiles_.assign(pass_.parts.size(), nullptr);
+}
+
+Span TileEmitter::span(int part) {
+  const Part& at = pass_.parts[part];
+  const auto [found, added] = lengths_[at.cut.extent].try_emplace(at.step);
+  if (added) {
+    const Expr slack = at.cut.extent - pass_.units * at.step;
+    const Atom* choice = units_.length.atom();
+    // The same length as the general form, but one whose bound is plain to see.
+    found->second = choice != nullptr && choice->kind == Atom::Kind::kMin
+                        ? minimum(slack + choice->left * at.step, slack + choice->right * at.step)
+                        : slack + units_.length * at.step;
+  }
+  return {units_.offset * at.step, found->second};
+}
+
+// `value` holds `extent` positions of the cut.
+Value* TileEmitter::take(Value* value, const Cut& cut, Expr extent, Span range, Value* token) {
+  const Shape shape = cut.tile_shape(value->shape(), range.length);
+  if (cut.outer != 1) {
+    Value* view = build_.reshape(value, cut.three_axes(value->shape(), extent));
+    return build_.reshape(build_.slice(view, 1, range.offset, range.length, token), shape);
+  }
+  Value* taken = build_.slice(value, cut.axis, range.offset * cut.inner, range.length * cut.inner, token);
+  // A reader of the model would have to prove, for every trip, that the slice does not clamp.
+  return pass_.is_loop && taken != value ? build_.restate(taken) : taken;
+}
+
+Value* TileEmitter::read(const Part& part, Span range) {
+  const auto slice = [&](Value* value) {
+    return take(value, part.cut, part.cut.extent, range, value->initializer ? nullptr : token_);
+  };
+  const auto slabs = emission_.emitted.slabs.find(part.value);
+  if (slabs == emission_.emitted.slabs.end()) return slice(part.value);
+  Values pieces;
+  for (Value* slab : slabs->second) pieces.push_back(slice(slab));
+  const int axis = emission_.plan.slabs.at(part.value).axis;
+  return build_.concat(pieces, axis, part.value->shape()[axis]);
+}
+
+Value* TileEmitter::tile(int part) {
+  if (tiles_[part] == nullptr) tiles_[part] = read(pass_.parts[part], span(part));
+  return tiles_[part];
+}
+
+Value* TileEmitter::crop(int part, Span range) {
+  if (tiles_[part] == nullptr) return read(pass_.parts[part], range);
+  const Span held = span(part);
+  return take(tiles_[part], pass_.parts[part].cut, held.length, {range.offset - held.offset, range.length},
+              nullptr);
+}
+
+Value* TileEmitter::crop_padded(int part, Span range) {
+  const Cut& cut = pass_.parts[part].cut;
+  const Span held = span(part);
+  Value* whole = tile(part);
+  Value* positions = build_.extremum(false, build_.range(range.offset - held.offset, range.length),
+                                     build_.integer(held.length - 1));
+  const Shape shape = cut.tile_shape(whole->shape(), range.length);
+  if (cut.is_plain())
+    return build_.shaped("Gather", {whole, positions}, {{"axis", int64_t{cut.axis}}}, shape);
+  Value* view = build_.reshape(whole, cut.three_axes(whole->shape(), held.length));
+  return build_.reshape(
+      build_.shaped("Gather", {view, positions}, {{"axis", int64_t{1}}}, cut.three_axes(shape, range.length)),
+      shape);
+}
+
+Values TileEmitter::slabs_of(int part, Value* piece) {
+  const auto slabs = emission_.plan.slabs.find(pass_.parts[part].value);
+  if (slabs == emission_.plan.slabs.end()) return {piece};
+  const auto [axis, size] = slabs->second;
+  const int64_t length = piece->shape()[axis].constant().value_or(0);
+  Values pieces;
+  for (int64_t start = 0; start < length; start += size)
+    pieces.push_back(build_.slice(piece, axis, start, std::min(size, length - start)));
+  return pieces;
+}
+
+void TileEmitter::compute(const Step& step) {
+  const Node& node = *emission_.nodes[step.position];
+  build_.set_prefix(node.output()->name);
+  const Span range = span(step.outputs.front());
+  Tile work{node, step.transfer->factor, build_, node.inputs, range.offset, range.length};
+  for (size_t i = 0; i < step.inputs.size(); ++i) {
+    if (step.inputs[i] != kWholeValue) {
+      work.inputs[i] = tile(step.inputs[i]);
+    } else if (pass_.own_weights.contains(node.inputs[i])) {
+      work.inputs[i] = build_.copy_of(node.inputs[i]);
+    }
+  }
+  for (const int part : step.outputs) {
+    Shape& shape = work.shapes.emplace_back();
+    if (part != kWholeValue)
+      shape = pass_.parts[part].cut.tile_shape(pass_.parts[part].value->shape(), span(part).length);
+  }
+  if (work.factor.kind == Factor::Kind::kNormalize)
+    work.statistics = emission_.emitted.statistics.at(step.position);
+  const auto retile = operator_of(node).retile;
+  const Values results = retile != nullptr ? retile(work) : work.clone();
+  for (size_t i = 0; i < step.outputs.size(); ++i) {
+    if (step.outputs[i] == kWholeValue) continue;
+    tiles_[step.outputs[i]] = results.at(i);
+    if (std::ranges::count(work.inputs, results[i]) == 0) results[i]->fact.shape = work.shapes[i];
+  }
+}
+
+Values TileEmitter::fold(const Step& step, Span range, const Values& state) {
+  const Node& node = *emission_.nodes[step.position];
+  build_.set_prefix(node.output()->name);
+  Tile work{node, step.transfer->factor, build_, node.inputs, range.offset, range.length};
+  for (size_t i = 0; i < step.inputs.size(); ++i) {
+    if (step.inputs[i] != kWholeValue) work.inputs[i] = crop(step.inputs[i], range);
+  }
+  return operator_of(node).fold.step(work, state);
+}
+
+Span tile_around(const Pass& pass, Expr begin, Expr end, Expr most) {
+  const auto first = begin.constant();
+  const auto last = end.constant();
+  if (const auto all = pass.units.constant(); all && first && last) {
+    const int64_t stop = std::min(*all, std::max(*last + pass.trail, pass.least));
+    const int64_t start = std::max<int64_t>(std::min(*first - pass.lead, stop - pass.least), 0);
+    return {start, stop - start};
+  }
+  // All tiles have one length, and slide inward at the ends, so that none is empty however short the tensor
+  // is.
+  const Expr length = minimum(pass.units, most + pass.lead + pass.trail);
+  return {minimum(maximum(begin - pass.lead, 0), pass.units - length), length};
+}
+
+// Size, because runtimes fold a Shape that they know. Times zero, because they do not fold that.
+Value* token_after(Builder& build, const Values& values) {
+  build.set_prefix("onnxfit/order");
+  Value* token = build.integer(0);
+  for (Value* value : values) token = build.shaped("Mul", {token, build.op("Size", {value})}, {}, {1});
+  return token;
+}
+
+}  // namespace onnxfit
