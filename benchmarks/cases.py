@@ -22,6 +22,7 @@ CUDA = ("--target", "ort-cuda")
 ATTENTION = {"fitted": CUDA, "kernels": (*CUDA, "--kernels")}
 BUDGET = {"fitted": (*CUDA, "--memory", "16GiB")}
 CUT = {"portable": ("--memory", FIFTH)}
+CUT_IN_LOOPS = {"ort-cuda": (*CUDA, "--memory", FIFTH)}
 HALF = {"fp16": (*CUDA, "--fp16")}
 
 CASES = {
@@ -37,9 +38,10 @@ CASES = {
     "fifth_tryon": Case("tryon_unet", True, "max", CUT, runs=5),
     "fifth_video": Case("video_unet", True, {"frames": 8, "height": 72, "width": 128}, CUT, runs=5),
     "fifth_netvlad": Case("netvlad", False, {"batch": 96}, CUT, runs=5),
-    "fifth_rrdb": Case("sr_rrdb", True, {"height": 1024, "width": 1024}, CUT, runs=3),
-    "fifth_vae": Case("vae_decoder", True, "opt", CUT, runs=3),
-    "fifth_unet3d": Case("unet3d", True, {"depth": 256, "height": 256, "width": 256}, CUT, runs=3),
+    "fifth_big": Case("big_unet", True, "max", CUT, runs=5),
+    "fifth_rrdb": Case("sr_rrdb", True, {"height": 1024, "width": 1024}, CUT_IN_LOOPS, runs=3),
+    "fifth_vae": Case("vae_decoder", True, "opt", CUT_IN_LOOPS, runs=3),
+    "fifth_unet3d": Case("unet3d", True, {"depth": 256, "height": 256, "width": 256}, CUT_IN_LOOPS, runs=3),
     "fp16_tryon": Case("tryon_unet", False, "min", HALF, original=False, halved=True, runs=3),
     "fp16_ldm": Case("ldm_unet", False, "max", HALF, original=False, halved=True, runs=3),
     "fp16_video": Case("video_unet", False, "min", HALF, original=False, halved=True, runs=3),

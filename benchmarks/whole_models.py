@@ -57,7 +57,8 @@ def shapes_of(case: Case, description: dict[str, Any]) -> str:
     return ",".join(f"{i.name}:{'x'.join(map(str, i.shape(case.shape)))}" for i in inputs)
 
 
-def fit(case: Case, model: Path, output: Path, flags: list[str]) -> None:
+def fit(case: Case, model: Path, output: Path, flags: list[str]) -> int | None:
+    """Return the budget, if there is one."""
     description = json.loads(model.with_suffix(".json").read_text())
     profile = profile_flags(description)
     if FIFTH in flags or case.shape == "small":
@@ -66,7 +67,8 @@ def fit(case: Case, model: Path, output: Path, flags: list[str]) -> None:
         needs = onnxfit("inspect", model, *profile)
         budget = needs["weight_bytes"] + (needs["peak_bytes"] - needs["weight_bytes"]) // 5
         flags[flags.index(FIFTH)] = f"{budget}B"
-    onnxfit("fit", model, "-o", output, *profile, *flags)
+    memory: int | None = onnxfit("fit", model, "-o", output, *profile, *flags)["memory"]
+    return memory
 
 
 def show(name: str, row: Row) -> None:
@@ -74,7 +76,8 @@ def show(name: str, row: Row) -> None:
         say(f"{name:13} {row['model']:16} {row['failure'][:300]}")
         return
     error = "" if row.get("error") is None else f"error {float(row['error']):.2e}"
-    say(f"{name:13} {row['model']:16} {row['seconds'] * 1e3:10.1f} ms {row['peak_bytes'] >> 20:7,} MiB  {error}")
+    first = f"  first run {row['first_seconds']:.1f} s" if "first_seconds" in row else ""
+    say(f"{name:13} {row['model']:16} {row['seconds'] * 1e3:10.1f} ms {row['peak_bytes'] >> 20:7,} MiB  {error}{first}")
 
 
 class Benchmark:
@@ -85,6 +88,7 @@ class Benchmark:
             self.cases = {name: replace(case, shape="small", runs=1) for name, case in self.cases.items()}
         self.peers = {(case.workload, case.fp16): own_process() for case in self.cases.values()}
         self.failures: dict[Path, str] = {}
+        self.budgets: dict[Path, int | None] = {}
 
     def model(self, key: Export) -> Path:
         return Path(self.options.folder) / f"{key[0]}_{'fp16' if key[1] else 'fp32'}" / "original.onnx"
@@ -104,7 +108,7 @@ class Benchmark:
             for row, output in self.fitted(name).items() if (case.workload, case.fp16) == key else ():
                 output.parent.mkdir(parents=True, exist_ok=True)
                 try:
-                    fit(case, self.model(key), output, list(case.fits[row]))
+                    self.budgets[output] = fit(case, self.model(key), output, list(case.fits[row]))
                 except (RuntimeError, OSError) as error:
                     self.failures[output] = str(error)
 
@@ -133,13 +137,20 @@ class Benchmark:
         if self.options.trace:
             flags += ["--trace", folder]
         models = [self.model((case.workload, case.fp16))] if case.original and self.options.original else []
-        for row, path in self.fitted(name).items():
-            if path in self.failures:
-                rows.append({"model": row, "failure": self.failures[path]})
-            else:
-                models.append(path)
-        if models:
-            rows += [row | {"model": Path(row["model"]).stem} for row in onnxfit("bench", *models, *flags)["models"]]
+        for path in [*models, *self.fitted(name).values()]:
+            rows += self.bench(path, flags)
+        return rows
+
+    def bench(self, path: Path, flags: list[object]) -> list[Row]:
+        """A model with a budget gets an arena of that size. If it fails there, it runs again without."""
+        if path in self.failures:
+            return [{"model": path.stem, "failure": self.failures[path]}]
+        rows: list[Row] = []
+        if (budget := self.budgets.get(path)) and self.options.provider == "cuda":
+            rows = onnxfit("bench", path, *flags, "--memory", f"{budget}B")["models"]
+            rows[0]["model"] = f"in {budget >> 20:,} MiB"
+        if not rows or "failure" in rows[0]:
+            rows.append(onnxfit("bench", path, *flags)["models"][0] | {"model": path.stem})
         return rows
 
     def run(self) -> None:

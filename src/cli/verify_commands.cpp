@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "profile/parse.h"
 #include "runtime/npz.h"
 #include "verify/report.h"
 
@@ -73,6 +74,12 @@ void add_bench_command(CLI::App& program, Console& console) {
   command.add_option("--runs", settings->runs, "Timed runs after the first; 5 by default")
       ->check(CLI::Range(1, 1000000).description(""))
       ->type_name("N");
+  command
+      .add_option("--memory", flags->job.memory,
+                  "Fail if the GPU's arena needs more, as a card of this size would")
+      ->type_name("SIZE");
+  command.add_flag("!--no-arena", settings->host_arena,
+                   "Turn off the CPU's arena, which is slower and smaller");
   command.add_option("--trace", settings->trace, "Write ONNX Runtime's time for each node there")
       ->check(CLI::ExistingDirectory.description(""))
       ->type_name("FOLDER");
@@ -80,6 +87,7 @@ void add_bench_command(CLI::App& program, Console& console) {
   command.callback([flags, settings, &console] {
     flags->fill(*settings);
     settings->profile = profile_of(flags->job);
+    if (flags->job.memory) settings->device_limit = parse_bytes(*flags->job.memory);
     const Benchmark result = bench(*settings);
     const bool any_ran =
         std::ranges::any_of(result.rows, [](const BenchRow& row) { return row.failure.empty(); });

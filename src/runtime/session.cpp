@@ -80,9 +80,10 @@ auto translating_errors(const Body& body) {
   }
 }
 
-void add_cuda(Ort::SessionOptions& options, bool checking) {
-  std::unordered_map<std::string, std::string> settings = {{"use_tf32", checking ? "0" : "1"}};
-  if (checking) {
+void add_cuda(Ort::SessionOptions& options, const Session::Options& wanted) {
+  std::unordered_map<std::string, std::string> settings = {{"use_tf32", wanted.checking ? "0" : "1"}};
+  if (wanted.device_limit) settings["gpu_mem_limit"] = std::to_string(*wanted.device_limit);
+  if (wanted.checking) {
     settings["cudnn_conv_algo_search"] = "HEURISTIC";
     settings["gpu_mem_limit"] = std::to_string(MemoryCap::bytes_left());
   }
@@ -98,7 +99,8 @@ Ort::Session open(const fs::path& model, const Session::Options& wanted) {
     options.DisableMemPattern().SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
     // Checking opens hundreds of sessions, which share one pool of threads.
     if (wanted.checking) options.DisablePerSessionThreads().AddConfigEntry("session.use_env_allocators", "1");
-    if (wanted.runtime.provider == Provider::kCuda) add_cuda(options, wanted.checking);
+    if (wanted.runtime.provider == Provider::kCuda) add_cuda(options, wanted);
+    if (!wanted.host_arena) options.DisableCpuMemArena();
     if (!wanted.trace.empty()) options.EnableProfiling(wanted.trace.c_str());
     if (const auto kernels = wanted.kernels ? kernels_library() : std::nullopt) {
       options.RegisterCustomOpsLibrary(kernels->c_str());
@@ -150,7 +152,7 @@ std::string start_runtime(const Runtime& runtime) {
   const Environment& shared = environment(runtime.library);
   try {
     Ort::SessionOptions options;
-    if (runtime.provider == Provider::kCuda) add_cuda(options, false);
+    if (runtime.provider == Provider::kCuda) add_cuda(options, {});
   } catch (const Ort::Exception& error) {
     throw InputError("ONNX Runtime {} cannot use CUDA ({}); install onnxruntime-gpu, or use --provider cpu",
                      shared.release, error.what());
@@ -225,7 +227,7 @@ Session::Timing Session::time(const Arrays& inputs, int runs) {
       state_->session.Run(Ort::RunOptions(), binding);
       binding.SynchronizeOutputs();
       const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-      if (run > 0) timing.seconds.push_back(taken.count());
+      (run > 0 ? timing.seconds.emplace_back() : timing.first_seconds) = taken.count();
       if (run == runs && !cuda) timing.outputs = adopt(binding.GetOutputNames(), binding.GetOutputValues());
     }
     if (cuda) {

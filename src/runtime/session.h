@@ -38,9 +38,12 @@ class Session {
     bool kernels = false;  // registers onnxfit's kernels, if they were built
     // Allocates under MemoryCap, on the device too, and keeps float32 from being rounded to TF32.
     bool checking = false;
+    bool host_arena = true;
+    std::optional<int64_t> device_limit;  // of the CUDA provider's arena, in bytes
     std::string trace;  // where ONNX Runtime writes each node's time: the start of a file name
   };
   struct Timing {
+    double first_seconds = 0;
     std::vector<double> seconds;  // of each run after the first
     Arrays outputs;
     std::optional<int64_t> device_peak_bytes;

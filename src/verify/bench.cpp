@@ -49,6 +49,7 @@ void measure(const std::filesystem::path& path, const Session::Options& options,
     timing = Session(path, options).time(inputs, runs);
     std::ranges::sort(timing.seconds);
     report = {{"seconds", timing.seconds[runs / 2]},
+              {"first_seconds", timing.first_seconds},
               {"peak_bytes", timing.device_peak_bytes.value_or(peak_resident_bytes() - idle)}};
     for (const auto& [name, array] : timing.outputs)
       report["outputs"].push_back({name, array.type, array.dims});
@@ -94,6 +95,7 @@ Arrays measure_in_child(const Session::Options& options, const Arrays& inputs, i
                       : fmt::format("the runtime crashed: {}", strsignal(WTERMSIG(status)));
   }
   row.seconds = report.value("seconds", 0.0);
+  row.first_seconds = report.value("first_seconds", 0.0);
   row.peak_bytes = report.value("peak_bytes", int64_t{0});
   return outputs;
 }
@@ -115,6 +117,9 @@ std::optional<double> largest_error(const Arrays& want, const Arrays& got) {
 }  // namespace
 
 Benchmark bench(const BenchSettings& settings) {
+  if (settings.device_limit && settings.runtime.provider != Provider::kCuda)
+    throw InputError(
+        "--memory limits a GPU's arena, but the provider is cpu; add --provider cuda, or drop it");
   std::vector<Model> models;
   for (const auto& path : settings.models) models.push_back(read_as_run(path));
   Model& first = models.at(0);
@@ -138,7 +143,10 @@ Benchmark bench(const BenchSettings& settings) {
                                 format_bytes(free_host_bytes()));
       continue;
     }
-    Session::Options options{.runtime = settings.runtime, .kernels = uses_kernels(models[i])};
+    Session::Options options{.runtime = settings.runtime,
+                             .kernels = uses_kernels(models[i]),
+                             .host_arena = settings.host_arena,
+                             .device_limit = settings.device_limit};
     if (!settings.trace.empty()) options.trace = std::filesystem::path(settings.trace) / row.model.stem();
     Arrays outputs = measure_in_child(options, as_inputs_of(models[i], inputs), settings.runs, row);
     row.error = largest_error(reference, outputs);

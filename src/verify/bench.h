@@ -11,6 +11,8 @@ struct BenchSettings {
   Profile profile;  // they run at its opt shapes
   Runtime runtime;
   int runs = 5;
+  bool host_arena = true;
+  std::optional<int64_t> device_limit;
   Arrays inputs;      // instead of generated ones
   Arrays expected;    // what outputs are compared with, instead of the first model's
   std::string trace;  // a folder for ONNX Runtime's traces
@@ -18,9 +20,10 @@ struct BenchSettings {
 
 struct BenchRow {
   std::filesystem::path model;
-  std::string failure;     // why it cannot run; then the rest is unset
-  double seconds = 0;      // the median
-  int64_t peak_bytes = 0;  // with the weights: resident beyond the idle runtime, or in the device's arena
+  std::string failure;       // why it cannot run; then the rest is unset
+  double seconds = 0;        // the median
+  double first_seconds = 0;  // of the run before those, in which a runtime chooses its kernels
+  int64_t peak_bytes = 0;    // with the weights: resident beyond the idle runtime, or in the device's arena
   std::optional<double> error;  // the largest relative RMS difference of an output; infinite for NaN
 };
 

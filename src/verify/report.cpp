@@ -94,7 +94,10 @@ std::string to_json(const Benchmark& benchmark) {
   for (const BenchRow& row : benchmark.rows) {
     Json entry = {{"model", row.model.string()}};
     if (row.failure.empty()) {
-      entry.update({{"seconds", row.seconds}, {"peak_bytes", row.peak_bytes}, {"error", nullptr}});
+      entry.update({{"seconds", row.seconds},
+                    {"first_seconds", row.first_seconds},
+                    {"peak_bytes", row.peak_bytes},
+                    {"error", nullptr}});
       if (row.error) entry["error"] = std::isfinite(*row.error) ? Json(*row.error) : Json("inf");
     } else {
       entry["failure"] = row.failure;
