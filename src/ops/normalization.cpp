@@ -107,6 +107,11 @@ Values finish_moments(const Node& node, Builder& build, const Values& state) {
   return result;
 }
 
+bool is_filled_with(const Value* value, double number) {
+  const auto reals = value->fact.constant_reals();
+  return reals && std::ranges::count(*reals, number) == std::ssize(*reals);
+}
+
 Values retile_norm(Tile& tile) {
   if (tile.statistics.empty()) return tile.clone();
   Builder& build = tile.build;
@@ -118,12 +123,16 @@ Values retile_norm(Tile& tile) {
   };
   Value* y = build.cast(build.reshape(tile.inputs[0], norm.view), type);
   if (norm.centred) y = build.op("Sub", {y, tile.statistics[1]});
-  if (norm.parameter.empty() || type == DataType::kFloat16) {
+  // Exporters write a group normalisation as one without scale and bias, and apply their own after it.
+  if (is_filled_with(tile.node.inputs[1], 1)) {
+    y = build.op("Mul", {y, tile.statistics[0]});
+  } else if (norm.parameter.empty() || type == DataType::kFloat16) {
     y = build.op("Mul", {build.op("Mul", {y, tile.statistics[0]}), parameter(1)});
   } else {
     y = build.op("Mul", {y, build.op("Mul", {tile.statistics[0], parameter(1)})});
   }
-  if (tile.node.input(2) != nullptr) y = build.op("Add", {y, parameter(2)});
+  if (tile.node.input(2) != nullptr && !is_filled_with(tile.node.inputs[2], 0))
+    y = build.op("Add", {y, parameter(2)});
   return {build.reshape(build.cast(y, tile.node.output()->type()), tile.shapes[0])};
 }
 

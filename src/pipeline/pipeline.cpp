@@ -53,6 +53,14 @@ void warn_of_hidden_costs(const Model& model, FitResult& result) {
   }
 }
 
+// While it loads a model, ONNX Runtime copies a subgraph several times, with all weights that are inside it.
+bool has_heavy_loops(const std::vector<RewriteRecord>& rewrites) {
+  constexpr int64_t kHeavyBytes = 1 << 20;
+  int64_t bytes = 0;
+  for (const RewriteRecord& rewrite : rewrites) bytes += rewrite.loop_weight_bytes;
+  return bytes >= kHeavyBytes;
+}
+
 void check_options(const FitOptions& options, const Target& target) {
   if (options.exact_only && options.precision) {
     throw InputError("--exact-only forbids the change of precision that --fp16 or --bf16 asks for; drop one");
@@ -166,7 +174,8 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
   const bool calls_kernel = !source.model.functions.empty();
 
   StagedModel staged(source.model, output,
-                     {options.external_data, options.reuse_data, source.files, options.progress});
+                     {options.external_data || has_heavy_loops(result.rewrites), options.reuse_data,
+                      source.files, options.progress});
   source.model = staged.read_back();
   result.after = inspect_model(source.model, profile, limits, options.with_growth);
   if (!only_converts) require_fit(result);

@@ -222,6 +222,10 @@ Interval Ranges::atom_bounds(const Atom* atom) const {
     return found == symbols_.end() ? Interval{atom->least, kUnbounded} : found->second;
   }
   if (const auto found = atoms_.find(atom); found != atoms_.end()) return found->second;
+  if (const Table& table = table_of(atom); !table.values.empty()) {
+    const auto [low, high] = std::ranges::minmax(table.values);
+    return atoms_[atom] = {low, high};
+  }
   const Interval a = bounds(atom->left);
   const Interval b = bounds(atom->right);
   Interval result{std::min(a.low, b.low), std::min(a.high, b.high)};

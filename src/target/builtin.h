@@ -10,10 +10,10 @@ inline constexpr std::string_view kBuiltinTargets = R"({
   "portable": {
     "format": 1, "max_elements": 2147483647, "max_elements_by_op": {}, "limits_inputs": true, "max_rank": 8,
     "fuses_attention": false, "attention": [], "attention_on_request": [],
-    "channels_last": [], "gated_gelu_widths": [], "loops_from_nodes": 0, "weights_in_loops": false
+    "channels_last": [], "gated_gelu_widths": [], "loops_from_nodes": 0, "on_cpu": false
   },
   "ort-cpu": {
-    "extends": "portable", "limits_inputs": false, "loops_from_nodes": 128, "weights_in_loops": true,
+    "extends": "portable", "limits_inputs": false, "loops_from_nodes": 128, "on_cpu": true,
     "attention": [{"form": "MultiHeadAttention", "types": ["float32", "float16"], "max_head_size": 65536,
                    "max_batch": 2147483647, "unequal_head_sizes": true, "faster": true}]
   },

@@ -194,7 +194,7 @@ Target to_target(const Json& document) {
       ("max_rank", target.max_rank)("fuses_attention", target.fuses_attention)
       ("attention", target.attention)("attention_on_request", target.attention_on_request)
       ("channels_last", target.channels_last)("gated_gelu_widths", target.gated_gelu_widths)
-      ("loops_from_nodes", target.loops_from_nodes)("weights_in_loops", target.weights_in_loops)
+      ("loops_from_nodes", target.loops_from_nodes)("on_cpu", target.on_cpu)
       ("max_stretch_bytes", target.max_stretch_bytes)("tensorrt", target.tensorrt).finish();
   // clang-format on
   if (target.max_elements == 0 || target.max_rank == 0) {

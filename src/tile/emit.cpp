@@ -20,6 +20,8 @@ RewriteRecord describe(const RegionPlan& region, Survey& survey, const Plan& pla
   for (const Pass& pass : region.passes) {
     record.tiles = std::max(record.tiles, pass.tiles);
     record.elements_after = std::max(record.elements_after, whole_number(pass.largest_tile));
+    for (const Value* weight : pass.own_weights)
+      record.loop_weight_bytes += whole_number(survey.size(weight).bytes);
     has_margins = has_margins || pass.lead > 0;
     for (const Part& part : pass.parts) {
       if (survey.size(part.value).elements > survey.size(largest->value).elements) largest = &part;

@@ -1,6 +1,7 @@
 #include "tile/loops.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "tile/rolled.h"
 #include "tile/sizing.h"
@@ -11,6 +12,8 @@ namespace {
 // A node that a runtime prepares takes as long to load as very many others.
 constexpr int64_t kNodesPerPrepared = 16;
 
+using Weights = std::unordered_set<const Value*>;
+
 class Chooser {
  public:
   Chooser(const Model& model, Plan& plan, Survey& survey, const TileGoals& goals)
@@ -18,7 +21,8 @@ class Chooser {
         plan_(plan),
         survey_(survey),
         limits_(goals.limits),
-        spare_bytes_(goals.live_bytes > 0 ? goals.live_bytes - plan.peak : INFINITY) {}
+        ceiling_(goals.live_bytes > 0 ? std::min(plan.peak, goals.live_bytes) : plan.peak),
+        spare_bytes_(goals.live_bytes > 0 ? goals.live_bytes - ceiling_ : INFINITY) {}
 
   void run() {
     std::vector<Pass*> passes;
@@ -28,12 +32,9 @@ class Chooser {
         for (const Value* weight : weights_of(pass)) ++unrolled_readers_[weight];
       }
     }
-    std::ranges::stable_sort(passes, std::greater(), [&](const Pass* pass) { return saved_nodes(*pass); });
+    std::ranges::stable_sort(passes, std::greater(), [&](const Pass* pass) { return saved_load(*pass); });
     for (Pass* pass : passes) {
-      if (saved_nodes(*pass) >= limits_.target.loops_from_nodes &&
-          can_roll(*pass, survey_, limits_.target.max_rank) && has_room_to_stack(*pass) &&
-          take_weights(*pass))
-        pass->is_loop = true;
+      if (is_worth_it(*pass) && can_roll(*pass, survey_, limits_.target.max_rank)) roll_if_affordable(*pass);
     }
   }
 
@@ -42,34 +43,57 @@ class Chooser {
     return has_trait(&survey_.node(step.position), Operator::kPrepared);
   }
 
-  int64_t saved_nodes(const Pass& pass) const {
-    int64_t nodes = 0;
-    for (const Step& step : pass.steps) nodes += is_prepared(step) ? kNodesPerPrepared : 1;
+  int64_t saved_load(const Pass& pass) const {
+    int64_t nodes = nodes_per_tile(pass);
+    for (const Step& step : pass.steps) nodes += is_prepared(step) ? kNodesPerPrepared : 0;
     return nodes * (pass.tiles - 1);
   }
 
-  bool has_room_to_stack(const Pass& pass) {
-    double added = 0;
+  bool is_worth_it(const Pass& pass) const { return saved_load(pass) >= limits_.target.loops_from_nodes; }
+
+  void roll_if_affordable(Pass& pass) {
+    const double stacks = stack_bytes(pass);
+    if (stacks > 0 && pass.stored_bytes + stacks > ceiling_) return;
+    Weights weights = weights_of(pass);
+    double copies = 0;
+    for (const Value* weight : weights) {
+      // The last pass to take a weight frees the original.
+      if (unrolled_readers_[weight] > 1 || survey_.uses().of(weight).size() != 1)
+        copies += survey_.size(weight).bytes;
+    }
+    const auto saved = static_cast<double>(kBytesPerNode * nodes_per_tile(pass) * (pass.tiles - 1));
+    const bool adds_host_memory =
+        limits_.target.on_cpu && std::isfinite(spare_bytes_) && stacks + copies > saved;
+    if (adds_host_memory || copies > std::min(saved, spare_bytes_)) return;
+    spare_bytes_ -= copies;
+    for (const Value* weight : weights) --unrolled_readers_[weight];
+    pass.own_weights = std::move(weights);
+    pass.is_loop = true;
+  }
+
+  // Beyond the results themselves. Infinite if a stack would pass the element limit.
+  double stack_bytes(const Pass& pass) {
+    double bytes = 0;
     for (const Step& step : pass.steps) {
-      for (const int index : step.role == Step::Role::kStitch ? step.outputs : std::vector<int>()) {
+      if (step.role != Step::Role::kStitch) continue;
+      for (const int index : step.outputs) {
         if (index == kWholeValue) continue;
         const Part& part = pass.parts[index];
         const Survey::Size& size = survey_.size(part.value);
         const double ratio = stack_ratio(pass, part, survey_.domain());
-        const double largest =
-            size.elements * ratio * bytes_of_piece(part.value, survey_, plan_) / size.bytes;
-        if (largest > static_cast<double>(limits_.element_limit(""))) return false;
-        added += (2 * ratio - 1) * size.bytes;
+        const double share = bytes_of_piece(part.value, survey_, plan_) / size.bytes;
+        if (size.elements * ratio * share > static_cast<double>(limits_.element_limit(""))) return INFINITY;
+        bytes += (2 * ratio - 1) * size.bytes;
       }
     }
-    return added == 0 || pass.stored_bytes + added <= plan_.peak;
+    return bytes;
   }
 
   // Those that a body would have to hold itself. A caller may override the initializer of an input.
-  std::unordered_set<const Value*> weights_of(const Pass& pass) const {
-    std::unordered_set<const Value*> weights;
+  Weights weights_of(const Pass& pass) const {
+    Weights weights;
     for (const Step& step : pass.steps) {
-      if (!limits_.target.weights_in_loops || !is_prepared(step)) continue;
+      if (!limits_.target.on_cpu || !is_prepared(step)) continue;
       const Values& inputs = survey_.node(step.position).inputs;
       for (size_t i = 0; i < inputs.size(); ++i) {
         if (step.inputs[i] == kWholeValue && inputs[i] != nullptr && inputs[i]->initializer &&
@@ -80,26 +104,11 @@ class Chooser {
     return weights;
   }
 
-  // The last pass to take a weight frees the original. Copies must cost less than the nodes that they save.
-  bool take_weights(Pass& pass) {
-    std::unordered_set<const Value*> weights = weights_of(pass);
-    double bytes = 0;
-    for (const Value* weight : weights) {
-      if (unrolled_readers_[weight] > 1 || survey_.uses().of(weight).size() != 1)
-        bytes += survey_.size(weight).bytes;
-    }
-    const auto saved = static_cast<double>(kBytesPerNode * (pass.tiles - 1) * std::ssize(pass.steps));
-    if (bytes > 0 && bytes > std::min(saved, spare_bytes_)) return false;
-    spare_bytes_ -= bytes;
-    for (const Value* weight : weights) --unrolled_readers_[weight];
-    pass.own_weights = std::move(weights);
-    return true;
-  }
-
   const Values& inputs_;
   Plan& plan_;
   Survey& survey_;
   const Limits& limits_;
+  double ceiling_;
   double spare_bytes_;
   std::unordered_map<const Value*, int> unrolled_readers_;  // passes
 };

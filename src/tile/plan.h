@@ -95,6 +95,7 @@ struct TileGoals {
   Limits limits;
   double live_bytes = 0;  // the most that the graph's tensors may take at once; 0 for no budget
   bool exact_only = false;
+  double spare_bytes = 0;     // of the real budget, beyond `live_bytes`
   bool is_first_cut = false;  // another may follow
   bool with_scratch = false;  // counts the copies that runtimes make inside some operators
 };

@@ -1,6 +1,7 @@
 #include "tile/planner.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "tile/search.h"
@@ -11,7 +12,9 @@ namespace {
 // Tiles of many sizes come and go, and leave gaps in a runtime's arena. So plans aim below the budget, and
 // far below it unless that takes this many times as long.
 constexpr double kShareOfBudget = 0.85;
-constexpr double kSafeShareOfBudget = 0.6;
+constexpr std::array kSafeShares = {0.6};
+// There, all pages that the arena ever touched stay resident: up to twice what was in use at once.
+constexpr std::array kSafeSharesOnCpu = {0.5, 0.6, 0.7};
 constexpr double kCostOfSafety = 2;
 constexpr double kFarOff = 1.5;
 // The sizes from which values may become virtual, as halvings of the budget.
@@ -40,6 +43,7 @@ bool has_sizes_between(Survey& survey, double low, double high) {
 }
 
 TileGoals with_room(TileGoals goals, double share) {
+  goals.spare_bytes = goals.live_bytes * (1 - share);
   goals.live_bytes *= share;
   goals.with_scratch = true;
   return goals;
@@ -94,6 +98,27 @@ std::optional<Plan> by_batch(Survey& survey, const TileGoals& goals, const Progr
   return plan.stores_too_much || plan.regions.empty() ? std::nullopt : std::optional(std::move(plan));
 }
 
+// The plan, or one far below the budget if that is worth its time.
+Plan safer(Plan plan, Survey& survey, const TileGoals& goals, const Progress& progress) {
+  const double worth = kCostOfSafety * added_seconds(plan) + (kCostOfSafety - 1) * survey.total_seconds();
+  for (const double share :
+       goals.limits.target.on_cpu ? std::span<const double>(kSafeSharesOnCpu) : kSafeShares) {
+    const TileGoals safe = with_room(goals, share);
+    if (keeps_goals(plan, safe)) break;
+    Plan other = best_of_levels(survey, safe, progress, worth);
+    if (keeps_goals(other, safe) && added_seconds(other) < worth) return other;
+  }
+  return plan;
+}
+
+// The plan, or a better one that goes up to the budget and counts tensors alone.
+Plan tighter(Plan plan, Survey& survey, const TileGoals& goals, const Progress& progress) {
+  // A little more room would not rescue a plan that is far off, but its tiles may be cut again.
+  if (!plan.stores_too_much && plan.peak > kFarOff * goals.live_bytes) return plan;
+  Plan other = best_of_levels(survey, goals, progress);
+  return rank(other, goals) <= rank(plan, goals) ? other : plan;
+}
+
 }  // namespace
 
 bool keeps_goals(const Plan& plan, const TileGoals& goals) {
@@ -112,19 +137,12 @@ Plan plan_tiles(Survey& survey, const TileGoals& goals, const Progress& progress
   if (batches && keeps_goals(*batches, aim) &&
       (!keeps_goals(roomy, aim) || kCostOfSmallBatches * added_seconds(*batches) < added_seconds(roomy)))
     roomy = *batches;
-  if (const TileGoals safe = with_room(goals, kSafeShareOfBudget);
-      keeps_goals(roomy, aim) && !keeps_goals(roomy, safe)) {
-    const double worth = kCostOfSafety * added_seconds(roomy) + (kCostOfSafety - 1) * survey.total_seconds();
-    Plan plan = best_of_levels(survey, safe, progress, worth);
-    if (keeps_goals(plan, safe) && added_seconds(plan) < worth) return plan;
-  }
+  if (keeps_goals(roomy, aim)) return safer(std::move(roomy), survey, goals, progress);
+
   if (keeps_goals(roomy, goals)) return roomy;
-  // A little more room would not rescue a plan that is far off, but its tiles may be cut again.
-  const bool is_far_off = !roomy.stores_too_much && roomy.peak > kFarOff * goals.live_bytes;
-  Plan tight = is_far_off ? roomy : best_of_levels(survey, goals, progress);
+  Plan tight = tighter(std::move(roomy), survey, goals, progress);
   // Of all first cuts, that one leaves the most to a second.
-  if (batches && !keeps_goals(tight, goals)) return *batches;
-  return rank(tight, goals) <= rank(roomy, goals) ? tight : roomy;
+  return batches && !keeps_goals(tight, goals) ? *batches : tight;
 }
 
 bool has_plan(Survey& survey, const TileGoals& goals) {

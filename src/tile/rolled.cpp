@@ -38,8 +38,8 @@ class Roller {
     body_.outputs.push_back(add_input("onnxfit/order", {DataType::kInt64, Shape{1}}));
     operands_ = {outer_.scalar(trips_.count), outer_.scalar(1, DataType::kBool),
                  token != nullptr ? token : outer_.integer(0)};
-    emit_body(
-        outer_.domain().add_runtime_symbol("tile", {Source::Kind::kElement, trip, 0}, 0, trips_.count - 1));
+    emit_body(outer_.domain().add_runtime_symbol(trip->name, {Source::Kind::kElement, trip, 0}, 0,
+                                                 trips_.count - 1));
 
     outer_.set_prefix(emission_.nodes[pass_.steps.back().position]->output()->name);
     const Values results = outer_.multiple("Loop", operands_, {{"body", &body_}}, body_.outputs.size() - 1);

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <deque>
 #include <map>
-#include <numeric>
 
+#include "tile/regions.h"
 #include "tile/schedule.h"
+#include "tile/sizing.h"
 
 namespace onnxfit {
 namespace {
@@ -34,7 +34,9 @@ class Attempt {
 
   Plan run(bool searches) {
     scheduler_.stores_least = !searches;
-    const std::vector<std::vector<int>> regions = find_regions();
+    measure_graph();
+    std::vector<Region> regions = find_regions(survey_, goals_, is_candidate_, live_);
+    if (searches) regions = shorten_regions(survey_, goals_, is_candidate_, live_, std::move(regions));
     std::vector<Schedule> schedules;
     int64_t nodes = 0;
     for (const std::vector<int>& region : regions) {
@@ -63,16 +65,18 @@ class Attempt {
       hold(schedule, 1);
     }
     plan_.peak = peak();
-    plan_.nodes = std::ssize(live_);
     for (Schedule& schedule : schedules) {
-      for (const Pass& pass : schedule.region.passes) plan_.nodes += pass.tiles * std::ssize(pass.steps);
       plan_.largest = std::max(plan_.largest, schedule.largest);
       plan_.stores_too_much = plan_.stores_too_much || schedule.stores_oversize;
       for (const Holding& holding : schedule.holdings) hold(holding, holding.is_tiles ? -1 : 0);
       if (!schedule.region.passes.empty()) plan_.regions.push_back(std::move(schedule.region));
     }
+    plan_.nodes = std::ssize(live_);
     for (RegionPlan& region : plan_.regions) {
-      for (Pass& pass : region.passes) pass.stored_bytes = live_[pass.position];
+      for (Pass& pass : region.passes) {
+        pass.stored_bytes = live_[pass.position];
+        plan_.nodes += pass.tiles * nodes_per_tile(pass);
+      }
     }
     plan_.stores_too_much = plan_.stores_too_much || (goals_.live_bytes > 0 && peak() > goals_.live_bytes);
     return std::move(plan_);
@@ -102,69 +106,19 @@ class Attempt {
            std::ranges::none_of(outputs, [&](const Value* value) { return survey_.uses().is_output(value); });
   }
 
-  bool is_oversize(const Value* value) {
-    return value != nullptr &&
-           survey_.size(value).elements > static_cast<double>(goals_.limits.element_limit(*value));
-  }
-
-  // Fills `live_`, and returns for each step how many before it are over the budget.
-  std::vector<int> measure_graph() {
+  void measure_graph() {
     std::vector<double> changes(live_.size() + 2);
     for (const Lifetime& lifetime : survey_.lifetimes()) {
       changes[lifetime.first] += static_cast<double>(lifetime.bytes);
       changes[lifetime.last + 1] -= static_cast<double>(lifetime.bytes);
     }
-    std::vector<int> crowded = {0};
     double bytes = 0;
     for (size_t step = 0; step < live_.size(); ++step) {
       bytes += changes[step];
       live_[step] =
           bytes + scratch_bytes(static_cast<int>(step)) +
           static_cast<double>(inner_bytes(*survey_.graph().nodes[step], over_profile(survey_.domain())));
-      crowded.push_back(crowded.back() + (goals_.live_bytes > 0 && live_[step] > goals_.live_bytes ? 1 : 0));
     }
-    return crowded;
-  }
-
-  // Large values that one node joins, as operands or results, share a region.
-  std::vector<std::vector<int>> find_regions() {
-    const std::vector<int> crowded = measure_graph();
-    std::vector<int> leader(live_.size());
-    std::iota(leader.begin(), leader.end(), 0);
-    const auto find = [&](int position) {
-      while (leader[position] != position) position = leader[position] = leader[leader[position]];
-      return position;
-    };
-    std::vector<bool> large(live_.size());
-    std::vector<int> seeds;
-    for (int position = 0; position < std::ssize(live_); ++position) {
-      const Node& node = survey_.node(position);
-      for (const Value* output : node.outputs) {
-        if (output == nullptr || (!is_oversize(output) && !is_candidate_(output))) continue;
-        const Lifetime& lifetime = *survey_.lifetime(output);
-        large[position] = true;
-        const bool is_crowded = crowded[lifetime.last + 1] > crowded[lifetime.first];
-        if (is_oversize(output) || is_crowded || goals_.live_bytes == 0) seeds.push_back(position);
-      }
-      int joined = large[position] ? position : -1;
-      for (const Value* value : values_read(node)) {
-        const int source = survey_.position(value);
-        if (source < 0 || !large[source]) continue;
-        if (joined >= 0) leader[find(source)] = find(joined);
-        joined = source;
-      }
-      if (joined >= 0) survey_.find_cuts(position);
-    }
-    std::map<int, std::vector<int>> regions;
-    for (const int seed : seeds) regions.try_emplace(find(seed));
-    for (int position = 0; position < std::ssize(live_); ++position) {
-      const auto region = regions.find(find(position));
-      if (large[position] && region != regions.end()) region->second.push_back(position);
-    }
-    std::vector<std::vector<int>> all;
-    all.reserve(regions.size());
-    for (auto& [key, nodes] : regions) all.push_back(std::move(nodes));
-    return all;
   }
 
   // Without a budget, memory still has a price: as if each stored byte were copied twice more.
@@ -214,35 +168,9 @@ class Attempt {
 
   // The virtual nodes up to the `index`th of a region whose results are read after it.
   std::vector<int> frontier(const std::vector<int>& nodes, size_t index) const {
-    std::vector<int> crossing;
-    for (const int position : std::span(nodes).first(index + 1)) {
-      if (plan_.storage[position] == Storage::kVirtual && last_reader(position) > nodes[index])
-        crossing.push_back(position);
-    }
-    return crossing;
-  }
-
-  int last_reader(int position) const {
-    size_t last = 0;
-    for (const Value* output : survey_.node(position).outputs)
-      last = std::max(last, output != nullptr ? survey_.lifetime(output)->last : 0);
-    return static_cast<int>(last);
-  }
-
-  // How much it takes to store all that crosses each place in a region. Less just after costly nodes.
-  std::vector<double> widths(const std::vector<int>& nodes) {
-    std::vector<double> changes(nodes.size() + 1);
-    for (size_t i = 0; i < nodes.size(); ++i) {
-      const Value* output = survey_.node(nodes[i]).output();
-      const double bytes = output != nullptr ? survey_.size(output).bytes : 0;
-      changes[i] += bytes;
-      changes[std::max<size_t>(std::ranges::lower_bound(nodes, last_reader(nodes[i])) - nodes.begin(), i)] -=
-          bytes;
-    }
-    std::partial_sum(changes.begin(), changes.end(), changes.begin());
-    for (size_t i = 0; i < nodes.size(); ++i)
-      changes[i] *= operator_of(survey_.node(nodes[i])).work != nullptr ? 0.9 : 1;
-    return changes;
+    std::vector<int> positions = crossing(survey_, nodes, index);
+    std::erase_if(positions, [&](int position) { return plan_.storage[position] != Storage::kVirtual; });
+    return positions;
   }
 
   // Lets the region's tiles grow with what it has come to store.
@@ -284,18 +212,11 @@ class Attempt {
              operator_of(survey_.node(position)).work != nullptr;
     });
     if (best.region.passes.size() > 2) try_storing(best, costly);
-    const std::vector<double> width = widths(nodes);
-    std::deque<std::pair<int64_t, int64_t>> spans = {{0, std::ssize(nodes)}};
-    for (; !spans.empty() && scheduler_.effort() < effort; spans.pop_front()) {
-      const auto [begin, end] = spans.front();
-      const int64_t quarter = (end - begin) / 4;
-      const int64_t index =
-          std::min_element(width.begin() + begin + quarter, width.begin() + end - quarter) - width.begin();
-      if (index > begin) spans.emplace_back(begin, index);
-      if (index + 1 < end) spans.emplace_back(index + 1, end);
-      const std::vector<int> crossing = frontier(nodes, index);
-      const bool alone = crossing.size() > 1 && crossing.back() == nodes[index];
-      if (!try_storing(best, crossing) && alone) try_storing(best, {nodes[index]});
+    for (const size_t index : halving_places(survey_, nodes, 1)) {
+      if (scheduler_.effort() >= effort) break;
+      const std::vector<int> positions = frontier(nodes, index);
+      const bool alone = positions.size() > 1 && positions.back() == nodes[index];
+      if (!try_storing(best, positions) && alone) try_storing(best, {nodes[index]});
     }
     for (const int position : nodes) {
       if (plan_.storage[position] == Storage::kVirtual || !may_be_virtual(position) ||

@@ -1,16 +1,11 @@
 // One plan for a graph: its regions, and which of their values are stored.
 #pragma once
 
-#include <functional>
-
 #include "support/progress.h"
 #include "tile/plan.h"
-#include "tile/survey.h"
+#include "tile/regions.h"
 
 namespace onnxfit {
-
-// The values that may be virtual, besides those over the element limit.
-using Candidates = std::function<bool(const Value*)>;
 
 // Starts with every candidate virtual, and stores values while that pays.
 Plan search_plan(Survey& survey, const TileGoals& goals, const Candidates& candidates,

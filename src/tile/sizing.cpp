@@ -44,14 +44,17 @@ class Sizer {
         static_cast<double>(std::max<int64_t>(survey_.domain().ranges().upper(pass_.units), 1));
     const auto margins = static_cast<double>(pass_.lead + pass_.trail);
     const Line working = working_set(goals.with_scratch);
-    double longest = working.units_within(allowance);
+    const double shortest = std::ceil(units / kMaxTiles);
+    // The thinnest tiles may go past the aim, as far as the real budget.
+    double longest =
+        std::max(working.units_within(allowance),
+                 std::min(working.units_within(allowance + goals.spare_bytes), shortest + margins));
     double kind = INFINITY;
     for (size_t i = 0; i < elements_.size(); ++i) {
       longest = std::min(longest, elements_[i].units_within(limit_of(i, limits)));
       kind = std::min(kind, bytes(i).units_within(piece_bytes));
     }
     double owned = longest >= units ? units : longest - margins;
-    const double shortest = std::ceil(units / kMaxTiles);
     if (owned < shortest) {
       owned = std::max({1.0, margins, std::ceil(units / kTilesOfFirstCut)});
     } else {
@@ -179,6 +182,19 @@ double bytes_of_piece(const Value* value, Survey& survey, const Plan& plan) {
   const auto slabs = plan.slabs.find(value);
   if (slabs == plan.slabs.end()) return bytes;
   return bytes * static_cast<double>(slabs->second.size) / survey.usual(value->shape()[slabs->second.axis]);
+}
+
+int64_t nodes_per_tile(const Pass& pass) {
+  constexpr int64_t kOfPlacement = 8;
+  constexpr int64_t kOfFold = 16;
+  constexpr int64_t kOfNormalization = 4;
+  int64_t nodes = kOfPlacement + 2 * std::ranges::count_if(pass.parts, &Part::is_source);
+  for (const Step& step : pass.steps) {
+    nodes += step.outputs.empty()                               ? kOfFold
+             : step.transfer->factor.kind == Factor::Kind::kMap ? 1
+                                                                : kOfNormalization;
+  }
+  return nodes;
 }
 
 Sizing size_pass(Pass& pass, Survey& survey, const Plan& plan, const TileGoals& goals, double allowance,

@@ -17,6 +17,9 @@ struct Sizing {
 // Of one slab of a stored value, or else of the whole.
 double bytes_of_piece(const Value* value, Survey& survey, const Plan& plan);
 
+// An estimate, with the slices and the arithmetic that places them.
+int64_t nodes_per_tile(const Pass& pass);
+
 // Sets the pass's tiles, seconds and largest tile. `allowance` bounds its working bytes. `piece_bytes` is the
 // size that a tile should keep where that costs little.
 Sizing size_pass(Pass& pass, Survey& survey, const Plan& plan, const TileGoals& goals, double allowance,

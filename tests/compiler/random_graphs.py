@@ -3,6 +3,7 @@
 For a long run: python tests/compiler/random_graphs.py FIRST_SEED COUNT [PROCESSES]
 """
 
+import json
 import math
 import multiprocessing
 import random
@@ -309,14 +310,21 @@ def error_of(got, want):
     return np.abs(want - got).max() / max(np.abs(want).max(), 1)
 
 
+def eager_loops(folder):
+    """A target that makes a Loop of every pass that can be one."""
+    path = folder / "loops.json"
+    path.write_text(json.dumps({"format": 1, "extends": "portable", "loops_from_nodes": 1}))
+    return str(path)
+
+
 def check(seed, folder):
-    """Returns "fitted", or "refused" if there is no plan."""
+    """Returns "fitted", "refused" if there is no plan, or "missed" if the tiles passed what their plan promised."""
     graph = Graph(seed)
     original, fitted = folder / f"{seed}.onnx", folder / f"{seed}.fitted.onnx"
     onnx.save(graph.model(), original)
     points = graph.shapes["x"]
     job = {f"{end}_shapes": {"x": points[i]} for end, i in (("min", 0), ("opt", 1), ("max", -1))}
-    job["target"] = graph.random.choice(["portable", "portable", "ort-cpu"])
+    job["target"] = graph.random.choice(["portable", eager_loops(folder), "ort-cpu"])
     before = onnxfit.inspect(original, **job).data
     share = graph.random.choice([2, 3, 4, 6, 10])
     # Inputs and outputs exist whole, so the limits leave room for them.
@@ -332,7 +340,7 @@ def check(seed, folder):
             onnxfit.fit(original, fitted, **job)
     except onnxfit.DoesNotFit as error:
         assert "after rewriting" not in str(error), f"{job}: {error}"
-        return "refused"
+        return "missed" if "constants that place them" in str(error) else "refused"
     onnx.checker.check_model(fitted)
     # ONNX Runtime's optimizer takes longer than all the rest.
     whole, tiled = session(original, False), session(fitted, seed % 4 == 0)

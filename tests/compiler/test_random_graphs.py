@@ -8,3 +8,4 @@ BATCH = 25
 def test_random_graphs_keep_their_limits_and_their_results(first, tmp_path):
     outcomes = [check(seed, tmp_path) for seed in range(first, first + BATCH)]
     assert outcomes.count("fitted") > BATCH / 2
+    assert outcomes.count("missed") <= 1
