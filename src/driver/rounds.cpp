@@ -60,18 +60,26 @@ class Rounds {
           "the weights alone take {}, and the budget is {}; raise --memory, or halve them with --fp16",
           format_bytes(*limits_.memory - budget), format_bytes(settings_.limits.memory.value_or(0))));
     }
-    Outcome outcome = cut(1);
-    if (outcome == Outcome::kMissed) {
-      start_again();
-      outcome = cut(kSecondAim);
-    }
-    if (outcome == Outcome::kFits) return std::move(records_);
-    if (!records_.empty()) start_again();
+    if (fits()) return std::move(records_);
+    // A second cut has less room inside a Loop, whose stacked results stay whole.
+    may_loop_ = false;
+    if (has_looped_ && fits()) return std::move(records_);
     throw DoesNotFit(explanation());
   }
 
  private:
   enum class Outcome { kFits, kMissed, kNoPlan };
+
+  // Leaves the model uncut if it does not.
+  bool fits() {
+    for (const double aim : {1.0, kSecondAim}) {
+      const Outcome outcome = cut(aim);
+      if (outcome == Outcome::kFits) return true;
+      if (!records_.empty()) start_again();
+      if (outcome == Outcome::kNoPlan) break;
+    }
+    return false;
+  }
 
   // The goals of each graph, inner graphs first. Theirs is what the outer ones leave, and only an estimate.
   std::vector<std::pair<Graph*, TileGoals>> goals(double aim) const {
@@ -109,11 +117,12 @@ class Rounds {
         goal.is_first_cut = round == 0;
         Survey survey(*graph, domain_);
         Plan plan = plan_tiles(survey, goal, settings_.progress);
-        choose_loops(model_, plan, survey, goal);
+        const bool loops = may_loop_ && choose_loops(model_, plan, survey, goal);
         was_promised = was_promised && keeps_goals(plan, goal);
         const bool is_hopeless = !keeps_goals(plan, goal) && plan.stores_too_much &&
                                  (plan.largest > 0 || graph == &model_.graph());
         if (is_hopeless || plan.nodes > kMaxTiledNodes) return failure;
+        has_looped_ = has_looped_ || loops;
         if (!plan.regions.empty())
           std::ranges::move(emit_plan(model_, *graph, survey, plan, settings_.progress),
                             std::back_inserter(records_));
@@ -170,6 +179,8 @@ class Rounds {
   Limits limits_;
   Checkpoint uncut_;
   std::vector<RewriteRecord> records_;
+  bool may_loop_ = true;
+  bool has_looped_ = false;
 };
 
 }  // namespace

@@ -24,7 +24,7 @@ class Chooser {
         ceiling_(goals.live_bytes > 0 ? std::min(plan.peak, goals.live_bytes) : plan.peak),
         spare_bytes_(goals.live_bytes > 0 ? goals.live_bytes - ceiling_ : INFINITY) {}
 
-  void run() {
+  bool run() {
     std::vector<Pass*> passes;
     for (RegionPlan& region : plan_.regions) {
       for (Pass& pass : region.passes) {
@@ -36,6 +36,7 @@ class Chooser {
     for (Pass* pass : passes) {
       if (is_worth_it(*pass) && can_roll(*pass, survey_, limits_.target.max_rank)) roll_if_affordable(*pass);
     }
+    return std::ranges::any_of(passes, &Pass::is_loop);
   }
 
  private:
@@ -115,8 +116,8 @@ class Chooser {
 
 }  // namespace
 
-void choose_loops(const Model& model, Plan& plan, Survey& survey, const TileGoals& goals) {
-  if (goals.limits.target.loops_from_nodes > 0) Chooser(model, plan, survey, goals).run();
+bool choose_loops(const Model& model, Plan& plan, Survey& survey, const TileGoals& goals) {
+  return goals.limits.target.loops_from_nodes > 0 && Chooser(model, plan, survey, goals).run();
 }
 
 }  // namespace onnxfit
