@@ -251,7 +251,8 @@ void register_convolutions(Registry& registry) {
       {"NhwcConv"},
       {.infer = [](Infer& infer) { infer.set(with_channels_last(slid_shape(infer, infer.shape(1, 3)[0]))); },
        .signature = [](const Node& node, Domain&) { return sliding_factors(node); },
-       .traits = Operator::kOnlyCuda | Operator::kPrepared,
+       // cuDNN still makes copies where the channels do not suit its kernels.
+       .traits = Operator::kOnlyCuda | Operator::kRearranges | Operator::kPrepared,
        .work = conv_work,
        .decompose = decompose_nhwc_conv},
       kMicrosoftDomain);

@@ -82,7 +82,11 @@ auto translating_errors(const Body& body) {
 
 void add_cuda(Ort::SessionOptions& options, const Session::Options& wanted) {
   std::unordered_map<std::string, std::string> settings = {{"use_tf32", wanted.checking ? "0" : "1"}};
-  if (wanted.device_limit) settings["gpu_mem_limit"] = std::to_string(*wanted.device_limit);
+  if (wanted.device_limit) {
+    settings["gpu_mem_limit"] = std::to_string(*wanted.device_limit);
+    // By default it grows by doubling, and reaches its limit with much of it in pieces too small to use.
+    settings["arena_extend_strategy"] = "kSameAsRequested";
+  }
   if (wanted.checking) {
     settings["cudnn_conv_algo_search"] = "HEURISTIC";
     settings["gpu_mem_limit"] = std::to_string(MemoryCap::bytes_left());

@@ -134,3 +134,15 @@ def test_bench_measures_and_says_what_cannot_run(cli, tmp_path):
     assert large["peak_bytes"] - small["peak_bytes"] > 0.9 * 2**26
     assert large["error"] == pytest.approx(0.1, rel=1e-3)
     assert "cannot run: needs" in cli("bench", paths[0], "--shapes=x:256x8", status=1).stdout
+    assert "--provider cuda" in cli("bench", paths[1], "--shapes=x:256x8", "--memory", "1GiB", status=2).stderr
+
+
+def test_bench_without_the_arena_does_not_count_its_gaps(cli, tmp_path):
+    g = Graph()
+    x = g.input("x", [1024, 1024])
+    for copies in (5, 9, 17, 33):  # none fits where an earlier one was
+        x = g.ReduceMax(g.Expand(x, [copies, 1, 1]), [0], keepdims=0)
+    path = g.save(tmp_path / "growing.onnx", g.Neg(x, out="y"))
+    pooled, plain = (cli.json("bench", path, "--runs", 1, *flags)["models"][0] for flags in ([], ["--no-arena"]))
+    assert 33 * 2**22 < plain["peak_bytes"] < 0.8 * pooled["peak_bytes"]
+    assert plain["first_seconds"] > 0
