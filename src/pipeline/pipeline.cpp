@@ -22,17 +22,18 @@ void warn_of_declared_sizes(const Inspection& inspection, std::vector<std::strin
       inspection.declared.size() > 1 ? fmt::format(" and {} more", inspection.declared.size() - 1) : ""));
 }
 
-// Unrolled tiles have costs in a runtime that no tensor shows.
+// Tiles have costs in a runtime that no tensor shows.
 void warn_of_hidden_costs(const Model& model, FitResult& result) {
   constexpr int64_t kManyNodes = 2000;
   constexpr int64_t kManyConvolutions = 1000;
   if (std::ranges::count(result.rewrites, "tiles", &RewriteRecord::kind) == 0) return;
   const int64_t room = result.limits.memory.value_or(kUnbounded) - result.after.peak_bytes;
-  if (room < (result.after.peak_bytes - result.after.weight_bytes) / 3) {
-    result.warnings.push_back(
-        fmt::format("the budget leaves a runtime only {} for its scratch space, so it may take more; "
-                    "`onnxfit bench` measures it",
-                    format_bytes(room)));
+  if (room < (result.after.peak_bytes - result.after.weight_bytes) / 2) {
+    result.warnings.push_back(fmt::format(
+        "the budget leaves a runtime only {} for its scratch space, so it may take more; "
+        "`onnxfit bench` measures it{}",
+        format_bytes(room),
+        result.limits.target.on_cpu ? ", and with --no-arena what enable_cpu_mem_arena=False saves" : ""));
   }
   std::vector<Node*> nodes;
   for (const Graph* graph : all_graphs(model.graph()))
@@ -46,10 +47,11 @@ void warn_of_hidden_costs(const Model& model, FitResult& result) {
   const int64_t convolutions =
       std::ranges::count_if(nodes, [](const Node* node) { return has_trait(node, Operator::kPrepared); });
   if (convolutions > kManyConvolutions) {
-    result.warnings.push_back(
-        fmt::format("the fitted model has {} convolutions, so its first run on a GPU may take minutes; "
-                    "higher limits give fewer",
-                    format_count(convolutions)));
+    result.warnings.push_back(fmt::format(
+        "the fitted model has {} convolutions, so its first run on a GPU may take minutes; "
+        "higher limits give fewer{}",
+        format_count(convolutions),
+        result.limits.target.loops_from_nodes == 0 ? ", and so do the Loops of --target ort-cuda" : ""));
   }
 }
 
