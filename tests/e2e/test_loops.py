@@ -93,5 +93,6 @@ def test_a_deep_network_is_stored_along_the_way(cli, tmp_path):
     needs = cli.json("inspect", original, *PROFILE)
     budget = needs["weight_bytes"] + (needs["peak_bytes"] - needs["weight_bytes"]) // 3
     fitted, report = fit(cli, original, "--target", "ort-cuda", "--memory", budget)
-    assert 0 < sum(rewrite["extra_work"] > 0 for rewrite in report["rewrites"])
+    tiles = [rewrite["tiles"] for rewrite in report["rewrites"]]
+    assert len(tiles) > 4 and max(tiles) < 40
     assert_agree(original, fitted)
