@@ -171,8 +171,16 @@ Value* Builder::reduce(const std::string& name, Value* value, const Integers& ax
   return op(name, {value, integers(axes)}, {{"keepdims", keep}});
 }
 
-Value* Builder::range(Expr start, Expr length) {
-  return shaped("Range", {scalar(start), scalar(start + length), scalar(1)}, {}, {length});
+Value* Builder::range(Expr start, Expr length, Value* zero) {
+  return after(shaped("Range", {scalar(start), scalar(start + length), scalar(1)}, {}, {length}), zero);
+}
+
+Value* Builder::after(Value* value, Value* zero) {
+  if (zero == nullptr) return value;
+  if (value->rank() == 0) return op("Add", {value, squeeze(zero, {0})});
+  // A Reshape to zeros keeps every size, and runtimes do not copy for it.
+  Value* zeros = value->rank() == 1 ? zero : op("Add", {integers(Integers(value->rank())), zero});
+  return shaped("Reshape", {value, zeros}, {}, value->shape());
 }
 
 Value* Builder::extremum(bool largest, Value* a, Value* b) {

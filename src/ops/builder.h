@@ -60,11 +60,13 @@ class Builder {
   Value* unsqueeze(Value* value, const Integers& axes);
   Value* squeeze(Value* value, const Integers& axes);
   Value* expand(Value* value, const Shape& shape);
-  // The range must lie within the axis. `zero`, if given, is a vector [0] that the slice waits for.
+  // `zero`, if given, is a vector [0] that the result waits for. The slice must lie within the axis.
   Value* slice(Value* value, int axis, Expr start, Expr length, Value* zero = nullptr);
+  Value* range(Expr start, Expr length, Value* zero = nullptr);
+  // The value itself, once `zero` is there. A scalar must be of int64.
+  Value* after(Value* value, Value* zero);
   Value* concat(const Values& pieces, int axis, Expr length);
   Value* reduce(const std::string& name, Value* value, const Integers& axes, bool keep_dims);
-  Value* range(Expr start, Expr length);
   Value* extremum(bool largest, Value* a, Value* b);
 
  private:

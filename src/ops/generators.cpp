@@ -103,7 +103,7 @@ Values retile_range(Tile& tile) {
     return build.op("Add", {tile.inputs[0], distance});
   };
   tile.inputs = {at(tile.offset), at(tile.offset + tile.length), tile.inputs[2]};
-  return tile.clone();
+  return {build.after(tile.clone().front(), tile.token)};
 }
 
 void set_dtype(const Infer& infer, const char* attribute, DataType otherwise) {
@@ -128,7 +128,7 @@ Expr diagonal_shift(const Tile& tile) {
 
 Values retile_trilu(Tile& tile) {
   if (!tile.factor.positional) return tile.clone();
-  Value* shift = tile.build.scalar(diagonal_shift(tile));
+  Value* shift = tile.build.after(tile.build.scalar(diagonal_shift(tile)), tile.token);
   const bool shifted = tile.node.input(1) != nullptr;
   tile.inputs = {tile.inputs[0], shifted ? tile.build.op("Add", {tile.inputs[1], shift}) : shift};
   return tile.clone();
@@ -147,7 +147,8 @@ Values decompose_trilu(const Node& node, Builder& build) {
 
 Values retile_eye(Tile& tile) {
   Builder& build = tile.build;
-  Value* rows = build.range(diagonal_shift(tile) + tile.node.get<int64_t>("k"), tile.shapes[0][0]);
+  Value* rows =
+      build.range(diagonal_shift(tile) + tile.node.get<int64_t>("k"), tile.shapes[0][0], tile.token);
   Value* ones = build.op("Equal", {build.unsqueeze(rows, {1}), build.range(0, tile.shapes[0][1])});
   return {build.cast(ones, tile.node.output()->type())};
 }

@@ -195,8 +195,8 @@ Values retile_tile(Tile& tile) {
   if (tile.factor.input(0) != kNoAxis) return tile.clone();
   Builder& build = tile.build;
   const int axis = tile.factor.output();
-  Value* indices =
-      build.op("Mod", {build.range(tile.offset, tile.length), build.integer(tile.inputs[0]->shape()[axis])});
+  Value* indices = build.op("Mod", {build.range(tile.offset, tile.length, tile.token),
+                                    build.integer(tile.inputs[0]->shape()[axis])});
   Shape repeats = tile.node.inputs[1]->fact.integers().value_or(Shape());
   repeats.at(axis) = 1;
   tile.inputs = {build.op("Gather", {tile.inputs[0], indices}, {{"axis", int64_t{axis}}}),

@@ -22,6 +22,8 @@ struct Tile {
   Expr length;
   std::vector<Shape> shapes = {};  // of the results' tiles; empty in a fold
   Values statistics = {};          // for a normalised factor: what `finish` returned
+  // A vector [0] that comes after the tile before. What is made from `offset` alone must wait for it.
+  Value* token = nullptr;
 
   // The node itself, on `inputs`.
   Values clone() const { return build.clone(node, inputs, shapes); }

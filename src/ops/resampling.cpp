@@ -144,7 +144,7 @@ Value* source_coordinates(const Tile& tile, int axis) {
   const auto real = [&](double value) { return build.real(DataType::kFloat, value); };
   const Expr from = tile.node.inputs[0]->shape()[axis];
   const Expr to = tile.node.output()->shape()[axis];
-  Value* x = build.cast(build.range(tile.offset, tile.length), DataType::kFloat);
+  Value* x = build.cast(build.range(tile.offset, tile.length, tile.token), DataType::kFloat);
   const std::string coordinates = coordinates_of(tile.node);
   if (coordinates == "align_corners")
     return build.op("Div", {build.op("Mul", {x, size(from - 1)}), size(maximum(to - 1, 1))});

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
@@ -51,6 +52,9 @@ struct Step {
   Role role;
   std::vector<int> inputs = {};
   std::vector<int> outputs = {};
+  // Slices of weights must stay constant. Where a step has no other tiles, this whole operand keeps it in
+  // turn.
+  std::optional<size_t> waiting_operand = std::nullopt;
 };
 
 struct Pass {

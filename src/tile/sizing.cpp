@@ -123,6 +123,7 @@ class Sizer {
       if (with_scratch && has_trait(&node, Operator::kRearranges)) {
         for (const int part : parts) scratch += bytes(part);
       }
+      if (step.waiting_operand) scratch.base += survey_.size(node.inputs[*step.waiting_operand]).bytes;
       const bool contracts = operator_of(node).work != nullptr;
       if (step.transfer->factor.kind != Factor::Kind::kMap && !contracts)
         scratch += elements_[parts.front()] * (4 * kScratchCopies);

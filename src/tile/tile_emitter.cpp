@@ -109,6 +109,8 @@ void TileEmitter::compute(const Step& step) {
       work.inputs[i] = build_.copy_of(node.inputs[i]);
     }
   }
+  work.token = token_;
+  if (const auto i = step.waiting_operand) work.inputs[*i] = build_.after(work.inputs[*i], token_);
   for (const int part : step.outputs) {
     Shape& shape = work.shapes.emplace_back();
     if (part != kWholeValue)

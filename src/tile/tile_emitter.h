@@ -40,7 +40,7 @@ class TileEmitter {
  public:
   TileEmitter(const Emission& emission, Builder& build);
 
-  // Starts on the tile that covers these units. Its slices of stored values wait for `token`, if given.
+  // Starts on the tile that covers these units. Its work waits for `token`, if given.
   void begin(Span units, Value* token);
   // Emits a step that has tiles as results.
   void compute(const Step& step);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 namespace onnxfit {
 namespace {
@@ -55,6 +56,7 @@ class Tracer::Walk {
     if (!sound_ || !scale_steps(sinks)) return std::nullopt;
     std::ranges::stable_sort(pass_.steps, {}, &Step::position);
     if (!find_margins()) return std::nullopt;
+    find_waiting_operands();
     return std::move(traced_);
   }
 
@@ -168,6 +170,28 @@ class Tracer::Walk {
       return false;
     pass_.units = ceil_div(pass_.parts[first].cut.extent, pass_.parts[first].step);
     return true;
+  }
+
+  void find_waiting_operands() {
+    std::vector<bool> is_of_weights;
+    is_of_weights.reserve(pass_.parts.size());
+    for (const Part& part : pass_.parts) is_of_weights.push_back(part.value->initializer.has_value());
+    const auto is_data = [](const Value* value) {
+      return value != nullptr && !value->initializer && !value->fact.contents && value->fact.shape &&
+             value->rank() > 0;
+    };
+    for (Step& step : pass_.steps) {
+      auto tiled = step.inputs | std::views::filter([](int part) { return part != kWholeValue; });
+      if (tiled.empty() || !std::ranges::all_of(tiled, [&](int part) { return is_of_weights[part]; }))
+        continue;
+      const Values& operands = survey_.node(step.position).inputs;
+      for (size_t i = 0; i < operands.size() && !step.waiting_operand; ++i) {
+        if (step.inputs[i] == kWholeValue && is_data(operands[i])) step.waiting_operand = i;
+      }
+      for (const int part : step.outputs) {
+        if (part != kWholeValue) is_of_weights[part] = !step.waiting_operand;
+      }
+    }
   }
 
   // The units that make a part's tile at least `positions` longer than they are.

@@ -195,6 +195,37 @@ def test_a_split_is_cut_along_its_own_axis(fit):
     fitted.agrees()
 
 
+WITHOUT_SLICES = {
+    "Resize": """g (float[1,1,5,5] x) => (float[?,?,?,?] y) <int64[4] to = {1,1,97,89}>
+                 { r = Resize<mode="linear", coordinate_transformation_mode="align_corners">(x, , , to)
+                   s = Sin(r) y = ReduceMax(s) }""",
+    "Tile": """g (float[7] x) => (float[1] y) <int64[1] often = {999}>
+               { t = Tile(x, often) s = Sin(t) y = ReduceMax(s) }""",
+    "Range": """g (float[1] x) => (float[1] y) <int64 from = {0}, int64 to = {6000}, int64 by = {1}>
+                { r = Range(from, to, by) f = Cast<to=1>(r) m = Mul(f, x) s = Sin(m) y = ReduceMax(s) }""",
+    "Trilu": """g (float[1,1] x) => (float[1,1] y) <int64[2] to = {97,89}>
+                { e = Expand(x, to) t = Trilu(e) s = Sin(t) y = ReduceSum(s) }""",
+    "EyeLike": """g (float[1,1] x) => (float[1,1] y) <int64[2] to = {97,89}>
+                  { e = Expand(x, to) t = EyeLike(e) m = Mul(t, x) s = Sin(m) y = ReduceSum(s) }""",
+    "weights": f"""g (float[2,1] x) => (float[1,1] y) <float[1,900] w = {{{",".join(map(str, range(900)))}}}>
+                   {{ n = Neg(w) m = MatMul(x, n) s = Sin(m) y = ReduceMax(s) }}""",
+}
+
+
+@pytest.mark.parametrize("source", WITHOUT_SLICES)
+def test_tiles_that_slice_no_stored_value_still_wait_their_turn(fit, source):
+    fitted = fit(WITHOUT_SLICES[source], {}, "--max-elements", 880)
+    tiles_before, turns = {}, []
+    for node in onnx.load(fitted.path).graph.node:
+        turn = max((tiles_before.get(name, 0) for name in node.input), default=0)
+        if node.op_type == "Sin":
+            turns.append(turn)
+            turn += 1
+        tiles_before.update(dict.fromkeys(node.output, turn))
+    assert len(turns) > 2 and turns == list(range(len(turns)))
+    fitted.agrees()
+
+
 def test_a_value_that_is_needed_whole_is_not_computed_again_in_part(fit):
     text = """g (float[1,2,L] x, float[64,2,1] w) => (float[?,?,?] y, float[?,?,?] z)
               <int64[1] from = {0}, int64[3] often = {1,8,1}>
