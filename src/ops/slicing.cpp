@@ -129,8 +129,9 @@ Values retile_slice(Tile& tile) {
     steps.push_back(stretch.step);
   }
   if (axes.empty()) return {tile.inputs[0]};
-  tile.inputs = {tile.inputs[0], build.integers(starts), build.integers(ends), build.integers(axes),
-                 build.integers(steps)};
+  Value* first = build.integers(starts);
+  if (tile.factor.input(0) == kNoAxis) first = build.after(first, tile.token);
+  tile.inputs = {tile.inputs[0], first, build.integers(ends), build.integers(axes), build.integers(steps)};
   return tile.clone();
 }
 
@@ -271,7 +272,7 @@ Values retile_concat(Tile& tile) {
     const auto within = [&](Expr position) { return minimum(maximum(position - begin, 0), size); };
     const Expr start = within(tile.offset);
     const Expr length = within(tile.offset + tile.length) - start;
-    if (length != 0) parts.push_back(tile.build.slice(input, axis, start, length));
+    if (length != 0) parts.push_back(tile.build.slice(input, axis, start, length, tile.token));
     begin = begin + size;
   }
   Value* result = tile.build.concat(parts, axis, tile.length);

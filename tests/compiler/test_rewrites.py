@@ -201,6 +201,10 @@ WITHOUT_SLICES = {
                    s = Sin(r) y = ReduceMax(s) }""",
     "Tile": """g (float[7] x) => (float[1] y) <int64[1] often = {999}>
                { t = Tile(x, often) s = Sin(t) y = ReduceMax(s) }""",
+    "Concat": """g (float[800] x, float[800] z) => (float[1] y)
+                 { c = Concat<axis=0>(x, z, x, z) s = Sin(c) y = ReduceMax(s) }""",
+    "Slice": """g (float[3000] x) => (float[1] y) <int64[1] from = {-1}, int64[1] to = {0}>
+                { r = Slice(x, from, to, to, from) s = Sin(r) y = ReduceMax(s) }""",
     "Range": """g (float[1] x) => (float[1] y) <int64 from = {0}, int64 to = {6000}, int64 by = {1}>
                 { r = Range(from, to, by) f = Cast<to=1>(r) m = Mul(f, x) s = Sin(m) y = ReduceMax(s) }""",
     "Trilu": """g (float[1,1] x) => (float[1,1] y) <int64[2] to = {97,89}>
