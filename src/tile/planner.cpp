@@ -72,21 +72,33 @@ Plan best_of_levels(Survey& survey, const TileGoals& goals, const Progress& prog
   return best;
 }
 
-// Runs all that is computed from a batch on a few of its entries at a time, if that needs no margin or fold.
-std::optional<Plan> by_batch(Survey& survey, const TileGoals& goals, const Progress& progress) {
+// What is computed from a batch, or is made for each of its entries, as a mask is.
+std::unordered_set<const Value*> batched_values(Survey& survey) {
   std::unordered_set<const Value*> batched;
+  Shape batches;
+  const auto has_rows = [](const Value* value) { return value->fact.shape && value->rank() > 1; };
   for (const Value* input : survey.graph().inputs) {
-    if (!input->initializer && input->fact.shape && input->rank() > 1 &&
-        survey.domain().ranges().upper(input->shape()[0]) > 1)
-      batched.insert(input);
+    if (input->initializer || !has_rows(input) || survey.domain().ranges().upper(input->shape()[0]) <= 1)
+      continue;
+    batched.insert(input);
+    batches.push_back(input->shape()[0]);
   }
-  const auto is_batched = [&](const Value* value) { return batched.contains(value); };
   for (const Node* node : survey.graph().nodes) {
-    if (std::ranges::none_of(node->inputs, is_batched)) continue;
+    const bool reads_batch =
+        std::ranges::any_of(node->inputs, [&](const Value* value) { return batched.contains(value); });
     for (const Value* output : node->outputs) {
-      if (output != nullptr && !output->fact.contents) batched.insert(output);
+      if (output == nullptr || output->fact.contents) continue;
+      if (reads_batch || (has_rows(output) && std::ranges::count(batches, output->shape()[0]) > 0))
+        batched.insert(output);
     }
   }
+  return batched;
+}
+
+// Runs all of that on a few entries at a time, if that needs no margin or fold.
+std::optional<Plan> by_batch(Survey& survey, const TileGoals& goals, const Progress& progress) {
+  const std::unordered_set<const Value*> batched = batched_values(survey);
+  const auto is_batched = [&](const Value* value) { return batched.contains(value); };
   if (batched.empty()) return std::nullopt;
   Plan plan = plan_storing_least(survey, goals, is_batched, progress);
   const auto only_maps = [](const Step& step) { return step.transfer->factor.kind == Factor::Kind::kMap; };

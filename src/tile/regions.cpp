@@ -11,7 +11,7 @@ namespace {
 // In nodes: a region that is divided, and its longest part.
 constexpr int64_t kLongRegion = 400;
 constexpr int64_t kLongPart = 160;
-// A part lies between two borders, and needs room for its tiles too.
+// A part lies between two borders, and needs room for its tiles too. The inputs stay all the while.
 constexpr double kBordersInBudget = 2.5;
 
 bool is_oversize(Survey& survey, const TileGoals& goals, const Value* value) {
@@ -88,6 +88,10 @@ std::vector<Region> find_regions(Survey& survey, const TileGoals& goals, const C
 
 std::vector<Region> shorten_regions(Survey& survey, const TileGoals& goals, const Candidates& candidates,
                                     std::span<const double> live, std::vector<Region> regions) {
+  double room = goals.live_bytes;
+  for (const Lifetime& one : survey.lifetimes()) {
+    if (survey.position(one.value) < 0) room -= static_cast<double>(one.bytes);
+  }
   std::unordered_set<const Value*> stored;
   for (const Region& region : regions) {
     if (std::ssize(region) < kLongRegion) continue;
@@ -97,7 +101,7 @@ std::vector<Region> shorten_regions(Survey& survey, const TileGoals& goals, cons
         std::ranges::remove_copy(survey.node(position).outputs, std::back_inserter(border), nullptr);
       double bytes = 0;
       for (const Value* value : border) bytes += survey.size(value).bytes;
-      if (bytes * kBordersInBudget <= goals.live_bytes) stored.insert(border.begin(), border.end());
+      if (bytes * kBordersInBudget <= room) stored.insert(border.begin(), border.end());
     }
   }
   if (stored.empty()) return regions;

@@ -251,6 +251,27 @@ def test_a_batch_is_cut_first_and_then_what_is_still_too_large(fit):
     fitted.agrees()
 
 
+def deep_masked_network(heads):
+    layer = """t{i} = Transpose<perm=[0,1,3,2]>(x{i}) s{i} = MatMul(x{i}, t{i}) bias{i} = Where(mask, c, c)
+               m{i} = Add(s{i}, bias{i}) p{i} = Softmax(m{i}) a{i} = MatMul(p{i}, x{i}) x{j} = Mean(a{i}, x{i})"""
+    layers = " ".join(layer.format(i=i, j=i + 1) for i in range(70))
+    return f"""g (float[B,{heads},32,32] x) => (float[?,?,?,?] y)
+               <int64[1] last = {{3}}, int64[3] rest = {{1,32,32}}, float c = {{0.5}}, bool yes = {{1}}>
+               {{ x0 = Tanh(x) batch = Shape<end=1>(x) size = Concat<axis=0>(batch, rest) mask = Expand(yes, size)
+                  {layers} y = ReduceMax(x70, last) }}"""
+
+
+def test_masks_made_from_the_size_of_a_batch_are_cut_with_it(fit):
+    fitted = fit(deep_masked_network(128), {"B": 8}, "--memory", "7MiB")
+    (rewrite,) = fitted.rewrites
+    assert "along B" in rewrite["description"]
+    fitted.agrees()
+
+
+def test_a_deep_network_is_not_divided_where_its_input_leaves_no_room(fit):
+    fit(deep_masked_network(64), {"B": 1}, "--memory", "800KiB").agrees()
+
+
 def test_empty_tiles_pass_a_reshape_that_cannot_say_zero(fit):
     text = """g (float[1,1,H,W] x, float[8,1,3,3] w, float[2] s, float[2] b) => (float[?,?,?,?] y)
               <int64[3] view = {0,2,-1}>
