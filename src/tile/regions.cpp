@@ -11,7 +11,7 @@ namespace {
 // In nodes: a region that is divided, and its longest part.
 constexpr int64_t kLongRegion = 400;
 constexpr int64_t kLongPart = 160;
-// A part lies between two borders, and needs room for its tiles too. The inputs stay all the while.
+// A part lies between two borders, and needs room for its tiles too.
 constexpr double kBordersInBudget = 2.5;
 
 bool is_oversize(Survey& survey, const TileGoals& goals, const Value* value) {
@@ -88,10 +88,7 @@ std::vector<Region> find_regions(Survey& survey, const TileGoals& goals, const C
 
 std::vector<Region> shorten_regions(Survey& survey, const TileGoals& goals, const Candidates& candidates,
                                     std::span<const double> live, std::vector<Region> regions) {
-  double room = goals.live_bytes;
-  for (const Lifetime& one : survey.lifetimes()) {
-    if (survey.position(one.value) < 0) room -= static_cast<double>(one.bytes);
-  }
+  const double room = goals.live_bytes - survey.input_bytes();
   std::unordered_set<const Value*> stored;
   for (const Region& region : regions) {
     if (std::ssize(region) < kLongRegion) continue;

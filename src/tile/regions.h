@@ -21,7 +21,7 @@ std::vector<Region> find_regions(Survey& survey, const TileGoals& goals, const C
                                  std::span<const double> live);
 
 // A long region has too many places for the search to try, and its margins add up, so that no one place
-// helps. It is divided where the budget can hold all that crosses.
+// helps. It is divided where the budget can hold all that crosses, beside the inputs.
 std::vector<Region> shorten_regions(Survey& survey, const TileGoals& goals, const Candidates& candidates,
                                     std::span<const double> live, std::vector<Region> regions);
 

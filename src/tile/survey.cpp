@@ -20,7 +20,11 @@ Survey::Survey(const Graph& graph, Domain& domain)
       lifetimes_(lifetimes_of(graph, over_profile(domain))),
       notes_(graph.nodes.size()) {
   for (const Node* node : graph.nodes) positions_.emplace(node, positions_.size());
-  for (const Lifetime& lifetime : lifetimes_) lifetime_index_.emplace(lifetime.value, lifetime_index_.size());
+  for (const Lifetime& lifetime : lifetimes_) {
+    lifetime_index_.emplace(lifetime.value, lifetime_index_.size());
+    if (is_interface(lifetime.value)) interface_bytes_ += static_cast<double>(lifetime.bytes);
+    if (position(lifetime.value) < 0) input_bytes_ += static_cast<double>(lifetime.bytes);
+  }
 }
 
 int Survey::position(const Value* value) const {
@@ -31,13 +35,6 @@ int Survey::position(const Value* value) const {
 const Lifetime* Survey::lifetime(const Value* value) const {
   const auto found = lifetime_index_.find(value);
   return found == lifetime_index_.end() ? nullptr : &lifetimes_[found->second];
-}
-
-double Survey::interface_bytes() const {
-  double bytes = 0;
-  for (const Lifetime& one : lifetimes_)
-    bytes += is_interface(one.value) ? static_cast<double>(one.bytes) : 0;
-  return bytes;
 }
 
 double Survey::usual(Expr expr) const {

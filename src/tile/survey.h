@@ -36,7 +36,8 @@ class Survey {
 
   // Inputs, outputs and the values of outer graphs exist whole, whatever the plan.
   bool is_interface(const Value* value) const { return position(value) < 0 || uses_.is_output(value); }
-  double interface_bytes() const;
+  double interface_bytes() const { return interface_bytes_; }
+  double input_bytes() const { return input_bytes_; }
 
   const Size& size(const Value* value);
   double usual(Expr expr) const;
@@ -71,6 +72,8 @@ class Survey {
   Domain& domain_;
   Uses uses_;
   std::vector<Lifetime> lifetimes_;
+  double interface_bytes_ = 0;
+  double input_bytes_ = 0;
   std::unordered_map<const Value*, size_t> lifetime_index_;
   std::unordered_map<const Node*, int> positions_;
   std::vector<Notes> notes_;
