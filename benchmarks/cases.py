@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 FIFTH = "fifth"  # stands for a budget of the weights plus a fifth of the original's activations
 
@@ -21,7 +22,7 @@ class Case:
 CUDA = ("--target", "ort-cuda")
 ATTENTION = {"fitted": CUDA, "kernels": (*CUDA, "--kernels")}
 BUDGET = {"fitted": (*CUDA, "--memory", "16GiB")}
-CUT = {"portable": ("--memory", FIFTH)}
+CUT = {"unrolled": ("--target", str(Path(__file__).with_name("portable_gpu.json")), "--memory", FIFTH)}
 CUT_IN_LOOPS = {"ort-cuda": (*CUDA, "--memory", FIFTH)}
 HALF = {"fp16": (*CUDA, "--fp16")}
 

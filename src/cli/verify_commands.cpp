@@ -78,8 +78,7 @@ void add_bench_command(CLI::App& program, Console& console) {
       .add_option("--memory", flags->job.memory,
                   "Fail if the GPU's arena needs more, as a card of this size would")
       ->type_name("SIZE");
-  command.add_flag("!--no-arena", settings->host_arena,
-                   "Turn off the CPU's arena, which is slower and smaller");
+  command.add_flag("!--no-arena", settings->host_arena, "Turn off the CPU's arena");
   command.add_option("--trace", settings->trace, "Write ONNX Runtime's time for each node there")
       ->check(CLI::ExistingDirectory.description(""))
       ->type_name("FOLDER");

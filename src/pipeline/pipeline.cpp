@@ -31,9 +31,8 @@ void warn_of_hidden_costs(const Model& model, FitResult& result) {
   if (room < (result.after.peak_bytes - result.after.weight_bytes) / 2) {
     result.warnings.push_back(fmt::format(
         "the budget leaves a runtime only {} for its scratch space, so it may take more; "
-        "`onnxfit bench` measures it{}",
-        format_bytes(room),
-        result.limits.target.on_cpu ? ", and with --no-arena what enable_cpu_mem_arena=False saves" : ""));
+        "`onnxfit bench` measures it",
+        format_bytes(room)));
   }
   std::vector<Node*> nodes;
   for (const Graph* graph : all_graphs(model.graph()))

@@ -10,15 +10,15 @@ inline constexpr std::string_view kBuiltinTargets = R"({
   "portable": {
     "format": 1, "max_elements": 2147483647, "max_elements_by_op": {}, "limits_inputs": true, "max_rank": 8,
     "fuses_attention": false, "attention": [], "attention_on_request": [],
-    "channels_last": [], "gated_gelu_widths": [], "loops_from_nodes": 0, "on_cpu": false
+    "channels_last": [], "gated_gelu_widths": [], "loops_from_nodes": 0, "on_cpu": true
   },
   "ort-cpu": {
-    "extends": "portable", "limits_inputs": false, "loops_from_nodes": 128, "on_cpu": true,
+    "extends": "portable", "limits_inputs": false, "loops_from_nodes": 128,
     "attention": [{"form": "MultiHeadAttention", "types": ["float32", "float16"], "max_head_size": 65536,
                    "max_batch": 2147483647, "unequal_head_sizes": true, "faster": true}]
   },
   "ort-cuda": {
-    "extends": "portable", "loops_from_nodes": 128,
+    "extends": "portable", "loops_from_nodes": 128, "on_cpu": false,
     "attention": [{"form": "MultiHeadAttention", "types": ["float16"], "head_size_multiple": 8,
                    "max_head_size": 256, "max_batch": 65535, "faster": true},
                   {"form": "MultiHeadAttention", "types": ["float32"], "head_size_multiple": 8,
@@ -29,7 +29,7 @@ inline constexpr std::string_view kBuiltinTargets = R"({
     "extends": "ort-cuda", "max_stretch_bytes": 2147483647, "channels_last": [], "loops_from_nodes": 0
   },
   "tensorrt-8.5": {
-    "extends": "portable",
+    "extends": "portable", "on_cpu": false,
     "tensorrt": {
       "max_opset": 17, "local_functions": false, "float16_flag": "--fp16", "plugin_flag": "",
       "types": ["float32", "float16", "float64", "int8", "uint8", "int32", "int64", "bool"],

@@ -65,7 +65,7 @@ struct Target {
   std::vector<DataType> channels_last;     // the types for which ONNX Runtime's CUDA operators are used
   std::vector<int64_t> gated_gelu_widths;  // those that its BiasSplitGelu takes
   int64_t loops_from_nodes = 0;  // tiles become a Loop where that saves this many nodes; 0 for never
-  bool on_cpu = false;           // so nodes take the same memory as tensors, and a Loop must hold its weights
+  bool on_cpu = false;           // may run there: a plan leaves more room, and a Loop must hold its weights
   std::optional<TensorRt> tensorrt;  // empty if any valid model loads
 
   int64_t element_limit(const std::string& op) const {

@@ -26,6 +26,7 @@ class Fitted:
             return
         report = cli.json(*arguments)
         self.rewrites, self.warnings = report["rewrites"], report["warnings"]
+        self.peak_bytes = report["peak_bytes"]
         self.kinds = {rewrite["kind"] for rewrite in self.rewrites}
         self.ops = [node.op_type for node in onnx.load(self.path).graph.node]
 
@@ -270,6 +271,16 @@ def test_masks_made_from_the_size_of_a_batch_are_cut_with_it(fit):
 
 def test_a_deep_network_is_not_divided_where_its_input_leaves_no_room(fit):
     fit(deep_masked_network(64), {"B": 1}, "--memory", "800KiB").agrees()
+
+
+def test_a_target_that_may_run_on_a_cpu_leaves_half_of_the_budget_to_its_arena(fit):
+    text = """g (float[N,1] x, float[1,N] k) => (float[?,?] y)
+              { s = Sub(x, k) t = Tanh(s) y = ReduceMax<axes=[1]>(t) }"""
+    peaks = {
+        target: fit(text, {"N": 16384}, "--memory", "512MiB", "--target", target, opset=17).peak_bytes
+        for target in ("portable", "ort-cpu", "ort-cuda", "tensorrt")
+    }
+    assert {target for target, peak in peaks.items() if peak <= 256 << 20} == {"portable", "ort-cpu"}
 
 
 def test_empty_tiles_pass_a_reshape_that_cannot_say_zero(fit):
