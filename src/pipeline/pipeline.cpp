@@ -29,10 +29,10 @@ void warn_of_hidden_costs(const Model& model, FitResult& result) {
   if (std::ranges::count(result.rewrites, "tiles", &RewriteRecord::kind) == 0) return;
   const int64_t room = result.limits.memory.value_or(kUnbounded) - result.after.peak_bytes;
   if (room < (result.after.peak_bytes - result.after.weight_bytes) / 2) {
-    result.warnings.push_back(fmt::format(
-        "the budget leaves a runtime only {} for its scratch space, so it may take more; "
-        "`onnxfit bench` measures it",
-        format_bytes(room)));
+    result.warnings.push_back(
+        fmt::format("the budget leaves a runtime only {} for its scratch space, so it may take more; "
+                    "`onnxfit bench` measures it",
+                    format_bytes(room)));
   }
   std::vector<Node*> nodes;
   for (const Graph* graph : all_graphs(model.graph()))
