@@ -24,6 +24,7 @@ if(ONNXFIT_TESTS)
 endif()
 
 add_subdirectory(cmake/onnx onnx)
+add_subdirectory(cmake/headers headers)
 add_subdirectory(src)
 if(ONNXFIT_KERNELS)
   add_subdirectory(kernels)

@@ -17,10 +17,22 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 add_link_options(LINKER:--gc-sections)
 
+# A change to one file links every program again, and these take a fraction of the default linker's time.
+include(CheckLinkerFlag)
+foreach(linker lld gold)
+  check_linker_flag(CXX -fuse-ld=${linker} ONNXFIT_HAS_${linker})
+  if(ONNXFIT_HAS_${linker})
+    add_link_options(-fuse-ld=${linker})
+    break()
+  endif()
+endforeach()
+
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # Relative paths let checkouts and build folders share results.
-  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+  # The depend mode spares a miss the preprocessor, and precompiled headers are cached only with this sloppiness.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_DEPEND=1
+                                  CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
 endif()
 
 # Link to this to compile onnxfit's own code.
@@ -28,6 +40,10 @@ add_library(onnxfit_options INTERFACE)
 target_include_directories(onnxfit_options INTERFACE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(onnxfit_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers
                                                  $<$<BOOL:${ONNXFIT_WERROR}>:-Werror>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # GCC would collect its garbage from 128 MiB on, which a precompiled header almost fills.
+  target_compile_options(onnxfit_options INTERFACE --param=ggc-min-heapsize=1048576)
+endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # GCC 12 warns wrongly inside std::string and std::optional.
   target_compile_options(onnxfit_options INTERFACE -Wno-restrict -Wno-maybe-uninitialized)

@@ -16,7 +16,7 @@ apt_install() {
 }
 
 install_build_tools() {
-  apt_install ca-certificates ccache cmake g++ ninja-build python3-dev python3-venv libcli11-dev libfmt-dev \
+  apt_install ca-certificates ccache cmake g++ lld ninja-build python3-dev python3-venv libcli11-dev libfmt-dev \
     libhwy-dev libminizip-dev libprotobuf-dev nlohmann-json3-dev protobuf-compiler zlib1g-dev
   [[ -x .venv/bin/pip ]] || python3 -m venv .venv
   pip install --quiet --disable-pip-version-check 'pip>=23.1' --requirement scripts/requirements.txt
@@ -25,7 +25,7 @@ install_build_tools() {
 # Builds in build/, so that a second run compiles only what has changed. Arguments go to pip.
 install_onnxfit() {
   install_build_tools
-  echo "Building onnxfit. The first time, this takes about 15 minutes on two cores."
+  echo "Building onnxfit. The first time, this takes about 5 minutes on two cores."
   CMAKE_BUILD_PARALLEL_LEVEL=$(nproc) pip install --quiet --disable-pip-version-check --no-build-isolation \
     -Cbuild-dir=build "$@" .
 }

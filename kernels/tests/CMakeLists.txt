@@ -1,7 +1,7 @@
 add_executable(kernel_tests sample.cpp reference.cpp conformance.cpp problem_test.cpp cpu_test.cpp ort_test.cpp)
 target_link_libraries(kernel_tests PRIVATE onnxfit_attention_cpu onnx GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
-target_compile_options(kernel_tests PRIVATE -O0)
-set_source_files_properties(reference.cpp PROPERTIES COMPILE_OPTIONS -O2)
+onnxfit_compile_as_tests(kernel_tests)
+set_source_files_properties(reference.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 # The tests load the libraries from beside themselves, so that the folder can be copied to a GPU host.
 set_target_properties(kernel_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/..)
 add_dependencies(kernel_tests onnxfit_kernels)

@@ -1,1 +1,1 @@
-set_source_files_properties(precision/narrow_bytes.cpp PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(precision/narrow_bytes.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
