@@ -1,12 +1,13 @@
 #include "io/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cerrno>
 #include <cstring>
+#include <random>
 #include <utility>
 
 #include "support/error.h"
@@ -36,9 +37,9 @@ class OpenFile {
   throw InputError("cannot read '{}': {}", path.string(), why);
 }
 
+// Not by process id: containers that share a folder have the same ones.
 fs::path temporary_beside(const fs::path& path) {
-  static std::atomic<int> count;
-  return path.parent_path() / fmt::format(".onnxfit-{}-{}.tmp", getpid(), count++);
+  return path.parent_path() / fmt::format(".onnxfit-{}.tmp", unique_word());
 }
 
 }  // namespace
@@ -75,6 +76,11 @@ std::string read_all(const Bytes& bytes) {
   std::string text(bytes.size(), '\0');
   bytes.read(0, text);
   return text;
+}
+
+std::string unique_word() {
+  std::random_device random;
+  return fmt::format("{:08x}{:04x}", random(), random() & 0xffff);
 }
 
 OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
@@ -140,26 +146,44 @@ fs::path OutputFile::staged_path() {
   return temporary_.empty() ? fs::path(fmt::format("/proc/self/fd/{}", descriptor_)) : temporary_;
 }
 
-void OutputFile::commit(const std::function<void()>& before_rename) {
+void OutputFile::sync() {
+  flush();
+  // EINVAL is from a file system that cannot sync.
+  if (descriptor_ >= 0 && fsync(descriptor_) != 0 && errno != EINVAL) fail();
+}
+
+void OutputFile::prepare() {
+  if (descriptor_ < 0) return;
+  if (std::error_code error; fs::exists(path_, error)) sync();
   const fs::path staged = staged_path();
-  // While the replaced file is open, the rename does not wait for its blocks to be freed.
-  const OpenFile replaced(path_, O_PATH);
   if (temporary_.empty()) {
     const fs::path name = temporary_beside(path_);
     if (linkat(AT_FDCWD, staged.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) != 0) fail();
     temporary_ = name;
   }
   if (close(std::exchange(descriptor_, -1)) != 0) fail();
-  before_rename();
-  if (rename(temporary_.c_str(), path_.c_str()) != 0) fail();
+}
+
+void OutputFile::commit_as(const fs::path& path) {
+  prepare();
+  if (rename(temporary_.c_str(), path.c_str()) != 0) fail();
   temporary_.clear();
 }
 
-void write_file(const fs::path& path, std::string_view text) {
-  OutputFile file(path);
-  file.append(text);
-  file.commit();
+FolderLock::FolderLock(const fs::path& file)
+    : descriptor_(open(fs::absolute(file).parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
+  do {
+    held_ = flock(descriptor_, LOCK_EX) == 0;
+  } while (!held_ && errno == EINTR);
 }
+
+FolderLock::~FolderLock() {
+  // A child that another thread has forked would keep the lock past the close.
+  if (held_) flock(descriptor_, LOCK_UN);
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+void FolderLock::sync() const { fsync(descriptor_); }
 
 void require_distinct(const fs::path& output, std::span<const fs::path> inputs) {
   for (const fs::path& input : inputs) {

@@ -42,6 +42,8 @@ class ByteRange final : public Bytes {
 
 std::string read_all(const Bytes& bytes);
 
+std::string unique_word();  // for the name of a file that no other run uses
+
 // Has no name until it is committed, so a killed process leaves nothing behind.
 class OutputFile {
  public:
@@ -59,8 +61,13 @@ class OutputFile {
 
   // Where the file can be read before it is committed.
   std::filesystem::path staged_path();
-  // `before_rename` runs once nothing is left to do but to give the file its name.
-  void commit(const std::function<void()>& before_rename = [] {});
+  // Waits until the disk has it, so that a crash of the system cannot empty a file that it replaces.
+  void sync();
+  // Does all that can fail short of the rename; nothing may be appended after it. The file now has a hidden
+  // name, which a kill would leave behind.
+  void prepare();
+  void commit() { commit_as(path_); }
+  void commit_as(const std::filesystem::path& path);  // in the same folder
 
  private:
   void flush();
@@ -74,7 +81,21 @@ class OutputFile {
   std::string pending_;
 };
 
-void write_file(const std::filesystem::path& path, std::string_view text);
+// Makes writers take turns in the folder of a file. A process that dies lets go.
+class FolderLock {
+ public:
+  explicit FolderLock(const std::filesystem::path& file);
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock();
+
+  bool held() const { return held_; }  // not every file system has locks
+  void sync() const;                   // puts the renames so far on the disk before any that follow
+
+ private:
+  int descriptor_;
+  bool held_ = false;
+};
 
 // Throws InputError if writing `output` would replace one of `inputs`, under any name.
 void require_distinct(const std::filesystem::path& output, std::span<const std::filesystem::path> inputs);

@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
+#include <cstring>
 
 #include "io/encode.h"
 #include "io/limits.h"
@@ -105,23 +107,54 @@ class SignalsHeld {
   sigset_t before_{};
 };
 
+void write_rope(const Rope& rope, OutputFile& file, const std::function<void(int64_t)>& advance) {
+  for (const auto& [text, weight] : rope.pieces) {
+    file.append(text);
+    if (weight) file.append(*weight, advance);
+  }
+}
+
+bool is_taken(const fs::path& path) {
+  std::error_code error;
+  return fs::exists(fs::symlink_status(path, error));
+}
+
+// ONNX refuses a data file for as long as it has two hard links, so a link is only for what is slow to copy.
+void duplicate(const fs::path& from, const fs::path& to) {
+  constexpr int64_t kQuickToCopy = int64_t{1} << 30;
+  const FileBytes source(from);
+  unlink(to.c_str());
+  if (source.size() > kQuickToCopy && link(from.c_str(), to.c_str()) == 0) return;
+  OutputFile copy(to);
+  copy.append(source, [](int64_t) {});
+  copy.sync();
+  copy.commit();
+}
+
+std::string side_prefix(const fs::path& model) { return model.filename().string() + ".onnxfit-"; }
+
 }  // namespace
 
 StagedModel::StagedModel(const Model& model, const fs::path& path, const WriteOptions& options)
-    : model_(path) {
+    : model_(path), inputs_(options.inputs) {
   require_distinct(path, options.inputs);
   const fs::path data_path = path.string() + ".data";
   Reuse reuse(path, options, warnings_);
   DataLayout layout;
-  const auto encode = [&](bool external) {
+  // Without a data file, the weights go inside.
+  const auto encode = [&](const fs::path& data_file) {
     return encode_model(model,
                         [&](const std::shared_ptr<const Bytes>& bytes) -> std::optional<ExternalPlace> {
-                          if (auto place = reuse.place(*bytes); place || !external) return place;
-                          return ExternalPlace{data_path.filename().string(), layout.offset_of(bytes)};
+                          if (auto place = reuse.place(*bytes); place || data_file.empty()) return place;
+                          return ExternalPlace{data_file.filename().string(), layout.offset_of(bytes)};
                         });
   };
-  Rope rope = encode(options.external_data);
-  if (rope.size > kMaxMessageBytes && !options.external_data) rope = encode(true);
+  Rope rope = encode(options.external_data ? data_path : fs::path());
+  if (rope.size > kMaxMessageBytes && !options.external_data) rope = encode(data_path);
+  if (layout.size() > 0) {
+    side_path_ = path.parent_path() / (side_prefix(path) + unique_word() + ".data");
+    interim_ = encode(side_path_);
+  }
   if (rope.size > kMaxMessageBytes) {
     throw InputError("the graph alone takes {}, over protobuf's 2 GiB", format_bytes(rope.size));
   }
@@ -135,14 +168,12 @@ StagedModel::StagedModel(const Model& model, const fs::path& path, const WriteOp
     data_ = std::make_unique<OutputFile>(data_path);
     layout.write(*data_, advance);
   }
-  for (const auto& [text, weight] : rope.pieces) {
-    model_.append(text);
-    if (weight) model_.append(*weight, advance);
-  }
+  write_rope(rope, model_, advance);
 }
 
 std::vector<fs::path> StagedModel::files() const {
-  return data_ ? std::vector{model_.path(), data_->path()} : std::vector{model_.path()};
+  if (!data_) return {model_.path()};
+  return {model_.path(), left_at_side_ ? side_path_ : data_->path()};
 }
 
 Model StagedModel::read_back() {
@@ -155,11 +186,77 @@ Model StagedModel::read_back() {
 }
 
 void StagedModel::commit() {
+  const auto replaces = [&] { return is_taken(model_.path()) || (data_ && is_taken(data_->path())); };
+  // The long wait comes first, while it can be interrupted and holds up no one.
+  if (replaces()) (data_ ? *data_ : model_).sync();
+  const FolderLock folder(model_.path());
   const SignalsHeld held;
-  // Two files cannot be renamed at once. An earlier model goes first, so that it never meets the new data.
-  model_.commit([&] {
-    if (data_) data_->commit([&] { unlink(model_.path().c_str()); });
-  });
+  if (!data_) {
+    model_.commit();
+  } else if (replaces()) {
+    commit_by_side_name(folder);
+  } else {
+    commit_to_free_names();
+  }
+  // Without the lock, another run may be using one.
+  if (folder.held()) remove_side_files();
+}
+
+void StagedModel::commit_to_free_names() {
+  data_->commit();
+  try {
+    model_.commit();
+  } catch (const InputError&) {
+    unlink(data_->path().c_str());
+    throw;
+  }
+}
+
+// Two files cannot be renamed at once. So the new model first takes over with its data under another name,
+// which frees the usual one.
+void StagedModel::commit_by_side_name(const FolderLock& folder) {
+  OutputFile interim(model_.path());
+  write_rope(interim_, interim, [](int64_t) {});
+  data_->sync();
+  data_->commit_as(side_path_);
+  try {
+    folder.sync();
+    interim.commit();
+  } catch (const InputError&) {
+    unlink(side_path_.c_str());
+    throw;
+  }
+  try {
+    folder.sync();
+    duplicate(side_path_, data_->path());
+    folder.sync();
+    model_.commit();
+    folder.sync();
+    unlink(side_path_.c_str());
+  } catch (const InputError& error) {
+    unlink(data_->path().c_str());
+    left_at_side_ = true;
+    warnings_.push_back(
+        fmt::format("the model is whole, but its weights are in '{}', not in '{}' ({}); keep that file with "
+                    "it, or fit again",
+                    side_path_.string(), data_->path().string(), error.what()));
+  }
+}
+
+// Those that killed or failed runs have left.
+void StagedModel::remove_side_files() const {
+  const std::string prefix = side_prefix(model_.path());
+  std::error_code error;
+  for (fs::directory_iterator entry(fs::absolute(model_.path()).parent_path(), error), end; entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (!name.starts_with(prefix) || !name.ends_with(".data") || name == side_path_.filename()) continue;
+    const std::string word = name.substr(prefix.size(), name.size() - prefix.size() - std::strlen(".data"));
+    if (word.size() != unique_word().size() || word.find_first_not_of("0123456789abcdef") != word.npos)
+      continue;
+    const auto is_it = [&](const fs::path& input) { return fs::equivalent(input, entry->path(), error); };
+    if (std::ranges::none_of(inputs_, is_it)) unlink(entry->path().c_str());
+  }
 }
 
 void write_model(const Model& model, const fs::path& path, const WriteOptions& options) {

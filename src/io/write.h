@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "io/file.h"
+#include "io/wire.h"
 #include "ir/graph.h"
 #include "support/progress.h"
 
@@ -28,15 +29,25 @@ class StagedModel {
  public:
   StagedModel(const Model& model, const std::filesystem::path& path, const WriteOptions& options);
 
-  std::vector<std::filesystem::path> files() const;  // the model's, then its new data file if it has one
+  // The model's file, then its new data file if it has one. The commit can change these and the warnings.
+  std::vector<std::filesystem::path> files() const;
   const std::vector<std::string>& warnings() const { return warnings_; }
 
   Model read_back();  // its weights can be read until the commit
+  // At every instant the path holds the whole earlier model or the whole new one; the earlier if this throws.
   void commit();
 
  private:
+  void commit_to_free_names();
+  void commit_by_side_name(const FolderLock& folder);
+  void remove_side_files() const;
+
   OutputFile model_;
   std::unique_ptr<OutputFile> data_;
+  std::filesystem::path side_path_;  // where the data waits while an earlier model's is in its place
+  Rope interim_;                     // the model with its data there
+  bool left_at_side_ = false;
+  std::vector<std::filesystem::path> inputs_;
   std::vector<std::string> warnings_;
 };
 

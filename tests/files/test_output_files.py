@@ -90,6 +90,16 @@ def test_weights_over_2_gb_are_streamed(cli, large, tmp_path):
     assert len(written) == 4 * ROWS**2 and written[-len(LAST) :].tobytes() == LAST
 
 
+def test_large_weights_replace_earlier_ones(cli, large, tmp_path):
+    for name in ("out.onnx", "out.onnx.data"):
+        (tmp_path / name).write_text("earlier")
+    cli("fit", large, "-o", tmp_path / "out.onnx")
+    assert sorted(os.listdir(tmp_path)) == ["m.onnx", "out.onnx", "out.onnx.data", "weights.bin"]
+    assert places(tmp_path / "out.onnx")[0]["location"] == "out.onnx.data"
+    data = (tmp_path / "out.onnx.data").stat()
+    assert (data.st_size, data.st_nlink) == (4 * ROWS**2, 1)
+
+
 def test_a_kill_leaves_nothing(cli, large, tmp_path):
     def is_writing(process):
         with contextlib.suppress(FileNotFoundError):
