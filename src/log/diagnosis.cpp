@@ -19,10 +19,10 @@ std::vector<TensorSize> suspects(const Log& log, const Graph& graph, const Inspe
   const std::unordered_set<std::string> named(log.nodes.begin(), log.nodes.end());
   const auto is_named = [&](const Node* node) {
     const auto value_named = [&](const Value* value) {
-      return value != nullptr && named.contains(unwrap(value->name));
+      return value != nullptr && named.contains(squeeze(value->name));
     };
     const auto weight_named = [&](const Value* value) { return value_named(value) && value->initializer; };
-    return named.contains(unwrap(node->name)) || std::ranges::any_of(node->outputs, value_named) ||
+    return named.contains(squeeze(node->name)) || std::ranges::any_of(node->outputs, value_named) ||
            std::ranges::any_of(node->inputs, weight_named);
   };
   const auto first = std::ranges::find_if(graph.nodes, is_named);
@@ -38,7 +38,7 @@ std::vector<TensorSize> suspects(const Log& log, const Graph& graph, const Inspe
                        [&](auto& tensor) { return near.contains(tensor.name); });
   // Among tensors of one size, what a named node makes comes first.
   std::ranges::stable_sort(tensors, {}, [&](const TensorSize& tensor) {
-    return std::pair(-tensor.bytes, !named.contains(unwrap(tensor.node)));
+    return std::pair(-tensor.bytes, !named.contains(squeeze(tensor.node)));
   });
   return tensors;
 }
@@ -50,7 +50,7 @@ const TensorSize& named_at_end(std::string_view text, const std::vector<TensorSi
   }
   const auto matched = [&](const TensorSize& tensor) {
     size_t longest = 0;
-    for (const std::string& name : {unwrap(tensor.name), unwrap(tensor.node)}) {
+    for (const std::string& name : {squeeze(tensor.name), squeeze(tensor.node)}) {
       if (text.ends_with(name)) longest = std::max(longest, name.size());
     }
     return longest;
@@ -78,7 +78,7 @@ Diagnosis explain(const Log& log, const Graph& graph, const Inspection& inspecti
             "The log reports a tensor over the limit, but this model has none at these shapes. Is it the "
             "same model, with the same profile?"};
   }
-  if (!log.failed_bytes && !log.no_implementation)
+  if (!log.failed_bytes && !log.no_implementation && !log.overflow)
     return {"neither", "", "The log reports no failure of size or memory."};
   const std::vector<TensorSize> tensors = suspects(log, graph, inspection);
   if (tensors.empty())
@@ -87,6 +87,12 @@ Diagnosis explain(const Log& log, const Graph& graph, const Inspection& inspecti
   if (!log.failed_bytes && largest.elements > largest.limit) return limit_broken(largest);
   const int64_t bytes = log.float16 && largest.type == DataType::kFloat ? largest.bytes / 2 : largest.bytes;
   const std::string size = fmt::format("{}, {}", describe(largest), format_bytes(bytes));
+  if (log.overflow && !log.failed_bytes) {
+    const std::string most =
+        log.buffer_bytes ? fmt::format(" One buffer may take {}.", format_bytes(*log.buffer_bytes)) : "";
+    return {"limit", largest.name,
+            fmt::format("The log's failure is a size that the runtime cannot address: {}.{}", size, most)};
+  }
   const int64_t room =
       std::min(log.card_bytes.value_or(kUnbounded), log.workspace_bytes.value_or(kUnbounded));
   // A layer holds its input and its result at once.
@@ -108,6 +114,10 @@ Diagnosis explain(const Log& log, const Graph& graph, const Inspection& inspecti
     facts += fmt::format(" The whole model needs only {}, so see what else is using the card.",
                          format_bytes(inspection.peak_bytes));
   }
+  if (log.killed) {
+    return {"memory", largest.name,
+            fmt::format("The process was killed, most likely for a lack of memory: {}.{}", size, facts)};
+  }
   return {"memory", largest.name,
           fmt::format("The log's failure is a lack of memory, not a bug: {}.{}", size, facts)};
 }
@@ -119,11 +129,14 @@ Diagnosis diagnose(const Log& log, Model& model, const Profile& profile, const L
   Diagnosis diagnosis = explain(log, model.graph(), inspection);
   // The rest of the card is for CUDA's context and the kernels' scratch space.
   int64_t budget = log.card_bytes ? *log.card_bytes / 5 * 4 : kUnbounded;
-  if (diagnosis.cause == "memory") {
+  if (diagnosis.cause == "memory" || (log.overflow && diagnosis.cause == "limit")) {
     // Ask for half of what failed, unless that was only the last straw.
     const int64_t live = inspection.peak_bytes - inspection.weight_bytes;
     const int64_t failed = log.failed_bytes.value_or(0) > live / 4 ? log.failed_bytes.value_or(0) : live;
     budget = std::min(budget, inspection.weight_bytes + std::min(failed, live) / 2);
+    // No tensor is larger than all that is alive.
+    if (log.buffer_bytes)
+      budget = std::min(budget, saturating_add(inspection.weight_bytes, *log.buffer_bytes));
   }
   if (budget != kUnbounded) diagnosis.memory = ceil_div(budget, kMiB) * kMiB;
   return diagnosis;

@@ -6,8 +6,10 @@
 #include <array>
 
 #include "io/file.h"
+#include "log/failure.h"
 #include "log/scanner.h"
 #include "support/arithmetic.h"
+#include "support/encoding.h"
 #include "support/units.h"
 
 namespace onnxfit {
@@ -107,12 +109,21 @@ ProfileText from_echo(std::string_view text) {
   return profile;
 }
 
+std::string provider_target(std::string_view text) {
+  // Only the arena of a GPU has a limit, which is what "Available memory of" reports.
+  if (says_any(text, {"CUDA", "cuda", "CUBLAS", "CUDNN", "Availablememoryof"})) return "ort-cuda";
+  // These providers have neither the fused operators of the others nor their Loops.
+  const bool other = says_any(text, {"DmlExecution", "DmlCommitted", "DirectML", "OpenVINO", "WebGPU",
+                                     "webgpu", "CoreML", "ROCM", "MIGraphX"});
+  return other ? "portable" : "ort-cpu";
+}
+
 std::string find_target_name(std::string_view text) {
   const auto says = [&](std::string_view words) { return text.find(words) != std::string_view::npos; };
   if (says("onnxruntime") || says("ONNXRuntimeError") || says("trt_profile_")) {
     if (says("TensorrtExecutionProvider") || says("tensorrt_execution_provider") || says("trt_profile_"))
       return "ort-tensorrt";
-    if (!says("TensorRT") && !says("tensorrt")) return says("CUDA") || says("cuda") ? "ort-cuda" : "ort-cpu";
+    if (!says("TensorRT") && !says("tensorrt")) return provider_target(text);
   }
   std::vector<int64_t> version;
   // 8502 is 8.5.2, and 100300 is 10.3.0.
@@ -137,53 +148,15 @@ std::string find_target_name(std::string_view text) {
                                            : "";
 }
 
-void find_memory(std::string_view text, Log& log) {
-  const auto amount = [&](std::string_view landmark, int64_t unit, std::optional<int64_t>& largest) {
+void find_room(std::string_view text, Log& log) {
+  const auto amount = [&](std::string_view landmark, std::optional<int64_t>& largest) {
     after_each(text, landmark, [&](Scanner scanner) {
       if (const auto count = scanner.number())
-        largest = std::max(largest.value_or(0), saturating_mul(*count, unit));
+        largest = std::max(largest.value_or(0), saturating_mul(*count, kMiB));
     });
   };
-  amount("DeviceGlobalMemory:", kMiB, log.card_bytes);
-  amount("MemoryPools:workspace:", kMiB, log.workspace_bytes);
-  amount("TacticDevicerequest:", kMiB, log.failed_bytes);
-  for (const std::string_view landmark :
-       {"RequestedamountofGPUmemory(", "memoryonrequestedsizeof", "requestedbufferofsize",
-        "smallerthanrequestedbytesof", "CUDAerror2for", "CUDAerror2allocating"}) {
-    amount(landmark, 1, log.failed_bytes);
-  }
-  after_each(text, "Exceededmembudgetof", [&](Scanner scanner) {
-    if (scanner.until("Need"))
-      log.failed_bytes = std::max(log.failed_bytes.value_or(0), scanner.number().value_or(0));
-  });
-  for (const std::string_view words :
-       {"outofmemory", "OutOfMemory", "bad_alloc", "badallocation", "Failedtoallocatememory"}) {
-    if (text.find(words) != std::string_view::npos) log.failed_bytes = log.failed_bytes.value_or(0);
-  }
-}
-
-void find_failure(std::string_view text, Log& log) {
-  constexpr std::string_view kVolume = "tensorvolumeexceeds";
-  after_each(text, kVolume, [&](Scanner scanner) {
-    const std::string_view before = scanner.record_so_far();
-    if (!log.over_volume) log.over_volume = before.substr(0, before.size() - kVolume.size());
-  });
-  after_each(text, "node.Name:'", [&](Scanner scanner) {
-    if (const auto name = scanner.until("'")) log.nodes = {std::string(*name)};
-  });
-  after_each(text, "Couldnotfindanyimplementationfornode", [&](Scanner scanner) {
-    log.no_implementation = true;
-    const auto fused = scanner.take("{ForeignNode[") ? scanner.until("]}") : std::nullopt;
-    const std::string_view names = fused ? *fused : scanner.until(".)").value_or(scanner.rest_of_record());
-    log.nodes.clear();
-    // A layer is named after its nodes: "first...last", "a + b", "PWN(a, b)".
-    for (size_t start = 0; start < names.size();) {
-      const size_t dots = names.find("...", start);
-      const size_t end = std::min({dots, names.find_first_of("+,()", start), names.size()});
-      if (end > start) log.nodes.emplace_back(names.substr(start, end - start));
-      start = end + (end == dots ? 3 : 1);
-    }
-  });
+  amount("DeviceGlobalMemory:", log.card_bytes);
+  amount("MemoryPools:workspace:", log.workspace_bytes);
 }
 
 }  // namespace
@@ -195,9 +168,10 @@ Log parse_log(std::string_view pasted) {
   for (const std::string_view words : {"--fp16", "--best", "Precision:FP32+FP16", "Flags|[FP16"}) {
     log.float16 = log.float16 || text.find(words) != std::string::npos;
   }
-  find_memory(text, log);
+  find_room(text, log);
   find_failure(text, log);
-  if (is_empty(log.profile) && log.target.empty() && !log.failed_bytes && !log.no_implementation) {
+  if (is_empty(log.profile) && log.target.empty() && !log.failed_bytes && !log.no_implementation &&
+      !log.overflow) {
     throw InputError(
         "the log has no shapes, version or failure of trtexec, Polygraphy or ONNX Runtime; save their whole "
         "output, as in `trtexec ... > build.log 2>&1`");
@@ -211,7 +185,7 @@ Log read_log(const std::filesystem::path& path) {
     throw InputError("the log '{}' takes {}, over the limit of {}; keep its start and its end", path.string(),
                      format_bytes(file.size()), format_bytes(kMaxLogBytes));
   }
-  return parse_log(read_all(file));
+  return parse_log(decode_text(read_all(file)));
 }
 
 }  // namespace onnxfit

@@ -10,7 +10,7 @@
 
 namespace onnxfit {
 
-// Names have lost their white space.
+// Names are as squeeze() leaves them.
 struct Log {
   ProfileText profile;
   std::string target;    // empty if the log does not tell
@@ -20,6 +20,9 @@ struct Log {
 
   std::optional<std::string> over_volume;  // the text before "tensor volume exceeds", which ends in a name
   std::optional<int64_t> failed_bytes;     // the largest allocation that failed; 0 if its size is not given
+  bool killed = false;                     // which is then all that points to a lack of memory
+  bool overflow = false;                   // a size passed what the runtime can count or address
+  std::optional<int64_t> buffer_bytes;     // the most that it can, if it says so
   bool no_implementation = false;
   std::vector<std::string> nodes;  // the one that failed, or the ends of a fused stretch
 };

@@ -10,8 +10,15 @@
 
 namespace onnxfit {
 
-// Without white space, colour codes or quoting marks. Only a line that starts a log's record keeps its break.
+// Without white space, and with quotes that were escaped put back.
+std::string squeeze(std::string_view text);
+
+// Squeezed, and without terminal codes or the prefixes of lines. A line keeps its break only where it cannot
+// be the rest of the one above.
 std::string unwrap(std::string_view log);
+
+using Phrases = std::initializer_list<std::string_view>;
+bool says_any(std::string_view text, Phrases phrases);
 
 class Scanner {
  public:
@@ -21,6 +28,7 @@ class Scanner {
   bool take(std::string_view literal);
   void skip_any(std::string_view characters);
   std::optional<int64_t> number();
+  std::optional<int64_t> bytes();  // "4096" or "1.5gib"
   std::vector<int64_t> numbers(std::string_view separator);
   // The text up to `end` in the same record, which is taken too.
   std::optional<std::string_view> until(std::string_view end);

@@ -7,6 +7,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "support/encoding.h"
 #include "support/error.h"
 #include "target/builtin.h"
 
@@ -55,6 +56,7 @@ const Json* find_builtin(const std::string& name) {
 }
 
 Json read_file(const std::string& path) {
+  constexpr size_t kMaxFileBytes = 16 << 20;
   std::ifstream file(path);
   std::error_code ignored;
   if (!file || std::filesystem::is_directory(path, ignored)) {
@@ -67,7 +69,12 @@ Json read_file(const std::string& path) {
     if (depth > kMaxNesting) throw InputError("target file '{}' nests more than {} deep", path, kMaxNesting);
     return true;
   };
-  Json document = Json::parse(file, shallow, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+  std::string bytes(kMaxFileBytes + 1, '\0');
+  bytes.resize(file.read(bytes.data(), std::ssize(bytes)).gcount());
+  if (bytes.size() > kMaxFileBytes)
+    throw InputError("target file '{}' is over 16 MiB; is it the right file?", path);
+  Json document =
+      Json::parse(decode_text(bytes), shallow, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   if (!document.is_object() || document.value("format", Json()) != kFormat) {
     throw InputError(R"(target file '{}' needs "format": {}; `onnxfit targets portable` prints an example)",
                      path, kFormat);

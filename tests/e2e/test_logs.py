@@ -1,5 +1,7 @@
 """--from-log, on logs that we wrote in the forms of TensorRT 8.5, 10.0 and 11, Polygraphy and ONNX Runtime."""
 
+import codecs
+import functools
 import textwrap
 from pathlib import Path
 from string import Template
@@ -72,6 +74,18 @@ PASTES = {
     "mail": each_line(lambda line: textwrap.wrap(line, 72, initial_indent="> ", subsequent_indent="> ")),
     "colours": each_line(lambda line: [f"\x1b[38;5;9m{line}\x1b[0m"]),
     "web page": lambda log: log.replace(" ", "\u00a0"),
+    "utf-16 big-endian": lambda log: codecs.BOM_UTF16_BE + log.encode("utf-16-be"),
+    "utf-16 cut short": lambda log: log.encode("utf-16")[:-1],
+    "utf-16 with half a pair": lambda log: ("\ud83d\n" + log).encode("utf-16", "surrogatepass"),
+    "utf-16 without a mark": lambda log: log.encode("utf-16-le"),
+    "utf-32": lambda log: log.encode("utf-32"),
+    "script": lambda log: "\x1b[?2004l\r\x1b]0;cuda: ~/onnxruntime\a\x1b(B\x1b=" + log,
+    "grep --color": lambda log: log.replace("x", "\x1b[01;31m\x1b[Kx\x1b[m\x1b[K"),
+    "links": lambda log: log.replace("x", "\x1b]8;;file:///m\x1b\\x\x1b]8;;\x1b\\"),
+    "saved cursor": lambda log: log.replace("x", "\x1b7x\x1b8"),
+    "spelled codes": lambda log: log.replace("x", "#033[1mx^[[0m"),
+    "backspaces": lambda log: log.replace("x", "9\u00e9\b\bx"),
+    "title cut short": lambda log: "\x1b]0;title\n" + log,
 }
 
 
@@ -80,6 +94,136 @@ PASTES = {
 def test_log_reads_the_same_however_it_was_pasted(cli, tmp_path, paste, job, version):
     model, log, _, _ = write_log(job, version)
     assert inspect(cli, tmp_path, model, PASTES[paste](log)) == inspect(cli, tmp_path, model, log)
+
+
+PREFIXES = {
+    "srun": lambda i: "0: ",
+    "mpirun": lambda i: "[1,0]<stdout>:",
+    "compose": lambda i: "cuda-onnxruntime-1  | ",
+    "kubectl": lambda i: f"[pod/build-7d4b9/main] 2025-03-14T10:00:{i % 60:02}.{i * 7919}Z ",
+    "containerd": lambda i: f"2025-03-14T10:00:01.{i:09}Z {('stdout', 'stderr')[i % 2]} F ",
+    "syslog": lambda i: f"Mar {9 + i // 4:2} 10:00:01 gpu3 build[{998 + i}]: ",
+    "buildkit": lambda i: f"#8 {i * 1.7:.3f} ",
+    "cat -n": lambda i: f"{i + 1:6}\t",
+    "grep -n": lambda i: f"{i * 3 + 1}:",
+    "grep -rn": lambda i: f"logs/build.log:{i + 1}:",
+    "two tools": lambda i: f"\x1b[36m10:00:{i % 60:02}\x1b[0m  3: ",
+}
+
+
+def prefixed(log, prefix):
+    return "".join(f"{PREFIXES[prefix](i)}{line}\n" for i, line in enumerate(log.splitlines()))
+
+
+def wrapped(log, width):
+    return each_line(lambda line: [line[i : i + width] for i in range(0, len(line), width)])(log)
+
+
+@pytest.mark.parametrize("prefix", PREFIXES)
+@pytest.mark.parametrize(("job", "version"), [("diffusion", "8.5"), ("video", "10.0")])
+def test_prefixes_of_lines_do_no_harm(cli, tmp_path, prefix, job, version):
+    model, log, _, _ = write_log(job, version)
+    wanted = inspect(cli, tmp_path, model, log)
+    assert inspect(cli, tmp_path, model, prefixed(log, prefix)) == wanted
+    for width in (37, 80):
+        assert inspect(cli, tmp_path, model, prefixed(wrapped(log, width), prefix)) == wanted
+    if "\x1b" not in PREFIXES[prefix](0):
+        assert inspect(cli, tmp_path, model, wrapped(prefixed(log, prefix), 101)) == wanted
+
+
+FAILED_NODE = "[ONNXRuntimeError] : 6 : Non-zero status code returned while running Softmax node. Name:'{node}' "
+SHAPES = "--shapes=x:6x4x64x64,context:6x77x32"
+
+
+def softmaxes():
+    return [node for node in onnx.load(example("diffusion")).graph.node if node.op_type == "Softmax"]
+
+
+@pytest.mark.parametrize("prefix", [prefix for prefix in PREFIXES if prefix not in ("compose", "containerd")])
+def test_prefixes_are_found_without_a_message_to_go_by(cli, tmp_path, prefix):
+    log = f"python run.py {SHAPES}\n{FAILED_NODE}Failed to allocate memory for requested buffer of size 3221225472\n"
+    log = log.format(node=softmaxes()[0].name) + "1 run failed\n"
+    wanted = inspect(cli, tmp_path, example("diffusion"), log)
+    assert "allocation of 3.0 GiB" in wanted["diagnosis"]["explanation"]
+    for form in (log, wrapped(log, 37)):
+        assert inspect(cli, tmp_path, example("diffusion"), prefixed(form, prefix)) == wanted
+
+
+def test_a_number_is_whole_wherever_a_line_divides_it(cli, tmp_path):
+    model, log, _, _ = write_log("diffusion", "8.5")
+    wanted = inspect(cli, tmp_path, model, log)
+    for width in range(40, 70):
+        mailed = each_line(functools.partial(textwrap.wrap, width=width))(log)
+        for form in (mailed, prefixed(wrapped(log, width), "grep -n"), wrapped(prefixed(log, "cat -n"), width)):
+            assert inspect(cli, tmp_path, model, form) == wanted, form
+
+
+def test_digits_that_start_a_line_do_not_lengthen_the_number_above(cli, tmp_path):
+    log = f"trtexec {SHAPES}\n100%|{'#' * 60}|\n"
+    assert inspect(cli, tmp_path, example("diffusion"), log) == inspect(cli, tmp_path, example("diffusion"), SHAPES)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_names_and_target_files_in_any_unicode(cli, tmp_path, encoding):
+    name = "entr\u00e9e\U0001f600"
+    x, y = (onnx.helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, ["n"]) for n in (name, "y"))
+    graph = onnx.helper.make_graph([onnx.helper.make_node("Relu", [name], ["y"])], "g", [x], [y])
+    onnx.save(onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 17)]), tmp_path / "m.onnx")
+    assert inspect(cli, tmp_path, tmp_path / "m.onnx", f"--shapes={name}:77".encode(encoding))["largest_elements"] == 77
+    text = cli("targets", "tensorrt-10.3").stdout
+    (tmp_path / "mine.json").write_text(text, encoding, newline="\r\n")
+    assert cli("targets", tmp_path / "mine.json").stdout == text
+
+
+@pytest.mark.parametrize(
+    ("message", "cause", "target", "fact"),
+    [
+        ("Available memory of 1024 is smaller than requested bytes of 3221225472", "memory", "ort-cuda", "3.0 GiB f"),
+        ("CUBLAS failure 3: CUBLAS_STATUS_ALLOC_FAILED", "memory", "ort-cuda", ""),
+        ("CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", "memory", "ort-cuda", ""),
+        ("CUDA_ERROR_OUT_OF_MEMORY", "memory", "ort-cuda", ""),
+        ("DmlCommittedResourceAllocator.cpp(22) 8007000E", "memory", "portable", ""),
+        ("[OpenVINO-EP] Failed to allocate 1610612736 bytes of memory", "memory", "portable", "1.5 GiB failed"),
+        ("MemoryError: Unable to allocate 2.50 GiB for an array", "memory", "ort-cpu", "2.5 GiB failed"),
+        ("\nMemoryError", "memory", "ort-cpu", ""),
+        ("\nKilled", "memory", "ort-cpu", "was killed"),
+        ("\nKilled by signal 15.", "neither", "ort-cpu", ""),
+        ("SafeIntOnOverflow() Integer overflow", "limit", "ort-cpu", "cannot address"),
+        ("WebGPU: Buffer size (3221225472) exceeds the max buffer size limit (268435456).", "limit", "portable", "256"),
+        ("Invalid rank", "neither", "ort-cpu", ""),
+    ],
+)
+def test_failures_of_onnx_runtime(cli, tmp_path, message, cause, target, fact):
+    log = f"{SHAPES}\n" + FAILED_NODE.format(node=softmaxes()[0].name) + message
+    report = inspect(cli, tmp_path, example("diffusion"), log)
+    assert (report["diagnosis"]["cause"], report["target"]) == (cause, target)
+    assert fact in report["diagnosis"]["explanation"]
+    assert (report["memory"] is not None and report["memory"] < report["peak_bytes"]) == (cause != "neither")
+
+
+@pytest.mark.parametrize("quote", ["\\'", "\\\\\\'", "&#39;", "\\u0027", "\u2019"])
+def test_a_name_is_read_between_escaped_quotes(cli, tmp_path, quote):
+    small = softmaxes()[1]
+    log = f"{SHAPES}\n" + FAILED_NODE.replace("'", quote).format(node=small.name) + "std::bad_alloc"
+    assert inspect(cli, tmp_path, example("diffusion"), log)["diagnosis"]["tensor"] == small.output[0]
+
+
+SKIPPED = "[W] [TRT] Tactic Device request: 3072MB Available: 2048MB. Device memory is insufficient to use tactic.\n"
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        (SKIPPED, "memory"),
+        (SKIPPED + "[I] Engine built in 29.8 sec.", "neither"),
+        (SKIPPED + "[I] Finished engine building in 29.8 seconds", "neither"),
+        (SKIPPED + "&&&& PASSED TensorRT.trtexec", "neither"),
+        (SKIPPED + "[I] Engine built in 29.8 sec.\n[E] Requested size was 8589934592 bytes.", "memory"),
+        (SKIPPED + "&&&& FAILED TensorRT.trtexec\n&&&& PASSED TensorRT.trtexec", "memory"),
+    ],
+)
+def test_tactics_that_a_successful_build_skips_are_no_failure(cli, tmp_path, log, cause):
+    assert inspect(cli, tmp_path, example("diffusion"), f"trtexec {SHAPES}\n{log}")["diagnosis"]["cause"] == cause
 
 
 @pytest.mark.parametrize(
