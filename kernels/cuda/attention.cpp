@@ -5,6 +5,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <string_view>
 
 #include "cuda/launch.h"
 
@@ -48,6 +50,11 @@ void attend_on_tensor_cores(const TensorProblem& problem, bool hopper, cudaStrea
 }
 
 }  // namespace
+
+bool environment_allows_tf32() {
+  const char* const value = std::getenv("NVIDIA_TF32_OVERRIDE");
+  return value == nullptr || std::string_view(value) != "0";
+}
 
 int compute_capability() {
   int devices = 0;

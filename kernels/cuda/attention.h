@@ -19,6 +19,9 @@ struct Options {
   bool allow_tf32 = true;
 };
 
+// False under NVIDIA_TF32_OVERRIDE=0, which turns TF32 off in TensorRT, cuBLAS and cuDNN too.
+bool environment_allows_tf32();
+
 // As 10 * major + minor; 0 without a usable card.
 int compute_capability();
 

@@ -16,8 +16,9 @@
 namespace onnxfit::kernels {
 namespace {
 
-// The oldest interface with all that is used here, so that one binary serves every later release.
-constexpr uint32_t kApiVersion = 18;
+// The oldest interface with all that is used here, so that one binary serves every later release. That
+// includes what the C++ wrappers call: an older runtime's table of functions simply ends before it.
+constexpr uint32_t kApiVersion = 23;
 
 ONNXTensorElementDataType onnx_type(Element element) {
   constexpr std::array kTypes = {ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16,
@@ -80,7 +81,8 @@ void run_on_cuda(const Problem& problem, Ort::KernelContext& context) {
   void* buffer = nullptr;
   Ort::ThrowOnError(Ort::GetApi().KernelContext_GetScratchBuffer(handle, device, bytes, &buffer));
   Ort::MemoryAllocation scratch(raw_allocator, buffer, bytes);
-  cuda::attend(problem, {.allow_tf32 = allows_tf32(handle)}, scratch.get(), context.GetGPUComputeStream());
+  cuda::attend(problem, {.allow_tf32 = allows_tf32(handle) && cuda::environment_allows_tf32()}, scratch.get(),
+               context.GetGPUComputeStream());
 }
 #endif
 
@@ -226,8 +228,9 @@ extern "C" [[gnu::visibility("default")]] OrtStatus* RegisterCustomOps(OrtSessio
   const OrtApi* api = base->GetApi(kApiVersion);
   if (api == nullptr) {
     const std::string message =
-        std::string("onnxfit's kernels need ONNX Runtime 1.18 or later, but this is ") +
-        base->GetVersionString();
+        std::string("onnxfit's kernels need ONNX Runtime 1.23 or later, but this is ") +
+        base->GetVersionString() +
+        "; upgrade it, or run the model without the library, and it uses its fallback";
     return base->GetApi(1)->CreateStatus(ORT_FAIL, message.c_str());
   }
   Ort::InitApi(api);

@@ -17,6 +17,7 @@ namespace {
 using namespace nvinfer1;
 
 constexpr const char* kVersion = "1";
+constexpr const char* kUseTf32 = "use_tf32";
 constexpr int kRank = 4;
 constexpr std::array kPermutationNames = {"q_perm", "k_perm", "v_perm", "y_perm"};
 
@@ -48,11 +49,16 @@ Element element_of(DataType type) {
 
 std::span<const int64_t> shape_of(const Dims& dims) { return {dims.d, static_cast<size_t>(dims.nbDims)}; }
 
-const PluginField& field_named(const PluginFieldCollection& fields, std::string_view name) {
+const PluginField* find_field(const PluginFieldCollection& fields, std::string_view name) {
   for (const PluginField& field : std::span(fields.fields, fields.nbFields)) {
     if (field.name != nullptr && field.name == name && field.data != nullptr && field.length > 0)
-      return field;
+      return &field;
   }
+  return nullptr;
+}
+
+const PluginField& field_named(const PluginFieldCollection& fields, std::string_view name) {
+  if (const PluginField* field = find_field(fields, name)) return *field;
   throw std::invalid_argument(fmt::format("the attention node has no attribute '{}'", name));
 }
 
@@ -83,10 +89,16 @@ Attributes attributes_from(const PluginFieldCollection& fields) {
           .y = layout("y_perm")};
 }
 
+// Nodes do not have the field, and neither do engines from before it.
+bool allows_tf32(const PluginFieldCollection& fields) {
+  return cuda::environment_allows_tf32() &&
+         (find_field(fields, kUseTf32) == nullptr || numbers_named<int64_t>(fields, kUseTf32).front() != 0);
+}
+
 // Attributes as TensorRT's fields, which point into this object.
 class Fields {
  public:
-  explicit Fields(const Attributes& attributes)
+  Fields(const Attributes& attributes, bool tf32)
       : scale_(attributes.scale), causal_(attributes.causal ? 1 : 0) {
     fields_[0] = {"scale", &scale_, PluginFieldType::kFLOAT32, 1};
     fields_[1] = {"causal", &causal_, PluginFieldType::kINT32, 1};
@@ -95,7 +107,9 @@ class Fields {
       permutations_[i] = {0, layouts[i].heads, layouts[i].length, 3};
       fields_[2 + i] = {kPermutationNames[i], permutations_[i].data(), PluginFieldType::kINT32, kRank};
     }
-    collection_.nbFields = static_cast<int32_t>(fields_.size());
+    // Listed only when it is off: the ONNX parser warns of each listed field that a node lacks.
+    fields_.back() = {kUseTf32, &kOff, PluginFieldType::kINT32, 1};
+    collection_.nbFields = static_cast<int32_t>(fields_.size()) - (tf32 ? 1 : 0);
     collection_.fields = fields_.data();
   }
   Fields(const Fields&) = delete;
@@ -104,10 +118,12 @@ class Fields {
   const PluginFieldCollection* collection() const { return &collection_; }
 
  private:
+  static constexpr int32_t kOff = 0;
+
   float scale_;
   int32_t causal_;
   std::array<std::array<int32_t, kRank>, kPermutationNames.size()> permutations_{};
-  std::array<PluginField, 2 + kPermutationNames.size()> fields_;
+  std::array<PluginField, 3 + kPermutationNames.size()> fields_;
   PluginFieldCollection collection_{};
 };
 
@@ -116,8 +132,8 @@ class Plugin final : public IPluginV3,
                      public IPluginV3OneBuild,
                      public IPluginV3OneRuntime {
  public:
-  Plugin(Masking masking, const Attributes& attributes)
-      : masking_(masking), attributes_(attributes), fields_(attributes) {}
+  Plugin(Masking masking, const Attributes& attributes, bool tf32)
+      : masking_(masking), attributes_(attributes), tf32_(tf32), fields_(attributes, tf32) {}
 
   IPluginCapability* getCapabilityInterface(PluginCapabilityType type) noexcept override {
     if (type == PluginCapabilityType::kBUILD) return static_cast<IPluginV3OneBuild*>(this);
@@ -125,7 +141,7 @@ class Plugin final : public IPluginV3,
     return static_cast<IPluginV3OneCore*>(this);
   }
 
-  IPluginV3* clone() noexcept override { return new (std::nothrow) Plugin(masking_, attributes_); }
+  IPluginV3* clone() noexcept override { return new (std::nothrow) Plugin(masking_, attributes_, tf32_); }
   IPluginV3* attachToContext(IPluginResourceContext* /*context*/) noexcept override { return clone(); }
   const PluginFieldCollection* getFieldsToSerialize() noexcept override { return fields_.collection(); }
 
@@ -188,7 +204,7 @@ class Plugin final : public IPluginV3,
     return status_of([&] {
       Problem problem = problem_of(descriptions, inputs);
       problem.y.data = outputs[0];
-      cuda::attend(problem, {}, workspace, stream);
+      cuda::attend(problem, {.allow_tf32 = tf32_}, workspace, stream);
     });
   }
 
@@ -201,17 +217,19 @@ class Plugin final : public IPluginV3,
 
   Masking masking_;
   Attributes attributes_;
+  bool tf32_;
   Fields fields_;
 };
 
 class Creator final : public IPluginCreatorV3One {
  public:
-  explicit Creator(Masking masking) : masking_(masking), fields_({}) {}
+  explicit Creator(Masking masking) : masking_(masking), fields_({}, true) {}
 
   IPluginV3* createPlugin(const char* /*name*/, const PluginFieldCollection* fields,
                           TensorRTPhase /*phase*/) noexcept override {
     std::unique_ptr<Plugin> plugin;
-    status_of([&] { plugin = std::make_unique<Plugin>(masking_, attributes_from(*fields)); });
+    status_of(
+        [&] { plugin = std::make_unique<Plugin>(masking_, attributes_from(*fields), allows_tf32(*fields)); });
     return plugin.release();
   }
 

@@ -21,16 +21,20 @@ namespace {
 constexpr std::array kInputNames = {"q", "k", "v", "mask"};
 constexpr const char* kOutputName = "y";
 
+const OrtApiBase& runtime() {
+  const char* const chosen = std::getenv("ONNXFIT_ONNXRUNTIME");
+  void* const library = dlopen(chosen != nullptr ? chosen : ONNXFIT_TEST_RUNTIME, RTLD_NOW);
+  void* const entry = library != nullptr ? dlsym(library, "OrtGetApiBase") : nullptr;
+  if (entry == nullptr) {
+    throw std::runtime_error(fmt::format("{}; install onnxruntime, or set ONNXFIT_ONNXRUNTIME", dlerror()));
+  }
+  return *reinterpret_cast<decltype(&OrtGetApiBase)>(entry)();
+}
+
 const Ort::Env& environment() {
   static const Ort::Env* const kEnvironment = [] {
-    const char* const chosen = std::getenv("ONNXFIT_ONNXRUNTIME");
-    void* const library = dlopen(chosen != nullptr ? chosen : ONNXFIT_TEST_RUNTIME, RTLD_NOW);
-    void* const entry = library != nullptr ? dlsym(library, "OrtGetApiBase") : nullptr;
-    if (entry == nullptr) {
-      throw std::runtime_error(fmt::format("{}; install onnxruntime, or set ONNXFIT_ONNXRUNTIME", dlerror()));
-    }
-    constexpr uint32_t kApiVersion = 18;
-    Ort::InitApi(reinterpret_cast<decltype(&OrtGetApiBase)>(entry)()->GetApi(kApiVersion));
+    constexpr uint32_t kApiVersion = 23;
+    Ort::InitApi(runtime().GetApi(kApiVersion));
     return new Ort::Env(ORT_LOGGING_LEVEL_FATAL);
   }();
   return *kEnvironment;
@@ -108,6 +112,21 @@ TEST(Ort, ShapesThatDisagreeFailTheRun) {
   sample.v = Array({1, 2, 7, 40});
   EXPECT_THAT([&] { run_on_cpu(sample); },
               testing::ThrowsMessage<Ort::Exception>(testing::HasSubstr("K has length 300, but V has 7")));
+}
+
+TEST(Ort, AnOlderRuntimeIsRefusedWithAMessage) {
+  environment();
+  void* const library = dlopen(beside_tests("libonnxfit_kernels.so").c_str(), RTLD_NOW);
+  ASSERT_NE(library, nullptr) << dlerror();
+  const auto register_with = reinterpret_cast<OrtStatus* (*)(OrtSessionOptions*, const OrtApiBase*)>(
+      dlsym(library, "RegisterCustomOps"));
+  const OrtApiBase older = {
+      [](uint32_t version) noexcept { return version <= 22 ? runtime().GetApi(version) : nullptr; },
+      []() noexcept { return "1.22.1"; }};
+  const Ort::SessionOptions options;
+  const Ort::Status status(register_with(options, &older));
+  ASSERT_FALSE(status.IsOK());
+  EXPECT_THAT(status.GetErrorMessage(), testing::HasSubstr("1.23 or later, but this is 1.22.1"));
 }
 
 #ifdef ONNXFIT_CUDA

@@ -3,6 +3,9 @@
 #include <dlfcn.h>
 #include <gmock/gmock.h>
 
+#include <algorithm>
+#include <cstdlib>
+
 #include "tests/device.h"
 
 namespace onnxfit::kernels {
@@ -55,6 +58,16 @@ class Stored {
 
   explicit Stored(const PluginFieldCollection& fields) {
     for (const PluginField& field : std::span(fields.fields, fields.nbFields)) add(field);
+  }
+
+  Stored& without_tf32() {
+    const int32_t off = 0;
+    add({"use_tf32", &off, PluginFieldType::kINT32, 1});
+    return *this;
+  }
+
+  bool has(std::string_view name) const {
+    return std::ranges::any_of(fields_, [&](const PluginField& field) { return field.name == name; });
   }
 
   Owned create(Masking masking, TensorRTPhase phase, int32_t left_out = 0) const {
@@ -110,8 +123,8 @@ struct Engine {
   size_t workspace;
 };
 
-Engine build(const Sample& sample) {
-  const Owned plugin(Stored(sample.attributes).create(sample.masking, TensorRTPhase::kBUILD)->clone());
+Engine build(const Sample& sample, const Stored& node) {
+  const Owned plugin(node.create(sample.masking, TensorRTPhase::kBUILD)->clone());
   const std::vector<DynamicPluginTensorDesc> tensors = tensors_of(sample);
   const int32_t count = input_count(sample.masking);
   for (int32_t position = 0; position <= count; ++position) {
@@ -122,8 +135,9 @@ Engine build(const Sample& sample) {
           building(plugin).getWorkspaceSize(tensors.data(), count, &tensors.back(), 1)};
 }
 
-Bytes build_and_run(const Sample& sample) {
-  const Engine engine = build(sample);
+Engine build(const Sample& sample) { return build(sample, Stored(sample.attributes)); }
+
+Bytes run(const Sample& sample, const Engine& engine) {
   const Owned plugin(
       running(engine.fields.create(sample.masking, TensorRTPhase::kRUNTIME)).attachToContext(nullptr));
   const std::vector<PluginTensorDesc> tensors = descriptions_of(sample);
@@ -143,9 +157,44 @@ Bytes build_and_run(const Sample& sample) {
   return result;
 }
 
+template <class Body>
+auto with_override(const char* value, const Body& body) {
+  setenv("NVIDIA_TF32_OVERRIDE", value, 1);
+  auto result = body();
+  unsetenv("NVIDIA_TF32_OVERRIDE");
+  return result;
+}
+
+Bytes build_and_run(const Sample& sample) { return run(sample, build(sample)); }
+
+Bytes build_with_field(const Sample& sample) {
+  return run(sample, build(sample, Stored(sample.attributes).without_tf32()));
+}
+
 INSTANTIATE_TEST_SUITE_P(TensorRt, Conformance,
-                         testing::Values(Backend{"Plugin", build_and_run, why_no_card, true}),
+                         testing::Values(Backend{"Plugin", build_and_run, why_no_card, true},
+                                         Backend{"WithoutTf32", build_with_field, why_no_card, false}),
                          testing::PrintToStringParamName());
+
+TEST(TensorRt, AnEngineRemembersThatTf32WasOff) {
+  const Sample sample({});
+  EXPECT_FALSE(build(sample).fields.has("use_tf32"));
+  EXPECT_FALSE(with_override("1", [&] { return build(sample); }).fields.has("use_tf32"));
+  EXPECT_TRUE(with_override("0", [&] { return build(sample); }).fields.has("use_tf32"));
+  EXPECT_TRUE(build(sample, Stored(sample.attributes).without_tf32()).fields.has("use_tf32"));
+}
+
+TEST(TensorRt, TheOverrideTurnsTf32OffInTheBuildOrInTheRun) {
+  if (const std::string reason = why_no_card(); !reason.empty()) GTEST_SKIP() << reason;
+  const Sample sample({});
+  const auto mismatch = [&](const Bytes& y) {
+    return first_mismatch(sample, sample.decode_output(y), false);
+  };
+  const Engine engine = build(sample);
+  EXPECT_NE(mismatch(run(sample, engine)), "");
+  EXPECT_EQ(mismatch(with_override("0", [&] { return run(sample, engine); })), "");
+  EXPECT_EQ(mismatch(run(sample, with_override("0", [&] { return build(sample); }))), "");
+}
 
 TEST(TensorRt, CreatorsAndPluginsAgreeWithTheNode) {
   for (const Masking masking : kMaskings) {
