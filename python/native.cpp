@@ -61,6 +61,11 @@ Progress stop_on_signal() {
   };
 }
 
+void to_standard_error(const std::string& text) {
+  const nb::gil_scoped_acquire lock;
+  nb::module_::import_("sys").attr("stderr").attr("write")(lenient(text));
+}
+
 template <typename Work>
 nb::tuple report_of(const Work& work) {
   try {
@@ -80,7 +85,7 @@ std::function<ModelFile()> loader_of(nb::handle model) {
   if (!nb::isinstance<nb::bytes>(model)) return [path = nb::cast<Path>(model)] { return load_model(path); };
   const auto bytes = nb::borrow<nb::bytes>(model);
   return [text = std::string_view(bytes.c_str(), bytes.size())] {
-    return ModelFile{parse_model(std::string(text)), "model"};
+    return model_in_memory(std::string(text));
   };
 }
 
@@ -119,18 +124,21 @@ void define(nb::module_& module) {
   });
   module.def(
       "fit", [](nb::handle model, const Path& output, const Job& job,
-                const std::map<std::string, bool>& flags, const Words& keep_nodes, const Words& keep_ops) {
+                const std::map<std::string, bool>& flags, const Words& keep_nodes, const Words& keep_ops,
+ const NumpyArrays& inputs, const Words& dump_after, int64_t stop_after) {
         FitOptions options{.kernels = flags.at("kernels"),
                            .exact_only = flags.at("exact_only"),
                            .attention_operator = flags.at("attention_operator"),
                            .reuse_data = flags.at("reuse_data"),
                            .external_data = flags.at("external_data"),
+                           .debugging = {dump_after, to_standard_error, stop_after < 0 ? std::nullopt : std::optional(stop_after)},
                            .progress = stop_on_signal()};
+        const Arrays sample = arrays_of(inputs);
         if (flags.at("fp16") || flags.at("bf16")) {
           options.precision = {flags.at("fp16") ? DataType::kFloat16 : DataType::kBfloat16,
                                flags.at("convert_io"), keep_nodes, keep_ops};
         }
-        return report_of([&, load = loader_of(model)] { return fit_job(load(), output, job, options); });
+        return report_of([&, load = loader_of(model)] { return fit_job(load(), output, job, options, sample); });
       });
   module.def("verify", [](const Path& original, const Path& fitted, const Job& job, const NumpyArrays& inputs,
                           const NumpyArrays& expected, const std::string& provider) {

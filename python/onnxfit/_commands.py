@@ -52,11 +52,14 @@ def fit(
     convert_io: bool = False,
     keep_nodes: Sequence[str] = (),
     keep_ops: Sequence[str] = (),
+    inputs: Arrays | None = None,
     kernels: bool = False,
     attention_operator: bool = False,
     exact_only: bool = False,
     reuse_data: bool = False,
     external_data: bool = False,
+    dump_after: Sequence[str] = (),
+    stop_after: int | None = None,
 ) -> FitResult:
     """Write a model that keeps the limits. Raises DoesNotFit or InputError, and then has written nothing."""
     if fp16 and bf16:
@@ -66,8 +69,12 @@ def fit(
     job = job_of((min_shapes, opt_shapes, max_shapes, shapes), from_log, memory, target, max_elements, html)
     flags = dict(fp16=fp16, bf16=bf16, convert_io=convert_io, kernels=kernels, exact_only=exact_only)
     flags |= dict(attention_operator=attention_operator, reuse_data=reuse_data, external_data=external_data)
-    kept = ([names] if isinstance(names, str) else list(names) for names in (keep_nodes, keep_ops))
-    return _warned(result_of(FitResult, _native.fit(path_or_bytes(model), Path(output), job, flags, *kept)))
+    if stop_after is not None and stop_after < 0:
+        raise _native.InputError(f"stop_after is {stop_after}, but must be 0 or more")
+    nodes, ops, dumps = ([one] if isinstance(one, str) else list(one) for one in (keep_nodes, keep_ops, dump_after))
+    most = -1 if stop_after is None else stop_after
+    report = _native.fit(path_or_bytes(model), Path(output), job, flags, nodes, ops, packed(inputs), dumps, most)
+    return _warned(result_of(FitResult, report))
 
 
 def _on_disk(model: Model, spare: Path) -> Path:

@@ -19,7 +19,16 @@ class Job:
 
 def inspect(model: Path | bytes, job: Job, /) -> tuple[str, str]: ...
 def fit(
-    model: Path | bytes, output: Path, job: Job, flags: dict[str, bool], keep_nodes: list[str], keep_ops: list[str], /
+    model: Path | bytes,
+    output: Path,
+    job: Job,
+    flags: dict[str, bool],
+    keep_nodes: list[str],
+    keep_ops: list[str],
+    inputs: _Arrays,
+    dump_after: list[str],
+    stop_after: int,
+    /,
 ) -> tuple[str, str]: ...
 def verify(
     original: Path, fitted: Path, job: Job, inputs: _Arrays, expected: _Arrays, provider: str, /

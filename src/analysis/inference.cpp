@@ -117,6 +117,7 @@ class Inference {
   }
 
   void run_control_flow(const Node& node) {
+    if (why_opaque(node)) throw NotKnown();
     if (node.is("If")) return run_if(node);
     if (node.is("Loop")) return run_loop(node);
     if (node.is("Scan")) return run_scan(node);
@@ -235,8 +236,13 @@ class Inference {
     const Expr iteration =
         domain_.add_runtime_symbol(body.inputs[0]->name, {Source::Kind::kElement, body.inputs[0], 0}, 0,
                                    most ? std::optional(maximum(*most - 1, 0)) : std::nullopt);
-    body.inputs[0]->fact = {DataType::kInt64, Shape(), contents_of({iteration})};
-    body.inputs[1]->fact = {DataType::kBool, Shape(), contents_of({1})};
+    // A runtime passes these as vectors of one where the body declares them so.
+    const auto shape_of = [](const Value* input) {
+      const bool is_vector = input->declaration && input->declaration->dims && !input->declaration->dims->empty();
+      return is_vector ? Shape{1} : Shape();
+    };
+    body.inputs[0]->fact = {DataType::kInt64, shape_of(body.inputs[0]), contents_of({iteration})};
+    body.inputs[1]->fact = {DataType::kBool, shape_of(body.inputs[1]), contents_of({1})};
     settle(body, {node.inputs.begin() + 2, node.inputs.end()}, 2, 1);
     const bool runs_out = most && body.outputs.at(0)->fact.constant_scalar() == 1.0 &&
                           (node.input(1) == nullptr || node.inputs[1]->fact.constant_scalar() == 1.0);
@@ -325,6 +331,7 @@ std::vector<Graph*> reachable_graphs(Graph& graph) {
 
 Domain infer(Model& model, const Profile& profile) {
   Substitutions substitutions;
+  std::set<std::pair<const Value*, int>> by_name, by_need;
   for (int round = 1;; ++round) {
     Domain domain;
     bind_inputs(model.graph(), profile, domain);
@@ -339,7 +346,13 @@ Domain infer(Model& model, const Profile& profile) {
       }
     }
     Inference(model.graph(), domain).run(model.graph());
-    if (round == kMaxRounds || !solve_ties(domain, substitutions)) return domain;
+    for (const Tie& tie : domain.ties()) {
+      for (const Expr symbol : symbols_in(tie.left - tie.right))
+        (tie.by_name ? by_name : by_need).emplace(domain.source(symbol).value, domain.source(symbol).index);
+    }
+    if (round < kMaxRounds && solve_ties(domain, substitutions)) continue;
+    std::ranges::set_difference(by_name, by_need, std::inserter(domain.loose_dimensions, domain.loose_dimensions.end()));
+    return domain;
   }
 }
 

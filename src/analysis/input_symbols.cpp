@@ -112,8 +112,15 @@ void bind_inputs(Graph& graph, const Profile& profile, Domain& domain) {
   for (Value* input : graph.inputs) {
     const std::string* key = profile_entry(profile.max, input->name);
     if (input->initializer && (key == nullptr || *key != input->name)) {
-      // Callers may override it, so its contents are not known.
-      input->fact = {input->initializer->type, fact_of(*input->initializer).shape};
+      // Callers may override it, so its contents are not known, and only its declaration fixes its shape.
+      const Integers& dims = input->initializer->dims;
+      const auto* declared = input->declaration && input->declaration->dims ? &*input->declaration->dims : nullptr;
+      input->fact = {input->initializer->type, Shape(dims.begin(), dims.end())};
+      for (int axis = 0; axis < std::ssize(dims); ++axis) {
+        const Declaration::Dim dim = declared != nullptr && declared->size() == dims.size() ? (*declared)[axis] : Declaration::Dim();
+        if (dim.size < 0)
+          (*input->fact.shape)[axis] = add_symbol(domain, symbol_name(*input, dim, axis), {Source::Kind::kDimension, input, axis}, {dims, dims, dims});
+      }
     } else if (key == nullptr) {
       bind_input(*input, std::nullopt, domain);
     } else {

@@ -3,6 +3,7 @@
 #include "html/page.h"
 #include "io/file.h"
 #include "target/catalog.h"
+#include "verify/observe.h"
 
 namespace onnxfit {
 namespace {
@@ -17,8 +18,12 @@ struct Reading {
 };
 
 Profile profile_of(const Job& job, const Log& log) {
-  const Profile given = parse_profile(job.profile);
-  return given.max.empty() ? parse_profile(log.profile) : given;
+  Profile given = parse_profile(job.profile);
+  if (!given.max.empty()) return given;
+  // A log's shapes mean what they did to its tool.
+  Profile logged = parse_profile(log.profile);
+  logged.open_below.clear();
+  return logged;
 }
 
 Reading read_job(const Job& job, Model& model) {
@@ -53,10 +58,10 @@ std::unique_ptr<OutputFile> open_page(const ModelFile& source, const Job& job) {
 }
 
 template <typename Result>
-void write_page(OutputFile* page, const Result& result) {
+void prepare_page(OutputFile* page, const Result& result) {
   if (page == nullptr) return;
   page->append(to_html(result));
-  page->commit();
+  page->prepare();
 }
 
 }  // namespace
@@ -68,11 +73,13 @@ InspectResult inspect_job(ModelFile source, const Job& job) {
   const Reading reading = read_job(job, source.model);
   InspectResult result = run_inspect(source, reading.profile, reading.limits);
   result.diagnosis = reading.diagnosis;
-  write_page(page.get(), result);
+  prepare_page(page.get(), result);
+  if (page) page->commit();
   return result;
 }
 
-FitResult fit_job(ModelFile source, const fs::path& output, const Job& job, FitOptions options) {
+FitResult fit_job(ModelFile source, const fs::path& output, const Job& job, FitOptions options, const Arrays& inputs) {
+  options.debugging.check_facts = std::getenv("ONNXFIT_CHECK_PASSES") != nullptr;
   for (const fs::path& written : {output, fs::path(output) += ".data"}) {
     if (job.html &&
         fs::weakly_canonical(fs::absolute(*job.html)) == fs::weakly_canonical(fs::absolute(written))) {
@@ -85,9 +92,16 @@ FitResult fit_job(ModelFile source, const fs::path& output, const Job& job, FitO
   const Reading reading = read_job(job, source.model);
   options.with_growth = job.html.has_value();
   options.builder_float16 = reading.log.float16;
-  FitResult result = run_fit(std::move(source), output, reading.profile, reading.limits, options);
-  result.diagnosis = reading.diagnosis;
-  write_page(page.get(), result);
+  if (!inputs.empty()) {
+    if (!options.precision) throw InputError("--inputs shows what --fp16 or --bf16 may convert; add one of them");
+    options.precision->observed = observe(source.model, inputs, options.progress);
+  }
+  // A page that cannot be written stops the run while the earlier output is still there.
+  FitResult result = run_fit(std::move(source), output, reading.profile, reading.limits, options, [&](FitResult& staged) {
+    staged.diagnosis = reading.diagnosis;
+    prepare_page(page.get(), staged);
+  });
+  if (page) page->commit();
   return result;
 }
 

@@ -18,7 +18,8 @@ struct Job {
 Profile profile_of(const Job& job);
 
 InspectResult inspect_job(ModelFile source, const Job& job);
-FitResult fit_job(ModelFile source, const std::filesystem::path& output, const Job& job, FitOptions options);
+// `inputs` are a sample on which the model's values are measured before they are converted.
+FitResult fit_job(ModelFile source, const std::filesystem::path& output, const Job& job, FitOptions options, const Arrays& inputs = {});
 // Takes the profile and the memory from the job.
 Verification verify_job(VerifySettings settings, const Job& job);
 

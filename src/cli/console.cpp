@@ -26,6 +26,11 @@ void Console::erase_progress() {
   if (std::exchange(showing_progress_, false)) std::cerr << "\r\033[K";
 }
 
+void Console::note(std::string_view text) {
+  erase_progress();
+  std::cerr << printable(text, true);
+}
+
 void Console::warn(const std::vector<std::string>& warnings) {
   erase_progress();
   for (const std::string& warning : warnings) std::cerr << "warning: " << printable(warning) << "\n";

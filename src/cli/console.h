@@ -16,6 +16,7 @@ class Console {
  public:
   // Shows a line on standard error while work takes long, if that is a terminal.
   Progress progress();
+  void note(std::string_view text);  // on standard error
   void warn(const std::vector<std::string>& warnings);
   // The command's answer, on standard output. `yes` is whether the model fits or agrees.
   void finish(std::string_view report, bool yes);

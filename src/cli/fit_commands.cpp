@@ -7,6 +7,7 @@
 #include "cli/flags.h"
 #include "report/report.h"
 #include "target/catalog.h"
+#include "runtime/npz.h"
 
 namespace onnxfit {
 namespace {
@@ -40,7 +41,8 @@ struct PrecisionFlags {
           command.add_option("--keep-ops", options.keep_ops, "Operator types that stay in float32")
               ->delimiter(',')
               ->allow_extra_args(false)
-              ->type_name("OP,")}) {
+              ->type_name("OP,"),
+          command.add_option("--inputs", inputs, "A sample on which to measure the values, saved with numpy.savez")->type_name("FILE.npz")}) {
       option->group("Precision");
     }
   }
@@ -56,6 +58,7 @@ struct PrecisionFlags {
   }
 
   bool fp16 = false, bf16 = false;
+  std::optional<std::string> inputs;
   PrecisionOptions options;
 };
 
@@ -103,10 +106,23 @@ void add_fit_command(CLI::App& program, Console& console) {
   command.add_flag("--reuse-data", options.reuse_data,
                    "Refer to the input's data file instead of copying it");
   command.add_flag("--external-data", options.external_data, "Put the weights in OUT.data even below 2 GB");
+  command.add_option("--dump-after", options.debugging.dump_after, "Print the graph after this pass, or after all")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("PASS,")
+      ->group("Debugging");
+  command.add_option("--stop-after", options.debugging.stop_after, "Make only the first N rewrites, and write the result")
+      ->check(CLI::NonNegativeNumber.description(""))
+      ->type_name("N")
+      ->group("Debugging");
   command.callback([flags, &console] {
-    flags->options.precision = flags->precision.precision();
-    flags->options.progress = console.progress();
-    show(console, fit_job(load_model(flags->model), flags->output, flags->job, flags->options), true);
+    FitOptions& chosen = flags->options;
+    chosen.precision = flags->precision.precision();
+    chosen.progress = console.progress();
+    chosen.debugging.dump = [&](const std::string& text) { console.note(text); };
+    const Arrays inputs = flags->precision.inputs ? read_npz(*flags->precision.inputs) : Arrays();
+    const FitResult result = fit_job(load_model(flags->model), flags->output, flags->job, chosen, inputs);
+    show(console, result, result.after.fits || !chosen.debugging.stop_after);
   });
 }
 

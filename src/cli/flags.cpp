@@ -47,7 +47,7 @@ void add_profile_flags(CLI::App& command, Job& job) {
 void add_limit_flags(CLI::App& command, Job& job) {
   command
       .add_option("--target", job.target,
-                  "portable (the default), tensorrt, tensorrt-X.Y, ort-cpu, ort-cuda, "
+                  "portable (the default), tensorrt, tensorrt-X.Y, ort-cpu, ort-cpu-arm, ort-cuda, "
                   "ort-tensorrt, or a target file")
       ->type_name("NAME")
       ->group("Limits");

@@ -1,21 +1,23 @@
-// The order of the passes.
+// Runs the passes over a model.
 #pragma once
 
-#include <stdexcept>
-#include <vector>
+#include <string>
 
-#include "ir/graph.h"
+#include "precision/options.h"
 #include "profile/profile.h"
 #include "rewrite/record.h"
+#include "support/error.h"
 #include "support/progress.h"
 #include "target/target.h"
 
 namespace onnxfit {
 
-// No plan keeps the limits. The message names the tensor, what blocks each cut and a limit that would work.
-class DoesNotFit : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
+// For finding the pass or the rewrite that is at fault.
+struct Debugging {
+  std::vector<std::string> dump_after;  // names of passes, or "all"
+  std::function<void(const std::string&)> dump;
+  std::optional<int64_t> stop_after;  // rewrites
+  bool check_facts = false;           // infers the graph anew after each pass, and compares
 };
 
 struct FitSettings {
@@ -23,8 +25,8 @@ struct FitSettings {
   Limits limits;
   bool kernels = false;     // may call onnxfit's own attention operator
   bool exact_only = false;  // allows only rewrites with the same arithmetic
-  // If set, runs first, with fresh facts.
-  std::function<std::vector<RewriteRecord>(Model&)> lower_precision;
+  std::optional<PrecisionOptions> precision;
+  Debugging debugging;
   Progress progress = ignore_progress;
 };
 

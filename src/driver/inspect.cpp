@@ -21,14 +21,20 @@ struct Counted {
   bool hidden = false;  // inside the producer of `value`
 };
 
+// Whether the target has a kernel for ONNX's own attention operator in the node's type.
+bool avoids_scores(const Node& node, const Target& target) {
+  const auto takes = [&](const FusedAttention& form) {
+    return form.form == FusedAttention::Form::kStandard && std::ranges::count(form.types, node.output()->type()) > 0;
+  };
+  return node.domain.empty() && (std::ranges::any_of(target.attention, takes) || std::ranges::any_of(target.attention_on_request, takes));
+}
+
 std::vector<Counted> counted_tensors(Graph& main, const Limits& limits) {
   std::vector<Counted> all;
   for (const Value* input : main.inputs) {
     if (limits.target.limits_inputs && !input->initializer)
       all.push_back({input, input->fact, limits.target.max_elements});
   }
-  const bool fuses_standard =
-      std::ranges::count(limits.target.attention, FusedAttention::Form::kStandard, &FusedAttention::form) > 0;
   for (const Graph* graph : reachable_graphs(main)) {
     for (const Node* node : graph->nodes) {
       const int64_t limit = limits.element_limit(node->op);
@@ -36,9 +42,25 @@ std::vector<Counted> counted_tensors(Graph& main, const Limits& limits) {
         if (output != nullptr) all.push_back({output, output->fact, limit});
       }
       const auto hidden = operator_of(*node).hidden;
-      if (hidden != nullptr && !fuses_standard && shapes_known(*node)) {
+      if (hidden != nullptr && shapes_known(*node) && !avoids_scores(*node, limits.target)) {
         all.push_back({node->output(), {node->output()->type(), hidden(*node)}, limit, true});
       }
+    }
+  }
+  return all;
+}
+
+std::vector<Opaque> opaque_nodes(Graph& main) {
+  std::vector<Opaque> all;
+  std::map<std::pair<std::string, std::string>, size_t> places;
+  for (const Graph* graph : reachable_graphs(main)) {
+    for (const Node* node : graph->nodes) {
+      const std::optional<std::string> reason = why_opaque(*node);
+      if (!reason) continue;
+      const std::string op = node->domain.empty() ? node->op : node->domain + "." + node->op;
+      const auto [place, added] = places.try_emplace({op, *reason}, all.size());
+      if (added) all.push_back({op, *reason, node->describe()});
+      ++all[place->second].count;
     }
   }
   return all;
@@ -221,7 +243,9 @@ Inspection inspect_model(Model& model, const Profile& profile, const Limits& lim
     if (elements_of(value->fact, over_profile(domain)) != kUnbounded)
       inspection.alive_at_peak.push_back(describe({value, value->fact, limits.element_limit(*value)}));
   }
-  inspection.fits = inspection.oversize.empty() && inspection.unknown.empty() &&
+  inspection.opaque = opaque_nodes(graph);
+  inspection.refusals = refusals(model, limits.target);
+  inspection.fits = inspection.refusals.empty() && inspection.oversize.empty() && inspection.unknown.empty() &&
                     inspection.peak_bytes <= limits.memory.value_or(kUnbounded);
 
   if (!with_growth || !inspection.unprofiled_inputs.empty()) return inspection;
@@ -230,7 +254,7 @@ Inspection inspect_model(Model& model, const Profile& profile, const Limits& lim
     const Interval range = domain.ranges().bounds(symbol);
     if (range.low < range.high && range.high != kUnbounded) inspection.growth.push_back(probe.growth(symbol));
   }
-  if (!inspection.fits && inspection.unknown.empty())
+  if (!inspection.fits && inspection.unknown.empty() && inspection.refusals.empty())
     inspection.largest_fitting_shapes = probe.largest_fitting_shapes(profile);
   return inspection;
 }

@@ -9,6 +9,7 @@
 #include "ops/domain.h"
 #include "profile/profile.h"
 #include "target/target.h"
+#include "target/conformance.h"
 
 namespace onnxfit {
 
@@ -24,13 +25,22 @@ struct TensorSize {
   int64_t limit = 0;  // on its elements
 };
 
+// Nodes that no rule covers, for one reason.
+struct Opaque {
+  std::string op, reason;
+  std::string node;  // the first of them
+  int64_t count = 0;
+};
+
 struct Inspection {
-  bool fits = false;                           // nothing oversize or unknown, and the peak within the budget
+  bool fits = false;                           // nothing oversize, unknown or refused, and the peak within the budget
   std::vector<TensorSize> tensors;             // every computed tensor of known size, largest first
   std::vector<TensorSize> oversize;            // those over their limit, largest first
   std::vector<std::string> unknown;            // computed tensors that nothing bounds
   std::vector<std::string> declared;           // those whose size is only the file's word
   std::vector<std::string> unprofiled_inputs;  // dynamic inputs that the profile leaves out
+  std::vector<Opaque> opaque;
+  std::vector<Refusal> refusals;  // by the target's runtime
   int64_t weight_bytes = 0;
   int64_t peak_bytes = 0;  // weights included
   std::string peak_node;

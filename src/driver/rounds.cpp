@@ -46,11 +46,22 @@ class Checkpoint {
   std::vector<std::pair<Graph*, Graph>> graphs_;
 };
 
+void keep_first_regions(Plan& plan, size_t count) {
+  for (; plan.regions.size() > count; plan.regions.pop_back()) {
+    for (const int position : plan.regions.back().nodes) plan.storage[position] = Storage::kWhole;
+  }
+}
+
 class Rounds {
  public:
-  Rounds(Model& model, Domain& domain, const FitSettings& settings)
-      : model_(model), domain_(domain), settings_(settings), limits_(settings.limits), uncut_(model) {
-    if (limits_.memory) *limits_.memory -= kGuardBytes;
+  explicit Rounds(Compilation& compilation)
+      : model_(compilation.model),
+        domain_(compilation.domain),
+        settings_(compilation.settings),
+        limits_(settings_.limits),
+        uncut_(model_),
+        most_records_(static_cast<size_t>(compilation.journal.room())) {
+    if (limits_.memory) *limits_.memory -= kGuardBytes + compilation.namesakes.bytes;
   }
 
   std::vector<RewriteRecord> run() {
@@ -123,10 +134,12 @@ class Rounds {
                                  (plan.largest > 0 || graph == &model_.graph());
         if (is_hopeless || plan.nodes > kMaxTiledNodes) return failure;
         has_looped_ = has_looped_ || loops;
+        keep_first_regions(plan, most_records_ - records_.size());
         if (!plan.regions.empty())
           std::ranges::move(emit_plan(model_, *graph, survey, plan, settings_.progress),
                             std::back_inserter(records_));
       }
+      if (records_.size() == most_records_) return Outcome::kFits;
       // What is left then is of unknown size, or an input, and the check of the written file names it.
       if (records_.size() == before) return was_promised ? Outcome::kFits : failure;
       remove_unused(model_.graph());
@@ -179,6 +192,7 @@ class Rounds {
   Limits limits_;
   Checkpoint uncut_;
   std::vector<RewriteRecord> records_;
+  size_t most_records_;
   bool may_loop_ = true;
   bool has_looped_ = false;
 };
@@ -196,8 +210,9 @@ bool is_large(const Value& value, const Domain& domain, const Limits& limits, in
           bytes >= (limits.memory ? budget / share : whole_number(kUnkindBytes)));
 }
 
-std::vector<RewriteRecord> tile_in_rounds(Model& model, Domain& domain, const FitSettings& settings) {
-  return Rounds(model, domain, settings).run();
+void tile_in_rounds(Compilation& compilation) {
+  if (compilation.journal.room() == 0) return;
+  for (RewriteRecord& record : Rounds(compilation).run()) compilation.journal.admit(std::move(record));
 }
 
 }  // namespace onnxfit

@@ -1,7 +1,7 @@
 // Plans and emits tiles for every graph of a model, and cuts the tiles again until the limits hold.
 #pragma once
 
-#include "driver/fit.h"
+#include "driver/compilation.h"
 #include "ops/domain.h"
 
 namespace onnxfit {
@@ -13,6 +13,6 @@ int64_t live_budget(const Model& model, const Limits& limits);
 bool is_large(const Value& value, const Domain& domain, const Limits& limits, int64_t budget, int64_t share);
 
 // Throws DoesNotFit. The domain is replaced when the model is inferred again.
-std::vector<RewriteRecord> tile_in_rounds(Model& model, Domain& domain, const FitSettings& settings);
+void tile_in_rounds(Compilation& compilation);
 
 }  // namespace onnxfit

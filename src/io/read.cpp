@@ -111,8 +111,8 @@ Model read_model(const fs::path& path, std::vector<fs::path>* files) { return re
 
 Model read_model_for_kernels(const fs::path& path) { return read_file(path, nullptr, true); }
 
-Model parse_model(std::string serialized) {
-  return read_model(bytes_in_memory(std::move(serialized)), "model",
+Model parse_model(const std::shared_ptr<const Bytes>& serialized) {
+  return read_model(serialized, "model",
                     [](const std::string& location) -> std::shared_ptr<const Bytes> {
                       throw InputError("its data is in '{}'; give the model by its path", location);
                     });

@@ -21,7 +21,8 @@ Model read_model(const std::filesystem::path& path, std::vector<std::filesystem:
 Model read_model_for_kernels(const std::filesystem::path& path);
 
 // A serialised model that has no external data.
-Model parse_model(std::string serialized);
+Model parse_model(const std::shared_ptr<const Bytes>& serialized);
+inline Model parse_model(std::string serialized) { return parse_model(bytes_in_memory(std::move(serialized))); }
 
 // The model at a later opset. It shares the weights, and has no facts.
 Model upgraded(const Model& model, int opset);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 
 #include "support/arithmetic.h"
 
@@ -57,14 +58,20 @@ int64_t byte_size(DataType type, int64_t elements) {
   return bits % 8 == 0 ? saturating_mul(elements, bits / 8) : ceil_div(elements, 8 / bits);
 }
 
+double largest_finite(DataType type) {
+  if (type == DataType::kFloat16) return 65504;
+  if (type == DataType::kBfloat16) return 0x1.fep127;
+  return type == DataType::kFloat ? 0x1.fffffep127 : std::numeric_limits<double>::max();
+}
+
 double round_to(DataType type, double value) {
   switch (type) {
     case DataType::kFloat16:
-      return round_to_format(value, 11, -14, 65504);
+      return round_to_format(value, 11, -14, largest_finite(type));
     case DataType::kBfloat16:
-      return round_to_format(value, 8, -126, 0x1.fep127);
+      return round_to_format(value, 8, -126, largest_finite(type));
     case DataType::kFloat:
-      return round_to_format(value, 24, -126, 0x1.fffffep127);
+      return round_to_format(value, 24, -126, largest_finite(type));
     default:
       return value;
   }

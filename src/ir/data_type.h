@@ -32,6 +32,8 @@ std::string to_string(DataType type);
 // Saturates at kUnbounded. Types narrower than a byte are packed.
 int64_t byte_size(DataType type, int64_t elements);
 
+double largest_finite(DataType type);  // of a floating type
+
 // The nearest number that a floating type holds.
 double round_to(DataType type, double value);
 

@@ -51,7 +51,7 @@ Value* Model::new_value(const std::string& name) {
 
 Node* Model::new_node(Node node) {
   Node& stored = nodes_.emplace_back(std::move(node));
-  stored.opset = opset(stored.domain);
+  stored.opset = opset(stored.domain == kFormDomain ? "" : stored.domain);
   for (Value* output : stored.outputs) {
     if (output != nullptr) output->producer = &stored;
   }
@@ -66,6 +66,10 @@ Graph* Model::new_graph(const std::string& name) {
 
 std::vector<Graph*> all_graphs(Graph& graph) { return nested_graphs(graph); }
 std::vector<const Graph*> all_graphs(const Graph& graph) { return nested_graphs(graph); }
+
+bool is_constant_weight(const Value& value, const Model& model) {
+  return value.initializer && std::ranges::count(model.graph().inputs, &value) == 0;
+}
 
 std::vector<Value*> values_read(const Node& node) {
   std::vector<Value*> read = node.inputs;
@@ -90,6 +94,19 @@ std::vector<Value*> values_read(const Node& node) {
   return read;
 }
 
+void redirect_reads(Node& node, const std::unordered_map<const Value*, Value*>& replacements) {
+  const auto redirect = [&](std::vector<Value*>& values) {
+    for (Value*& value : values) {
+      if (const auto found = replacements.find(value); found != replacements.end()) value = found->second;
+    }
+  };
+  redirect(node.inputs);
+  for (Graph* subgraph : node.subgraphs()) {
+    for (Node* inner : subgraph->nodes) redirect_reads(*inner, replacements);
+    redirect(subgraph->outputs);
+  }
+}
+
 Uses::Uses(const Graph& graph) : outputs_(graph.outputs.begin(), graph.outputs.end()) {
   for (Node* node : graph.nodes) {
     for (const Value* value : values_read(*node)) {
@@ -112,9 +129,13 @@ Node* Uses::only(const Value* value) const {
 void remove_unused(Graph& graph) {
   std::unordered_set<const Value*> needed(graph.outputs.begin(), graph.outputs.end());
   needed.insert(graph.inputs.begin(), graph.inputs.end());
+  needed.insert(graph.pinned.begin(), graph.pinned.end());
+  const auto has_pins = [](const Graph* inner) {
+    return std::ranges::any_of(all_graphs(*inner), [](const Graph* one) { return !one->pinned.empty(); });
+  };
   const auto is_needed = [&](const Value* value) { return needed.contains(value); };
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (std::ranges::none_of((*node)->outputs, is_needed)) {
+    if (std::ranges::none_of((*node)->outputs, is_needed) && std::ranges::none_of((*node)->subgraphs(), has_pins)) {
       *node = nullptr;
       continue;
     }

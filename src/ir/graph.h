@@ -63,6 +63,9 @@ using Attribute = std::variant<int64_t, float, std::string, std::vector<int64_t>
                                std::vector<std::string>, Tensor, Graph*, OpaqueAttribute, AttributeReference>;
 using Attributes = std::map<std::string, Attribute, std::less<>>;
 
+// Of the canonical forms in ops/forms, which no file holds. They go by the standard opset.
+inline constexpr const char* kFormDomain = "onnxfit.form";
+
 struct Node {
   std::string op;
   std::string domain;  // empty for standard operators
@@ -72,6 +75,7 @@ struct Node {
   std::vector<Value*> outputs;  // likewise
   Attributes attributes;
   std::string other_fields;
+  const Value* tile_of = nullptr;  // for a copy that works on a tile: the first result of the whole node
 
   bool is(std::string_view standard_op) const { return domain.empty() && op == standard_op; }
   Value* input(size_t index) const { return index < inputs.size() ? inputs[index] : nullptr; }
@@ -98,6 +102,7 @@ struct Graph {
   std::vector<Value*> initializers;  // Constant nodes are read as initializers too
   std::vector<Node*> nodes;          // in topological order
   std::string other_fields;
+  std::unordered_set<const Value*> pinned = {};  // are computed even if nothing reads them
 };
 
 // A local function that onnxfit adds to a model. Those of the input file are inlined when it is read.
@@ -144,8 +149,14 @@ class Model {
 std::vector<Graph*> all_graphs(Graph& graph);
 std::vector<const Graph*> all_graphs(const Graph& graph);
 
+// Whether the value is a weight that no caller can override.
+bool is_constant_weight(const Value& value, const Model& model);
+
 // The node's inputs, then the outer values that its subgraphs capture. No nulls; may repeat.
 std::vector<Value*> values_read(const Node& node);
+
+// Makes the node and its subgraphs read other values.
+void redirect_reads(Node& node, const std::unordered_map<const Value*, Value*>& replacements);
 
 // The nodes of one graph that read each value, in order and once each.
 class Uses {

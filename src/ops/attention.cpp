@@ -4,6 +4,8 @@
 #include <limits>
 
 #include "ops/folds.h"
+#include "ops/axes.h"
+#include "ops/forms/forms.h"
 
 namespace onnxfit {
 namespace {
@@ -36,6 +38,8 @@ void infer_standard(Infer& infer) {
   const Expr size = by_heads(infer.node, 2)[3];
   infer.tie(scores[0], key[0]);
   for (const int axis : {0, 1, 2}) infer.tie(key[axis], by_heads(infer.node, 2)[axis]);
+  if (infer.has(kMask) && infer.rank(kMask) > 0 && infer.domain.declared_equal(infer.shape(kMask).back(), scores[3]))
+    infer.tie(infer.shape(kMask).back(), scores[3]);
   infer.set(infer.rank(0) == 4 ? Shape{scores[0], scores[1], scores[2], size}
                                : Shape{scores[0], scores[2], scores[1] * size});
   infer.set({key[0], key[1], scores[3], key[3]}, 1);
@@ -96,45 +100,87 @@ Value* repeat_heads(Builder& build, Value* value, Expr heads) {
   return build.reshape(value, {dims[0], heads, dims[2], dims[3]});
 }
 
+Value* of_rank_four(Builder& build, Value* mask) { return build.reshape(mask, padded_to_rank(mask->shape(), 4)); }
+
+Value* merge_heads(const Node& node, Builder& build, Value* result) {
+  return node.output()->rank() == 4 ? result : build.reshape(build.transpose(result, {0, 2, 1, 3}), node.output()->shape());
+}
+
+double default_scale(int64_t head_size) { return 1 / std::sqrt(static_cast<double>(head_size)); }
+
 // With a cache, runtimes and versions of the standard align the causal mask differently, so that is left
-// alone.
-Values decompose_standard(const Node& node, Builder& build) {
-  if (!shapes_known(node) || !is_simple(node, kPastKey)) return {};
+// alone. So is a cap beside a mask, whose order has changed between versions, and a mask that is padded.
+Values raise_standard(const Node& node, Builder& build) {
+  if (!is_simple(node, kPastKey)) return {};
   const Shape shape = standard_scores(node);
   const auto head_size = by_heads(node, 0)[3].constant();
   Value* mask = node.input(kMask);
-  if (!head_size || (mask != nullptr && (mask->rank() == 0 || mask->shape().back() != shape[3]))) return {};
-  const DataType type = node.output()->type();
-  const auto real = [&](double value) { return build.real(type, value); };
-  const double scale =
-      node.get<float>("scale", static_cast<float>(1 / std::sqrt(static_cast<double>(*head_size))));
-  Value* query = build.op("Mul", {heads_first(node, build, 0), real(scale)});
-  Value* key = repeat_heads(build, heads_first(node, build, 1), shape[1]);
-  Value* scores = build.op("MatMul", {query, build.transpose(key, {0, 1, 3, 2})});
-  if (const auto cap = node.get<float>("softcap"); cap != 0) {
-    // Whether the cap comes before or after the mask has changed between versions of the standard.
-    if (mask != nullptr || node.get<int64_t>("is_causal") != 0) return {};
-    scores = build.op("Mul", {build.op("Tanh", {build.op("Div", {scores, real(cap)})}), real(cap)});
+  const bool causal = node.get<int64_t>("is_causal") != 0;
+  const float cap = node.get<float>("softcap");
+  if (!head_size || (cap != 0 && (mask != nullptr || causal)) || node.inputs[2]->type() != node.output()->type())
+    return {};
+  if (mask != nullptr && (mask->rank() == 0 || mask->rank() > 4 || !build.domain().assume_equal(mask->shape().back(), shape[3])))
+    return {};
+
+  Attention attention{.query = heads_first(node, build, 0),
+                      .key = repeat_heads(build, heads_first(node, build, 1), shape[1]),
+                      .value = repeat_heads(build, heads_first(node, build, 2), shape[1]),
+                      .mask = {.causal = causal, .zeroes = mask != nullptr},
+                      .scale = node.get<float>("scale", static_cast<float>(default_scale(*head_size))),
+                      .softcap = cap,
+                      .softmax_type = static_cast<DataType>(node.get<int64_t>("softmax_precision")),
+                      .origin = Attention::Origin::kStandard};
+  if (mask != nullptr && mask->type() == DataType::kBool) {
+    attention.mask.keep = of_rank_four(build, mask);
+  } else if (mask != nullptr) {
+    attention.mask.bias = build.cast(of_rank_four(build, mask), node.output()->type());
   }
-  Value* hidden = real(-std::numeric_limits<double>::infinity());
-  if (mask != nullptr) {
-    scores = mask->type() == DataType::kBool ? build.op("Where", {mask, scores, hidden})
-                                             : build.op("Add", {scores, build.cast(mask, type)});
+  return {merge_heads(node, build, attention.emit(build))};
+}
+
+// Padding masks and caches are left alone: what a hidden key gives depends on the provider.
+Values raise_multi_head(const Node& node, Builder& build) {
+  constexpr size_t kBias = 3;
+  constexpr size_t kPadding = 4;
+  constexpr size_t kScoresBias = 5;
+  const auto is_plain = [&](size_t input) { return node.input(input) != nullptr && node.inputs[input]->rank() == 3; };
+  if (!is_simple(node, kScoresBias + 1) || node.input(kPadding) != nullptr || !is_plain(0) || !is_plain(1) || !is_plain(2))
+    return {};
+  const int64_t heads = positive(node, "number of heads", node.get<int64_t>("num_heads"));
+  const auto head_size = floor_div(node.inputs[0]->shape()[2], heads).constant();
+  const bool causal = node.get<int64_t>("unidirectional") != 0;
+  Value* scores_bias = node.input(kScoresBias);
+  if (!head_size || (causal && (node.inputs[0]->shape()[1] != node.inputs[1]->shape()[1] || scores_bias != nullptr)))
+    return {};
+
+  Values operands;
+  for (Expr start; Value* operand : std::span(node.inputs).first(3)) {
+    const Shape shape = operand->shape();
+    if (node.input(kBias) != nullptr) operand = build.op("Add", {operand, build.slice(node.inputs[kBias], 0, start, shape[2])});
+    operands.push_back(build.transpose(build.reshape(operand, {shape[0], shape[1], heads, floor_div(shape[2], heads)}), {0, 2, 1, 3}));
+    start = start + shape[2];
   }
-  if (node.get<int64_t>("is_causal") != 0) {
-    Value* later =
-        build.op("Greater", {build.range(0, shape[3]), build.unsqueeze(build.range(0, shape[2]), {1})});
-    scores = build.op("Where", {later, hidden, scores});
-  }
-  const auto precision =
-      static_cast<DataType>(node.get<int64_t>("softmax_precision", static_cast<int64_t>(type)));
-  Value* weights =
-      build.cast(build.op("Softmax", {build.cast(scores, precision)}, {{"axis", int64_t{3}}}), type);
-  // A query that sees no key gives zeros.
-  if (mask != nullptr) weights = build.op("Where", {build.op("IsNaN", {weights}), real(0), weights});
-  Value* result = build.op("MatMul", {weights, repeat_heads(build, heads_first(node, build, 2), shape[1])});
-  if (node.output()->rank() == 4) return {result};
-  return {build.reshape(build.transpose(result, {0, 2, 1, 3}), node.output()->shape())};
+  const float scale = node.get<float>("scale");
+  const Attention attention{.query = operands[0],
+                            .key = operands[1],
+                            .value = operands[2],
+                            .mask = {.bias = scores_bias != nullptr ? of_rank_four(build, scores_bias) : nullptr, .causal = causal},
+                            .scale = scale != 0 ? scale : default_scale(*head_size),
+                            .origin = Attention::Origin::kMultiHeadAttention};
+  return {merge_heads(node, build, attention.emit(build))};
+}
+
+// The result is a mean of the values, and scores that would overflow count as its reach.
+Magnitude of_attention(const Estimate& estimate) {
+  const auto operand = [&](size_t input) { return estimate[estimate.node.input(input) != nullptr ? input : 0]; };
+  constexpr double kLargestHead = 256;
+  const double scores = operand(0).typical * operand(1).typical * std::sqrt(kLargestHead);
+  return Magnitude::about(operand(2).typical, std::max(operand(2).reach, scores));
+}
+
+Magnitude of_projecting(const Estimate& estimate) {
+  const Magnitude projected = sum_of_products(estimate[0], estimate[1], estimate.count(estimate.node.inputs[1]->fact.shape.value_or(Shape{1}).at(0)));
+  return Magnitude::about(projected.typical, projected.reach);
 }
 
 Expr standard_work(const Node& node, Domain& /*domain*/) { return 2 * standard_scores(node)[3]; }
@@ -212,19 +258,37 @@ Expr own_work(const Node& node, Domain& /*domain*/) { return 2 * own_attention_s
 }  // namespace
 
 void register_attention(Registry& registry) {
-  registry.add({"Attention"}, {.infer = infer_standard,
-                               .signature = standard_factors,
-                               .work = standard_work,
-                               .hidden = standard_scores,
-                               .decompose = decompose_standard});
-  registry.add({"MultiHeadAttention"},
-               {.infer = infer_multi_head, .signature = multi_head_factors, .work = multi_head_work},
+  constexpr auto kBiasOfRuntime = sensitive<Sensitivity::kLogits, 5>;
+  registry.add({"Attention(7->4) is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision"},
+               {.infer = infer_standard,
+                .signature = standard_factors,
+                .work = standard_work,
+                .hidden = standard_scores,
+                .raise = raise_standard,
+                .magnitude = of_attention,
+                .sensitivity = sensitive<Sensitivity::kLogits, kMask>});
+  registry.add({"MultiHeadAttention(10->4) mask_filter_value num_heads scale unidirectional"},
+               {.infer = infer_multi_head,
+                .signature = multi_head_factors,
+                .traits = Operator::kTakesHalves,
+                .work = multi_head_work,
+                .raise = raise_multi_head,
+                .magnitude = of_attention,
+                .sensitivity = kBiasOfRuntime},
                kMicrosoftDomain);
-  registry.add({"Attention"}, {infer_projecting}, kMicrosoftDomain);
-  registry.add({"GroupQueryAttention"}, {infer_grouped}, kMicrosoftDomain);
-  for (const char* domain : {"", kMicrosoftDomain})
-    registry.add({"RotaryEmbedding"}, {infer_same_shape}, domain);
-  registry.add({"OnnxfitAttention", "OnnxfitBiasedAttention", "OnnxfitMaskedAttention"},
+  registry.add({"Attention(7->2) do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
+                "rotary_embedding_dim scale unidirectional"},
+               {.infer = infer_projecting,
+                .traits = Operator::kTakesHalves,
+                .magnitude = of_projecting,
+                .sensitivity = kBiasOfRuntime},
+               kMicrosoftDomain);
+  registry.add({"GroupQueryAttention(12->4) do_rotary kv_num_heads local_window_size num_heads qk_output "
+                "rotary_interleaved scale smooth_softmax softcap"},
+               {infer_grouped}, kMicrosoftDomain);
+
+  const std::string own = " causal k_perm plugin_namespace plugin_version q_perm scale type v_perm y_perm";
+  registry.add({"OnnxfitAttention(3)" + own, "OnnxfitBiasedAttention(4)" + own, "OnnxfitMaskedAttention(4)" + own},
                {.infer = infer_own, .signature = own_factors, .work = own_work}, kOnnxfitDomain);
 }
 

@@ -71,6 +71,7 @@ Values Builder::clone(const Node& node, Values inputs, const std::vector<Shape>&
   copy.domain = node.domain;
   copy.attributes = node.attributes;
   copy.inputs = std::move(inputs);
+  copy.tile_of = node.tile_of != nullptr ? node.tile_of : node.output();
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     Value* output = node.outputs[i] == nullptr ? nullptr : model_.new_value(node.outputs[i]->name + "/tile");
     if (output != nullptr) output->fact = {node.outputs[i]->type(), shapes.at(i)};
@@ -130,6 +131,21 @@ Value* Builder::reshape(Value* value, const Shape& shape) {
   return shaped("Slice", {value, integers(Shape(shape.size(), 0)), integers(shape)}, {}, shape);
 }
 
+Value* Builder::reshape_weight(Value* value, const Shape& shape) {
+  const std::optional<Integers> dims = constant_dims(shape);
+  if (value->shape() == shape || !dims || !is_constant_weight(*value, model_)) return reshape(value, shape);
+  Tensor tensor = value->initializer.value();
+  tensor.dims = *dims;
+  return constant(std::move(tensor));
+}
+
+Values Builder::once(const Values& operands, const std::string& purpose, const std::function<Values()>& make) {
+  const auto [entry, added] = made_.try_emplace({operands, purpose});
+  if (added) entry->second = make();
+  for (const Value* value : entry->second) renamable_.erase(value);
+  return entry->second;
+}
+
 Value* Builder::transpose(Value* value, const Integers& permutation) {
   return std::ranges::is_sorted(permutation) ? value : op("Transpose", {value}, {{"perm", permutation}});
 }
@@ -173,6 +189,26 @@ Value* Builder::reduce(const std::string& name, Value* value, const Integers& ax
 
 Value* Builder::range(Expr start, Expr length, Value* zero) {
   return after(shaped("Range", {scalar(start), scalar(start + length), scalar(1)}, {}, {length}), zero);
+}
+
+// Size, because runtimes fold a Shape that they know. Times zero, because they do not fold that.
+Value* Builder::zero_after(const Values& values) {
+  // ONNX Runtime has no Size for 16-bit floats on a CPU. Before 2026 it had none on CUDA from this opset, and
+  // would copy the operand to the host.
+  constexpr int kOpsetWithoutSize = 19;
+  const std::string prefix = std::exchange(prefix_, "onnxfit/order");
+  Value* zero = integer(0);
+  for (Value* value : values) {
+    const bool has_kernel = opset() < kOpsetWithoutSize && !(is_floating(value->type()) && bit_width(value->type()) == 16);
+    zero = shaped("Mul", {zero, op("Size", {has_kernel ? value : corner_of(value, value->rank())})}, {}, {1});
+  }
+  prefix_ = prefix;
+  return zero;
+}
+
+Value* Builder::corner_of(Value* value, int rank) {
+  if (rank > 0) value = op("Slice", {value, integers(Integers(rank, 0)), integers(Integers(rank, 1))});
+  return value->type() == DataType::kString ? value : cast(value, DataType::kFloat);
 }
 
 Value* Builder::after(Value* value, Value* zero) {

@@ -50,6 +50,8 @@ class Builder {
 
   Value* cast(Value* value, DataType type);
   Value* reshape(Value* value, const Shape& shape);
+  // A weight stays one, which some parsers need.
+  Value* reshape_weight(Value* value, const Shape& shape);
   // To a constant target, in which 0 and -1 mean what they do to the operator. It needs no formula.
   Value* reshape_by(Value* value, const Integers& target) { return op("Reshape", {value, integers(target)}); }
   // Changes nothing, but tells whoever reads the model a shape that would be hard to infer.
@@ -63,11 +65,18 @@ class Builder {
   // `zero`, if given, is a vector [0] that the result waits for. The slice must lie within the axis.
   Value* slice(Value* value, int axis, Expr start, Expr length, Value* zero = nullptr);
   Value* range(Expr start, Expr length, Value* zero = nullptr);
+  // A vector [0] that a runtime cannot have before all these values.
+  Value* zero_after(const Values& values);
+  // A tensor of at most one float32 that a runtime cannot have before the value.
+  Value* corner_of(Value* value, int rank);
   // The value itself, once `zero` is there. A scalar must be of int64.
   Value* after(Value* value, Value* zero);
   Value* concat(const Values& pieces, int axis, Expr length);
   Value* reduce(const std::string& name, Value* value, const Integers& axes, bool keep_dims);
   Value* extremum(bool largest, Value* a, Value* b);
+
+  // What `make` gave when it was first called for these operands and this purpose.
+  Values once(const Values& operands, const std::string& purpose, const std::function<Values()>& make);
 
  private:
   Node* add(Node node, size_t outputs);
@@ -90,6 +99,7 @@ class Builder {
   std::unordered_map<const Value*, Value*> shapes_;
   std::unordered_map<const Value*, Value*> copies_;
   std::map<std::pair<DataType, double>, Value*> reals_;
+  std::map<std::pair<Values, std::string>, Values> made_;
   std::unordered_set<const Value*> renamable_;
 };
 

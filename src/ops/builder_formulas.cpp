@@ -81,7 +81,10 @@ Value* Builder::compute(const Atom& atom) {
       if (vector->rank() != 1) vector = reshape(vector, {product(vector->shape())});
     } else {
       Value*& shape = shapes_[source.value];
-      vector = shape = shape != nullptr ? shape : op("Shape", {source.value});
+      // A runtime would answer from the file's declaration or its own inference, unless it cannot follow the shape.
+      if (shape == nullptr)
+        shape = op("Shape", {source.value->producer != nullptr ? after(source.value, zero_after({source.value})) : source.value});
+      vector = shape;
     }
     return shaped("Gather", {vector, integer(source.index)}, {}, {1});
   }

@@ -34,10 +34,10 @@ void infer_has_element(Infer& infer) {
 }  // namespace
 
 void register_classical(Registry& registry) {
-  registry.add({"Adagrad", "Momentum"}, {infer_optimizer<1>}, "ai.onnx.preview.training");
-  registry.add({"Adam"}, {infer_optimizer<2>}, "ai.onnx.preview.training");
-  registry.add({"Binarizer"}, {infer_same_shape}, "ai.onnx.ml");
-  registry.add({"LabelEncoder"}, {infer_label_encoder}, "ai.onnx.ml");
+  registry.add({"Adagrad(N->N) decay_factor epsilon norm_coefficient", "Momentum(N->N) alpha beta mode norm_coefficient"}, {infer_optimizer<1>}, "ai.onnx.preview.training");
+  registry.add({"Adam(N->N) alpha beta epsilon norm_coefficient norm_coefficient_post"}, {infer_optimizer<2>}, "ai.onnx.preview.training");
+  registry.add({"Binarizer threshold"}, {infer_same_shape}, "ai.onnx.ml");
+  registry.add({"LabelEncoder classes_strings default_float default_int64 default_string default_tensor keys_floats keys_int64s keys_strings keys_tensor values_floats values_int64s values_strings values_tensor"}, {infer_label_encoder}, "ai.onnx.ml");
   registry.add({"OptionalHasElement"}, {infer_has_element});
 }
 

@@ -160,13 +160,24 @@ Expr contraction_work(const Node& node, Domain& domain) {
   return work;
 }
 
+Magnitude of_contraction(const Estimate& estimate) {
+  const Node& node = estimate.node;
+  if (node.is("Einsum") && node.inputs.size() != 2) return {};
+  Estimate scaled = estimate;
+  scaled.operands[0] = estimate[0] * Magnitude::exactly(node.get<float>("alpha", 1));
+  scaled.operands[0].strongest = estimate[0].strongest * std::abs(node.get<float>("alpha", 1));
+  if (node.input(2) != nullptr) scaled.operands[2] = estimate[2] * Magnitude::exactly(node.get<float>("beta", 1));
+  return of_products(scaled);
+}
+
 template <IndicesOf kIndices, size_t kBias = SIZE_MAX>
 Operator contraction(unsigned traits) {
   return {.infer = infer_contraction<kIndices>,
           .signature = contraction_factors<kIndices>,
           .fold = {fold_linear<kBias>, finish_narrowed, neutral_linear<kBias>},
           .traits = traits,
-          .work = contraction_work<kIndices>};
+          .work = contraction_work<kIndices>,
+          .magnitude = of_contraction};
 }
 
 // Scales and zero points are not cut, so only single ones allow a cut. A rounded sum cannot be split.
@@ -195,15 +206,15 @@ void infer_packed_matmul(Infer& infer) {
 }  // namespace
 
 void register_contractions(Registry& registry) {
-  registry.add({"MatMul"}, contraction<matmul_indices>(Operator::kContracts));
-  registry.add({"Einsum"}, contraction<einsum_indices>(Operator::kContracts));
-  registry.add({"Gemm"}, contraction<gemm_indices, 2>(Operator::kNone));
-  registry.add({"MatMulInteger"}, {[](Infer& infer) {
+  registry.add({"MatMul(2)"}, contraction<matmul_indices>(Operator::kContracts));
+  registry.add({"Einsum(N) equation"}, contraction<einsum_indices>(Operator::kContracts));
+  registry.add({"Gemm(3) alpha beta transA transB"}, contraction<gemm_indices, 2>(Operator::kNone));
+  registry.add({"MatMulInteger(4)"}, {[](Infer& infer) {
                                      infer.set_type(DataType::kInt32);
                                      infer_contraction<matmul_indices>(infer);
                                    },
                                    quantized_factors<matmul_indices>});
-  registry.add({"QLinearMatMul"}, {[](Infer& infer) {
+  registry.add({"QLinearMatMul(8)"}, {[](Infer& infer) {
                                      infer.set_type(infer.fact(7).type);
                                      infer_contraction<quantized_matmul_indices>(infer);
                                    },
@@ -211,10 +222,10 @@ void register_contractions(Registry& registry) {
   registry.add({"Det"},
                {[](Infer& infer) { infer.set(dims_between(infer.shape(0, 2), 0, infer.rank(0) - 2)); },
                 leading_factors<2>});
-  registry.add({"FusedMatMul"}, contraction<fused_matmul_indices>(Operator::kNone), kMicrosoftDomain);
-  registry.add({"FusedGemm"}, {infer_contraction<gemm_indices>}, kMicrosoftDomain);
-  registry.add({"DynamicQuantizeMatMul"}, {infer_contraction<matmul_indices>}, kMicrosoftDomain);
-  registry.add({"MatMulNBits"}, {infer_packed_matmul, leading_factors<1>}, kMicrosoftDomain);
+  registry.add({"FusedMatMul(2) alpha transA transB transBatchA transBatchB"}, contraction<fused_matmul_indices>(Operator::kTakesHalves), kMicrosoftDomain);
+  registry.add({"FusedGemm(3) activation activation_alpha activation_beta activation_gamma alpha beta transA transB"}, {infer_contraction<gemm_indices>}, kMicrosoftDomain);
+  registry.add({"DynamicQuantizeMatMul(5)"}, {infer_contraction<matmul_indices>}, kMicrosoftDomain);
+  registry.add({"MatMulNBits(6) K N accuracy_level bits block_size"}, {infer_packed_matmul, leading_factors<1>}, kMicrosoftDomain);
 }
 
 }  // namespace onnxfit

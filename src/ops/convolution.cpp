@@ -15,6 +15,7 @@ struct Slide {
   int64_t before, after;  // explicit padding
   int64_t extra;          // output padding
   bool same;              // padded automatically instead
+  bool is_dilated;
 };
 
 size_t weight_input(const Node& node) { return node.op == "QLinearConv" ? 3 : 1; }
@@ -44,17 +45,25 @@ std::vector<Slide> slides_of(const Node& node, int count) {
                           1,
                       positive(node, "stride", list("strides", i, 1)), valid ? 0 : pad("pads", i),
                       valid ? 0 : pad("pads", i + count), pad("output_padding", i),
-                      padding.starts_with("SAME")});
+                      padding.starts_with("SAME"), list("dilations", i, 1) > 1});
   }
   return slides;
 }
 
-Expr slid_size(const Infer& infer, Expr size, const Slide& slide) {
+bool is_pool(const Node& node) { return node.op.ends_with("Pool"); }
+
+Expr slid_size(const Infer& infer, Expr size, const Slide& slide, int axis) {
+  // ONNX Runtime pads a pool as if it had no dilation, and the standard does not.
+  if (slide.same && slide.is_dilated && is_pool(infer.node)) return infer.runtime_size(axis, ceil_div(size, slide.stride));
   if (slide.same) return ceil_div(size, slide.stride);
   const Expr room = size + slide.before + slide.after - slide.reach;
-  if (infer.node.get<int64_t>("ceil_mode") == 0) return floor_div(room, slide.stride) + 1;
   // No window starts in the trailing padding.
-  return minimum(ceil_div(room, slide.stride) + 1, ceil_div(size + slide.before, slide.stride));
+  if (infer.node.get<int64_t>("ceil_mode") != 0)
+    return minimum(ceil_div(room, slide.stride) + 1, ceil_div(size + slide.before, slide.stride));
+  if (!is_pool(infer.node) || slide.stride == 1 || infer.domain.assume_at_most(0, room))
+    return floor_div(room, slide.stride) + 1;
+  // ONNX Runtime rounds toward zero, so a window that is a little longer than its operand still has a result.
+  return floor_div(maximum(room, 0), slide.stride) + ceil_div(minimum(room, 0), slide.stride) + 1;
 }
 
 Shape slid_shape(const Infer& infer, Expr channels) {
@@ -62,7 +71,7 @@ Shape slid_shape(const Infer& infer, Expr channels) {
   Shape shape = {from[0], channels};
   int axis = first_spatial_axis(infer.node);
   for (const Slide& slide : slides_of(infer.node, infer.rank(0) - 2))
-    shape.push_back(slid_size(infer, from[axis++], slide));
+    shape.push_back(slid_size(infer, from[axis++], slide, static_cast<int>(shape.size())));
   return shape;
 }
 
@@ -100,14 +109,28 @@ Signature with_channels(Signature factors, const Node& node, int filters) {
   return factors;
 }
 
+// TensorRT up to 10.3 needs the kernel's shape spelled out once the weights are the result of a Slice.
+Node with_kernel_shape(Node node) {
+  const Value& weight = *node.inputs[1];
+  if (const auto kernel = constant_dims(dims_between(weight.shape(), 2, weight.rank())))
+    node.attributes.try_emplace("kernel_shape", *kernel);
+  return node;
+}
+
 // A tile of a depthwise convolution's channels has fewer groups.
 Values retile_conv(Tile& tile) {
-  if (tile.factor.output() != 1 || groups_of(tile.node) == 1) return tile.clone();
-  const std::optional<int64_t> groups = tile.shapes[0][1].constant();
-  if (!groups) throw InternalError("the tiles of {} have no fixed number of groups", tile.node.describe());
-  Node narrower = tile.node;
-  narrower.attributes["group"] = *groups;
+  if (tile.factor.output() != 1) return tile.clone();
+  Node narrower = with_kernel_shape(tile.node);
+  if (groups_of(tile.node) != 1) {
+    const std::optional<int64_t> groups = tile.shapes[0][1].constant();
+    if (!groups) throw InternalError("the tiles of {} have no fixed number of groups", tile.node.describe());
+    narrower.attributes["group"] = *groups;
+  }
   return tile.build.clone(narrower, tile.inputs, tile.shapes);
+}
+
+Values fold_conv(const Tile& tile, const Values& state) {
+  return fold_linear<2>({with_kernel_shape(tile.node), tile.factor, tile.build, tile.inputs, tile.offset, tile.length}, state);
 }
 
 // The bias is added apart, which ONNX Runtime does in half the time.
@@ -159,6 +182,11 @@ void infer_conv_transpose(Infer& infer) {
   const auto given = infer.node.get<Integers>("output_shape");
   for (const Slide& slide : slides_of(infer.node, infer.rank(0) - 2)) {
     const size_t axis = shape.size();
+    // Runtimes and the standard disagree on the size of the result when there is nothing to trim.
+    if (given.empty() && slide.same && slide.reach + slide.extra < slide.stride) {
+      shape.push_back(infer.runtime_size(static_cast<int>(axis), from[axis] * slide.stride));
+      continue;
+    }
     shape.push_back(given.empty() ? unslid_size(from[axis], slide)
                                   : Expr(given.at(given.size() - from.size() + axis)));
   }
@@ -173,9 +201,7 @@ Signature conv_transpose_factors(const Node& node, Domain& /*domain*/) {
     const int64_t overlap = slide.reach - slide.stride;
     Window window{slide.stride, 1, overlap - slide.before, overlap - slide.after + slide.extra};
     if (slide.same) window.before = window.after = slide.reach + slide.extra;
-    // Runtimes and the standard disagree on the size of the result when there is nothing to trim.
-    if (!slide.same || overlap + slide.extra >= 0)
-      factors.push_back(positional_factor({axis}, {axis}, window));
+    factors.push_back(positional_factor({axis}, {axis}, window));
     ++axis;
   }
   return with_channels(factors, node, 1);
@@ -236,48 +262,60 @@ Operator quantized_conv(void (*infer)(Infer&)) {
 }  // namespace
 
 void register_convolutions(Registry& registry) {
+  const std::string window = " auto_pad=NOTSET|SAME_LOWER|SAME_UPPER|VALID dilations kernel_shape pads strides";
+  const std::string filters = window + " group";
   // No neutral state: a Loop's last tile may be shorter, and a runtime would choose its kernel again each
   // time.
-  const Fold sum = {fold_linear<2>, finish_narrowed};
-  registry.add({"Conv"}, {.infer = infer_conv,
+  const Fold sum = {fold_conv, finish_narrowed};
+  registry.add({"Conv(3)" + filters}, {.infer = infer_conv,
                           .signature = [](const Node& node,
                                           Domain&) { return with_channels(sliding_factors(node), node, 0); },
                           .retile = retile_conv,
                           .fold = sum,
                           .traits = Operator::kRearranges | Operator::kPrepared,
                           .work = conv_work,
-                          .channels_last = conv_channels_last});
+                          .channels_last = conv_channels_last,
+                          .magnitude = of_products});
   registry.add(
-      {"NhwcConv"},
+      {"NhwcConv(3)" + filters},
       {.infer = [](Infer& infer) { infer.set(with_channels_last(slid_shape(infer, infer.shape(1, 3)[0]))); },
        .signature = [](const Node& node, Domain&) { return sliding_factors(node); },
        // cuDNN still makes copies where the channels do not suit its kernels.
        .traits = Operator::kOnlyCuda | Operator::kRearranges | Operator::kPrepared,
        .work = conv_work,
-       .decompose = decompose_nhwc_conv},
+       .decompose = decompose_nhwc_conv,
+       .magnitude = of_products},
       kMicrosoftDomain);
-  registry.add({"ConvTranspose"}, {.infer = infer_conv_transpose,
+  registry.add({"ConvTranspose(3) output_padding output_shape" + filters}, {.infer = infer_conv_transpose,
                                    .signature = conv_transpose_factors,
                                    .retile = retile_conv,
                                    .fold = sum,
                                    .traits = Operator::kRearranges | Operator::kPrepared,
-                                   .work = conv_transpose_work});
-  registry.add({"ConvInteger"}, quantized_conv([](Infer& infer) {
+                                   .work = conv_transpose_work,
+                                   .magnitude = of_products});
+  registry.add({"ConvInteger(4)" + filters}, quantized_conv([](Infer& infer) {
                  infer.set_type(DataType::kInt32);
                  infer_conv(infer);
                }));
-  registry.add({"QLinearConv"}, quantized_conv([](Infer& infer) {
+  registry.add({"QLinearConv(9)" + filters}, quantized_conv([](Infer& infer) {
                  infer.set_type(infer.fact(7).type);
                  infer_conv(infer);
                }));
-  registry.add({"FusedConv"}, {infer_conv}, kMicrosoftDomain);
-  registry.add({"AveragePool", "LpPool", "MaxPool"}, {infer_pool, pool_factors});
-  registry.add({"MaxUnpool"}, {infer_unpool});
-  registry.add({"DeformConv"}, {infer_deform_conv, [](const Node&, Domain&) {
-                                  return Signature{map_factor({0, kNoAxis, 0, kNoAxis, 0}, {0})};
-                                }});
-  registry.add({"Col2Im"}, {infer_col_to_image, batch_factor});
-  registry.add({"LRN"}, {[](Infer& infer) { infer.set(infer.shape(0, 2)); }, response_factors});
+  registry.add({"FusedConv(4) activation activation_params" + filters}, {infer_conv}, kMicrosoftDomain);
+  registry.add({"AveragePool ceil_mode count_include_pad" + window, "MaxPool(1->2) ceil_mode storage_order" + window},
+               {.infer = infer_pool, .signature = pool_factors, .magnitude = of_any_or_zero});
+  registry.add({"LpPool ceil_mode p" + window}, {infer_pool, pool_factors});
+  registry.add({"MaxUnpool(3) kernel_shape pads strides"}, {.infer = infer_unpool, .magnitude = of_any_or_zero});
+  registry.add({"DeformConv(5) dilations group kernel_shape offset_group pads strides"},
+               {.infer = infer_deform_conv,
+                .signature = [](const Node&, Domain&) { return Signature{map_factor({0, kNoAxis, 0, kNoAxis, 0}, {0})}; },
+                .work = conv_work,
+                .magnitude = of_products});
+  registry.add({"Col2Im(3) dilations pads strides"}, {infer_col_to_image, batch_factor});
+  registry.add({"LRN alpha beta bias size"}, {.infer = [](Infer& infer) { infer.set(infer.shape(0, 2)); },
+                                              .signature = response_factors,
+                                              .traits = Operator::kWantsFloat32,
+                                              .magnitude = [](const Estimate& of) { return Magnitude::about(of[0].typical, of[0].reach); }});
 }
 
 }  // namespace onnxfit

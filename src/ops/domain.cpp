@@ -106,6 +106,13 @@ Expr Domain::tie(Expr a, Expr b, const Node& node) {
   return complexity(b) < complexity(a) ? b : a;
 }
 
+Expr Domain::tie_by_name(Expr a, Expr b, const Node& node) {
+  const size_t before = ties_.size();
+  const Expr size = tie(a, b, node);
+  if (ties_.size() > before) ties_.back().by_name = true;
+  return size;
+}
+
 bool Domain::declared_equal(Expr a, Expr b) const {
   if (!a.is_symbol() || !b.is_symbol() || !depends_only_on_inputs(a + b)) return false;
   const auto declared_name = [](const Source& from) {

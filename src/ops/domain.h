@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
+#include <set>
 
 #include "ir/graph.h"
 #include "sym/ranges.h"
@@ -26,6 +27,7 @@ struct Source {
 struct Tie {
   Expr left, right;
   const Node* node;
+  bool by_name = false;  // only their common name says so: the node would also run if one were 1
 };
 
 class Domain {
@@ -64,9 +66,14 @@ class Domain {
   // Records that `node` fails unless a == b, and returns the simpler of the two.
   // Throws InputError if they differ at min, opt or max.
   Expr tie(Expr a, Expr b, const Node& node);
+  Expr tie_by_name(Expr a, Expr b, const Node& node);
   const std::vector<Tie>& ties() const { return ties_; }
   // Whether two input symbols stand for dimensions of one name and range in different inputs.
   bool declared_equal(Expr a, Expr b) const;
+
+  // Whether that dimension of an input was found equal to others by its name alone, and may be 1.
+  bool may_be_broadcast(const Value* input, int axis) const { return loose_dimensions.contains({input, axis}); }
+  std::set<std::pair<const Value*, int>> loose_dimensions;
 
   // Counts the branches and loop bodies that inference is in. What they need may never be asked for.
   int conditional_depth = 0;

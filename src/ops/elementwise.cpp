@@ -1,10 +1,11 @@
 // Operators that compute each element of the result from the same element of their broadcast operands.
+#include "ops/elementwise.h"
+
 #include <cmath>
-#include <numbers>
+#include <numeric>
 
 #include "ops/axes.h"
 #include "ops/constant.h"
-#include "ops/operator.h"
 
 namespace onnxfit {
 namespace {
@@ -60,6 +61,92 @@ void infer_dropout(Infer& infer) {
   infer.set_all(infer.shape(0));
 }
 
+
+// In training it is random, and a tile that is computed twice would differ.
+bool is_off(const Node& dropout) { return dropout.input(2) == nullptr || dropout.inputs[2]->fact.constant_scalar() == 0.0; }
+
+Signature dropout_factors(const Node& node, Domain& domain) {
+  return is_off(node) ? elementwise_factors(node, domain) : Signature();
+}
+
+Value* elementwise_channels_last(const Node& node, Builder& build, const MoveChannels& moved) {
+  Values inputs = node.inputs;
+  for (size_t i = 0; i < data_operands(node); ++i) {
+    if (inputs[i] != nullptr && product(inputs[i]->shape()) != 1) inputs[i] = moved(inputs[i]);
+  }
+  return build.clone(node, inputs, {with_channels_last(node.output()->shape())})[0];
+}
+
+Values decompose_cast_like(const Node& node, Builder& build) {
+  Attributes attributes = node.attributes;
+  attributes["to"] = static_cast<int64_t>(node.output()->type());
+  return {build.op("Cast", {node.inputs[0]}, attributes)};
+}
+
+
+
+
+
+
+
+template <typename Combine>
+Magnitude combined(const Estimate& estimate, Combine combine) {
+  return std::accumulate(estimate.operands.begin() + 1, estimate.operands.end(), estimate[0], combine);
+}
+
+Magnitude of_sum(const Estimate& estimate) { return combined(estimate, std::plus()); }
+
+Magnitude of_product(const Estimate& estimate) {
+  return estimate.node.inputs[0] == estimate.node.inputs[1] ? power(estimate[0], 2) : estimate[0] * estimate[1];
+}
+
+Magnitude of_power(const Estimate& estimate) {
+  if (estimate[1].low == estimate[1].high) return power(estimate[0], estimate[1].low);
+  const double base = estimate[0].low;
+  if (base != estimate[0].high || base < 1) return {};
+  return rising(estimate[1], [&](double x) { return std::pow(base, x); });
+}
+
+Sensitivity sensitivity_of_power(const Node& node, size_t input) {
+  if (input == 1) return Sensitivity::kNone;
+  return node.inputs[1]->fact.constant_scalar() >= 0.0 ? Sensitivity::kNone : Sensitivity::kDivisor;
+}
+
+Magnitude larger(const Magnitude& a, const Magnitude& b) {
+  if (b.low == b.high) return rising(a, [&](double x) { return std::max(x, b.low); });
+  if (a.low == a.high) return larger(b, a);
+  Magnitude result = either(a, b);
+  result.low = std::max(a.low, b.low);
+  return result;
+}
+
+Magnitude smaller(const Magnitude& a, const Magnitude& b) { return -larger(-a, -b); }
+
+Magnitude of_clip(const Estimate& estimate) {
+  const Magnitude raised = estimate.node.input(1) != nullptr ? larger(estimate[0], estimate[1]) : estimate[0];
+  return estimate.node.input(2) != nullptr ? smaller(raised, estimate[2]) : raised;
+}
+
+// An integer's range is that of its type, unless it is shape arithmetic.
+Magnitude of_cast(const Estimate& estimate) {
+  const DataType from = estimate.node.inputs[0]->type();
+  const DataType to = estimate.node.output()->type();
+  if (!is_floating(to)) return of_no_reals(estimate);
+  Magnitude result = estimate[0];
+  if (!is_floating(from) && bit_width(from) <= 8) result.reach = std::min(result.reach, 256.0);
+  if (is_floating(from)) result.reach = std::min(result.reach, largest_finite(from));
+  result.low = round_to(to, result.low);
+  result.high = round_to(to, result.high);
+  return result;
+}
+
+Sensitivity sensitivity_of_cast(const Node& node, size_t /*input*/) {
+  const DataType to = node.output()->type();
+  return is_floating(to) || to == DataType::kBool ? Sensitivity::kNone : Sensitivity::kExact;
+}
+
+}  // namespace
+
 Signature elementwise_factors(const Node& node, Domain& domain) {
   const Shape& result = node.output()->shape();
   Signature factors;
@@ -75,127 +162,59 @@ Signature elementwise_factors(const Node& node, Domain& domain) {
   return factors;
 }
 
-// In training it is random, and a tile that is computed twice would differ.
-Signature dropout_factors(const Node& node, Domain& domain) {
-  const bool inference = node.input(2) == nullptr || node.inputs[2]->fact.constant_scalar() == 0.0;
-  return inference ? elementwise_factors(node, domain) : Signature();
+Operator elementwise(Operator own) {
+  if (own.infer == nullptr) own.infer = infer_elementwise;
+  own.signature = elementwise_factors;
+  own.traits |= Operator::kElementwise;
+  own.channels_last = elementwise_channels_last;
+  return own;
 }
-
-Value* elementwise_channels_last(const Node& node, Builder& build, const MoveChannels& moved) {
-  Values inputs = node.inputs;
-  for (size_t i = 0; i < data_operands(node); ++i) {
-    if (inputs[i] != nullptr && product(inputs[i]->shape()) != 1) inputs[i] = moved(inputs[i]);
-  }
-  return build.clone(node, inputs, {with_channels_last(node.output()->shape())})[0];
-}
-
-Values decompose_cast_like(const Node& node, Builder& build) {
-  return {build.op("Cast", {node.inputs[0]}, {{"to", static_cast<int64_t>(node.output()->type())}})};
-}
-
-Value* gelu(Builder& build, Value* x, bool by_tanh) {
-  const auto times = [&](Value* value, double factor) {
-    return build.op("Mul", {value, build.real(x->type(), factor)});
-  };
-  Value* gate = nullptr;
-  if (by_tanh) {
-    Value* cubic = build.op("Mul", {build.op("Mul", {times(x, 0.044715), x}), x});
-    gate = build.op("Tanh", {times(build.op("Add", {x, cubic}), std::sqrt(2 / std::numbers::pi))});
-  } else {
-    gate = build.op("Erf", {build.op("Div", {x, build.real(x->type(), std::numbers::sqrt2)})});
-  }
-  return build.op("Mul", {times(x, 0.5), build.op("Add", {gate, build.real(x->type(), 1)})});
-}
-
-Values decompose_gelu(const Node& node, Builder& build) {
-  return {gelu(build, node.inputs[0], node.get<std::string>("approximate") == "tanh")};
-}
-
-Values decompose_mish(const Node& node, Builder& build) {
-  return {build.op("Mul", {node.inputs[0], build.op("Tanh", {build.op("Softplus", {node.inputs[0]})})})};
-}
-
-Values decompose_swish(const Node& node, Builder& build) {
-  Value* x = node.inputs[0];
-  Value* scaled = build.op("Mul", {x, build.real(x->type(), node.get<float>("alpha", 1))});
-  return {build.op("Mul", {x, build.op("Sigmoid", {scaled})})};
-}
-
-Values decompose_bias_split_gelu(const Node& node, Builder& build) {
-  const auto width = node.inputs[0]->shape().back().constant();
-  if (!width || node.input(1) == nullptr) return {};
-  Value* sum = build.op("Add", node.inputs);
-  const auto half = [&](int64_t start) { return build.slice(sum, sum->rank() - 1, start, *width / 2); };
-  Value* gate = gelu(build, half(*width / 2), false);
-  return {build.op("Mul", {half(0), gate})};
-}
-
-void infer_bias_split_gelu(Infer& infer) {
-  Shape shape = infer.shape(0, 1);
-  shape.back() = floor_div(shape.back(), 2);
-  infer.set(shape);
-}
-
-Operator elementwise(void (*infer)(Infer&), Values (*decompose)(const Node&, Builder&) = nullptr) {
-  return {.infer = infer,
-          .signature = elementwise_factors,
-          .traits = Operator::kElementwise,
-          .decompose = decompose,
-          .channels_last = elementwise_channels_last};
-}
-
-}  // namespace
 
 void register_elementwise(Registry& registry) {
-  registry.add({"Abs",          "Acos",       "Acosh",
-                "Add",          "And",        "Asin",
-                "Asinh",        "Atan",       "Atanh",
-                "BitShift",     "BitwiseAnd", "BitwiseNot",
-                "BitwiseOr",    "BitwiseXor", "Ceil",
-                "Celu",         "Clip",       "Cos",
-                "Cosh",         "Div",        "Elu",
-                "Erf",          "Exp",        "Floor",
-                "HardSigmoid",  "HardSwish",  "Identity",
-                "LeakyRelu",    "Log",        "Max",
-                "Mean",         "Min",        "Mod",
-                "Mul",          "Neg",        "Not",
-                "Or",           "PRelu",      "Pow",
-                "Reciprocal",   "Relu",       "Round",
-                "Selu",         "Shrink",     "Sigmoid",
-                "Sign",         "Sin",        "Sinh",
-                "Softplus",     "Softsign",   "Sqrt",
-                "StringConcat", "Sub",        "Sum",
-                "Tan",          "Tanh",       "ThresholdedRelu",
-                "Xor"},
-               elementwise(infer_elementwise));
-  registry.add(
-      {"Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual", "RegexFullMatch"},
-      elementwise(infer_predicate));
-  registry.add({"Where"}, elementwise(infer_typed_by_second));
-  registry.add({"BitCast", "Cast"}, elementwise(infer_cast));
-  registry.add({"CastLike"}, elementwise(infer_typed_by_second, decompose_cast_like));
-  registry.add({"Gelu"}, elementwise(infer_elementwise, decompose_gelu));
-  registry.add({"Mish"}, elementwise(infer_elementwise, decompose_mish));
-  registry.add({"Swish"}, elementwise(infer_elementwise, decompose_swish));
-  registry.add({"Dropout"}, {.infer = infer_dropout, .signature = dropout_factors});
-
-  registry.add({"BiasAdd", "BiasGelu", "FastGelu", "Gelu", "QuickGelu"},
-               {.infer = infer_same_shape,
-                .signature =
-                    [](const Node& node, Domain& domain) {
-                      Signature factors = elementwise_factors(node, domain);
-                      // BiasAdd takes only a few widths.
-                      const int last = node.output()->rank() - 1;
-                      std::erase_if(factors, [&](const Factor& factor) { return factor.output() == last; });
-                      return factors;
-                    }},
-               kMicrosoftDomain);
-  registry.add({"BiasSplitGelu"},
-               {.infer = infer_bias_split_gelu,
-                .signature = leading_factors<1>,
-                .traits = Operator::kOnlyCuda,
-                .decompose = decompose_bias_split_gelu},
-               kMicrosoftDomain);
+  using enum Operator::Arithmetic;
+  constexpr unsigned kMoves = Operator::kMoves;
+  registry.add({"And(2)", "BitShift(2) direction", "BitwiseAnd(2)", "BitwiseNot", "BitwiseOr(2)", "BitwiseXor(2)", "Not",
+                "Or(2)", "StringConcat(2)", "Xor(2)"},
+               elementwise({}));
+  registry.add({"Identity"}, elementwise({.traits = kMoves, .magnitude = of_first, .arithmetic = kIdentity}));
+  registry.add({"Abs"}, elementwise({.magnitude = [](const Estimate& of) { return absolute(of[0]); }}));
+  registry.add({"Neg"}, elementwise({.magnitude = [](const Estimate& of) { return -of[0]; }, .arithmetic = kNegate}));
+  registry.add({"Add(2)"}, elementwise({.magnitude = of_sum, .arithmetic = kAdd}));
+  registry.add({"Mean(N)", "Sum(N)"}, elementwise({.magnitude = [](const Estimate& of) { return either(of_sum(of), of_any(of)); }}));
+  registry.add({"Sub(2)"}, elementwise({.magnitude = [](const Estimate& of) { return of[0] + -of[1]; }, .arithmetic = kSubtract}));
+  registry.add({"Mul(2)"}, elementwise({.magnitude = of_product, .arithmetic = kMultiply}));
+  registry.add({"Div(2)"}, elementwise({.magnitude = [](const Estimate& of) { return of[0] * reciprocal(of[1]); },
+                                        .sensitivity = sensitive<Sensitivity::kDivisor, 1>,
+                                        .arithmetic = kDivide}));
+  registry.add({"Reciprocal"}, elementwise({.magnitude = [](const Estimate& of) { return reciprocal(of[0]); },
+                                            .sensitivity = sensitive<Sensitivity::kDivisor>}));
+  registry.add({"Pow(2)"}, elementwise({.magnitude = of_power, .sensitivity = sensitivity_of_power}));
+  registry.add({"Mod(2) fmod"}, elementwise({.magnitude = [](const Estimate& of) { return either(of[1], -of[1]); },
+                                             .sensitivity = sensitive<Sensitivity::kExact>}));
+  registry.add({"PRelu(2)"}, elementwise({.magnitude = [](const Estimate& of) {
+                 return either(rising(of[0], [](double x) { return std::max(x, 0.0); }), of[0] * of[1]);
+               }}));
+  registry.add({"Max(N)"}, elementwise({.traits = kMoves, .magnitude = [](const Estimate& of) { return combined(of, larger); }}));
+  registry.add({"Min(N)"}, elementwise({.traits = kMoves, .magnitude = [](const Estimate& of) { return combined(of, smaller); }}));
+  registry.add({"Clip(3)"}, elementwise({.traits = kMoves | Operator::kClamps, .magnitude = of_clip}));
+  registry.add({"Equal(2)", "Greater(2)", "GreaterOrEqual(2)", "IsInf detect_negative detect_positive", "IsNaN", "Less(2)",
+                "LessOrEqual(2)", "RegexFullMatch pattern"},
+               elementwise({.infer = infer_predicate, .magnitude = of_no_reals}));
+  registry.add({"Where(3)"}, elementwise({.infer = infer_typed_by_second, .traits = kMoves, .magnitude = of_any}));
+  registry.add({"BitCast to"}, elementwise({.infer = infer_cast, .sensitivity = sensitive<Sensitivity::kExact>}));
+  Operator cast = elementwise({.infer = infer_cast,
+                               .traits = kMoves | Operator::kConverts,
+                               .magnitude = of_cast,
+                               .sensitivity = sensitivity_of_cast});
+  registry.add({"Cast round_mode saturate to"}, cast);
+  cast.infer = infer_typed_by_second;
+  cast.decompose = decompose_cast_like;
+  registry.add({"CastLike(2) round_mode saturate"}, cast);
+  registry.add({"Dropout(3->2) ratio seed"},
+               {.infer = infer_dropout,
+                .signature = dropout_factors,
+                .magnitude = [](const Estimate& of) { return is_off(of.node) ? of[0] : Magnitude(); },
+                .sensitivity = [](const Node&, size_t input) { return input > 0 ? Sensitivity::kFixedType : Sensitivity::kNone; }});
 }
 
 }  // namespace onnxfit

@@ -174,25 +174,41 @@ void infer_mel_weights(Infer& infer) {
   infer.set({floor_div(infer.sizes(1).at(0), 2) + 1, infer.sizes(0).at(0)});
 }
 
+Magnitude of_filled(const Estimate& estimate) {
+  const auto* value = estimate.node.find<Tensor>("value");
+  const std::optional<double> fill = value != nullptr ? fact_of(*value).constant_scalar() : 0;
+  return fill ? Magnitude::exactly(*fill) : Magnitude();
+}
+
 }  // namespace
 
 void register_generators(Registry& registry) {
-  registry.add({"Shape"}, {.infer = infer_shape, .decompose = decompose_shape});
-  registry.add({"Size"}, {infer_size});
-  registry.add({"Constant"}, {infer_constant});
-  registry.add({"ConstantOfShape"}, {infer_constant_of_shape, free_factors, retile_constant_of_shape});
-  registry.add({"Range"}, {infer_range, range_factors, retile_range});
-  registry.add({"Trilu"}, {.infer = infer_same_shape,
+  constexpr auto kUnit = [](const Estimate&) { return Magnitude::between(0, 1); };
+  registry.add({"Shape end start"}, {.infer = infer_shape, .traits = Operator::kMeasures, .decompose = decompose_shape});
+  registry.add({"Size"}, {.infer = infer_size, .traits = Operator::kMeasures});
+  registry.add({"Constant(0) sparse_value value value_float value_floats value_int value_ints value_string value_strings"},
+               {infer_constant});
+  registry.add({"ConstantOfShape value"},
+               {.infer = infer_constant_of_shape, .signature = free_factors, .retile = retile_constant_of_shape, .magnitude = of_filled});
+  registry.add({"Range(3)"}, {.infer = infer_range,
+                              .signature = range_factors,
+                              .retile = retile_range,
+                              .magnitude = [](const Estimate& of) { return either(either(of[0], of[1]), Magnitude::exactly(0)); },
+                              .sensitivity = [](const Node&, size_t) { return Sensitivity::kExact; }});
+  registry.add({"Trilu(2) upper"}, {.infer = infer_same_shape,
                            .signature = matrix_factors,
                            .retile = retile_trilu,
-                           .decompose = decompose_trilu});
-  registry.add({"EyeLike"}, {infer_like, matrix_factors, retile_eye});
+                           .traits = Operator::kMoves,
+                           .decompose = decompose_trilu,
+                           .magnitude = of_any_or_zero});
+  registry.add({"EyeLike dtype k"}, {.infer = infer_like, .signature = matrix_factors, .retile = retile_eye, .traits = Operator::kWantsFloat32, .magnitude = kUnit});
   // Never cut: a tile that is computed twice must come out the same.
-  registry.add({"RandomNormal", "RandomUniform"}, {infer_random});
-  registry.add({"Bernoulli", "RandomNormalLike", "RandomUniformLike"}, {infer_like});
-  registry.add({"Multinomial"}, {infer_multinomial});
-  registry.add({"BlackmanWindow", "HammingWindow", "HannWindow"}, {infer_window});
-  registry.add({"MelWeightMatrix"}, {infer_mel_weights});
+  registry.add({"RandomNormal(0) dtype mean scale seed shape", "RandomUniform(0) dtype high low seed shape"}, {infer_random});
+  registry.add({"Bernoulli dtype seed", "RandomNormalLike dtype mean scale seed", "RandomUniformLike dtype high low seed"}, {infer_like});
+  registry.add({"Multinomial dtype sample_size seed"}, {infer_multinomial});
+  registry.add({"BlackmanWindow output_datatype periodic", "HammingWindow output_datatype periodic", "HannWindow output_datatype periodic"},
+               {infer_window});
+  registry.add({"MelWeightMatrix(5) output_datatype"}, {infer_mel_weights});
 }
 
 }  // namespace onnxfit

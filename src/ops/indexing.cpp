@@ -39,15 +39,38 @@ Signature gather_factors(const Node& node, Domain& /*domain*/) {
   return factors;
 }
 
-std::vector<Selection> gather_selections(const Node& node, Domain& domain) {
+std::vector<Stretch> gather_stretches(const Node& node, size_t /*output*/, Domain& domain) {
   const int axis = axis_attribute(node, 0, node.inputs[0]->rank());
   const Expr size = node.inputs[0]->shape()[axis];
   const Shape indices = node.inputs[1]->fact.integers().value_or(Shape());
   if (indices.size() != 1) return {};
   const Expr index = indices[0].constant().value_or(0) < 0 ? indices[0] + size : indices[0];
   if (!domain.assume_at_most(0, index) || !domain.assume_at_most(index + 1, size)) return {};
-  return {{axis, index, 1,
+  std::vector<Stretch> stretches;
+  for (const Expr whole : node.inputs[0]->shape()) stretches.push_back({0, whole});
+  stretches[axis] = {index, 1};
+  return stretches;
+}
+
+std::vector<Selection> gather_selections(const Node& node, Domain& domain) {
+  const std::vector<Stretch> stretches = gather_stretches(node, 0, domain);
+  if (stretches.empty()) return {};
+  const int axis = axis_attribute(node, 0, node.inputs[0]->rank());
+  return {{axis, stretches[axis].start, 1,
            [&node](Builder& build, Value* range) { return build.reshape(range, node.output()->shape()); }}};
+}
+
+// Rows of a table are activations, and any of them may be the strongest.
+Magnitude of_gathered(const Estimate& estimate) {
+  Magnitude result = estimate[0];
+  result.typical = std::max(result.typical, std::exchange(result.strongest, 0) / 2);
+  return result;
+}
+
+// Any number of updates may be added into one place.
+Magnitude of_scattered(const Estimate& estimate) {
+  const auto reduction = estimate.node.get<std::string>("reduction", "none");
+  return reduction == "add" || reduction == "mul" ? Magnitude() : of_any(estimate);
 }
 
 // The indices may be shorter than the data on any axis. Where the file gives both one name, they are not.
@@ -209,19 +232,35 @@ Signature loss_factors(const Node& node, Domain& /*domain*/) {
 }  // namespace
 
 void register_indexing(Registry& registry) {
-  registry.add({"Gather"},
-               {.infer = infer_gather, .signature = gather_factors, .selections = gather_selections});
-  registry.add({"GatherElements"}, {infer_gather_elements, gather_elements_factors});
-  registry.add({"GatherND"}, {infer_gather_nd, gather_nd_factors});
-  registry.add({"Scatter", "ScatterElements"}, {infer_scatter_elements, scatter_elements_factors});
-  registry.add({"ScatterND"}, {infer_same_shape, scatter_nd_factors});
-  registry.add({"TensorScatter"}, {infer_same_shape});
-  registry.add({"OneHot"}, {infer_one_hot, one_hot_factors});
+  constexpr unsigned kMoves = Operator::kMoves;
+  constexpr auto kExact = [](const Node&, size_t) { return Sensitivity::kExact; };
+  const std::string reduction = " reduction=none|add|mul|max|min";
+  registry.add({"Gather(2) axis"}, {.infer = infer_gather,
+                                    .signature = gather_factors,
+                                    .traits = kMoves,
+                                    .stretches = gather_stretches,
+                                    .selections = gather_selections,
+                                    .magnitude = of_gathered});
+  registry.add({"GatherElements(2) axis"},
+               {.infer = infer_gather_elements, .signature = gather_elements_factors, .traits = kMoves, .magnitude = of_gathered});
+  registry.add({"GatherND(2) batch_dims"},
+               {.infer = infer_gather_nd, .signature = gather_nd_factors, .traits = kMoves, .magnitude = of_gathered});
+  registry.add({"Scatter(3) axis", "ScatterElements(3) axis" + reduction},
+               {.infer = infer_scatter_elements, .signature = scatter_elements_factors, .traits = kMoves, .magnitude = of_scattered});
+  registry.add({"ScatterND(3)" + reduction},
+               {.infer = infer_same_shape, .signature = scatter_nd_factors, .traits = kMoves, .magnitude = of_scattered});
+  registry.add({"TensorScatter(3) axis mode"}, {.infer = infer_same_shape, .traits = kMoves, .magnitude = of_any});
+  registry.add({"OneHot(3) axis"}, {.infer = infer_one_hot,
+                                    .signature = one_hot_factors,
+                                    .magnitude = [](const Estimate& of) { return of[2]; },
+                                    .sensitivity = kExact});
   registry.add({"NonZero"}, {infer_non_zero});
-  registry.add({"Compress"}, {infer_compress});
-  registry.add({"Unique"}, {infer_unique});
-  registry.add({"NonMaxSuppression"}, {infer_suppression});
-  registry.add({"NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"}, {infer_loss, loss_factors});
+  registry.add({"Compress(2) axis"}, {.infer = infer_compress, .traits = kMoves, .magnitude = of_first});
+  registry.add({"Unique(1->4) axis sorted"}, {.infer = infer_unique, .sensitivity = kExact});
+  registry.add({"NonMaxSuppression(5) center_point_box"}, {.infer = infer_suppression, .sensitivity = kExact});
+  registry.add({"NegativeLogLikelihoodLoss(3) ignore_index reduction=none|sum|mean",
+                "SoftmaxCrossEntropyLoss(3->2) ignore_index reduction=none|sum|mean"},
+               {infer_loss, loss_factors});
 }
 
 }  // namespace onnxfit

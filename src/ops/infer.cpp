@@ -79,7 +79,8 @@ Expr Infer::broadcast(Expr a, Expr b) const {
   const bool a_full = never_one(a);
   const bool b_full = never_one(b);
   if (a_full && b_full) return tie(a, b);
-  if (domain.may_assume && domain.conditional_depth == 0 && domain.declared_equal(a, b)) return tie(a, b);
+  if (domain.may_assume && domain.conditional_depth == 0 && domain.declared_equal(a, b))
+    return domain.tie_by_name(a, b, node);
   if (a_full || domain.assume_equal(b, 1)) return a;
   if (b_full || domain.assume_equal(a, 1)) return b;
   if (domain.assume_at_most(1, a) && domain.assume_at_most(1, b)) return domain.larger(a, b);

@@ -26,14 +26,6 @@ void refine_joined(const Infer& infer, const Shape& target) {
   if (!shape[axis].constant()) data.fact.shape = target;
 }
 
-// A target that adds one amount to every dimension works only when that amount is zero.
-bool only_checks(const Shape& from, const Shape& target) {
-  if (from.empty() || from.size() != target.size() || (target[0] - from[0]).constant()) return false;
-  for (size_t axis = 1; axis < from.size(); ++axis) {
-    if (target[axis] - from[axis] != target[0] - from[0]) return false;
-  }
-  return from.size() > 1 || always_at_most(from[0], target[0]);
-}
 
 // A target may take its batch from another input, whose dimension has the same name.
 void tie_namesakes(const Infer& infer, Expr count, Expr divisor) {
@@ -59,7 +51,6 @@ void infer_reshape(Infer& infer) {
     set_reshaped(infer, shape);
     return;
   }
-  if (from && only_checks(*from, *target)) return set_reshaped(infer, *from);
   const bool zero_copies = infer.node.get<int64_t>("allowzero") == 0;
   std::optional<int> open;
   for (int axis = 0; axis < rank; ++axis) {
@@ -196,7 +187,7 @@ Values retile_tile(Tile& tile) {
   Builder& build = tile.build;
   const int axis = tile.factor.output();
   Value* indices = build.op("Mod", {build.range(tile.offset, tile.length, tile.token),
-                                    build.integer(tile.inputs[0]->shape()[axis])});
+                                    build.integer(maximum(tile.inputs[0]->shape()[axis], 1))});
   Shape repeats = tile.node.inputs[1]->fact.integers().value_or(Shape());
   repeats.at(axis) = 1;
   tile.inputs = {build.op("Gather", {tile.inputs[0], indices}, {{"axis", int64_t{axis}}}),
@@ -224,23 +215,29 @@ Signature block_factors(const Node& node, Domain& /*domain*/) {
 }
 
 Operator reshaping(void (*infer)(Infer&)) {
-  return {.infer = infer, .retile = retile_reshape, .traits = Operator::kReshapes};
+  return {.infer = infer, .retile = retile_reshape, .traits = Operator::kReshapes | Operator::kMoves, .magnitude = of_first};
 }
 
 }  // namespace
 
 void register_layouts(Registry& registry) {
-  registry.add({"Reshape"}, reshaping(infer_reshape));
-  registry.add({"Flatten"}, reshaping(infer_flatten));
-  registry.add({"Squeeze"}, reshaping(infer_squeeze));
-  registry.add({"Unsqueeze"}, reshaping(infer_unsqueeze));
-  registry.add({"Transpose"}, {infer_transpose, transpose_factors});
-  registry.add({"Expand"}, {infer_expand, expand_factors, [](Tile& tile) {
-                              return Values{tile.build.expand(tile.inputs[0], tile.shapes[0])};
-                            }});
-  registry.add({"Tile"}, {infer_tile, tile_factors, retile_tile});
-  registry.add({"DepthToSpace"}, {infer_blocks<true>, block_factors<true>});
-  registry.add({"SpaceToDepth"}, {infer_blocks<false>, block_factors<false>});
+  constexpr unsigned kMoves = Operator::kMoves;
+  registry.add({"Reshape(2) allowzero"}, reshaping(infer_reshape));
+  registry.add({"Flatten axis"}, reshaping(infer_flatten));
+  registry.add({"Squeeze(2) axes"}, reshaping(infer_squeeze));
+  registry.add({"Unsqueeze(2) axes"}, reshaping(infer_unsqueeze));
+  registry.add({"Transpose perm"},
+               {.infer = infer_transpose, .signature = transpose_factors, .traits = kMoves | Operator::kPermutes, .magnitude = of_first});
+  registry.add({"Expand(2)"}, {.infer = infer_expand,
+                               .signature = expand_factors,
+                               .retile = [](Tile& tile) { return Values{tile.build.expand(tile.inputs[0], tile.shapes[0])}; },
+                               .traits = kMoves | Operator::kRepeats,
+                               .magnitude = of_first});
+  registry.add({"Tile(2)"}, {.infer = infer_tile, .signature = tile_factors, .retile = retile_tile, .traits = kMoves, .magnitude = of_first});
+  registry.add({"DepthToSpace blocksize mode=CRD|DCR"},
+               {.infer = infer_blocks<true>, .signature = block_factors<true>, .traits = kMoves, .magnitude = of_first});
+  registry.add({"SpaceToDepth blocksize"},
+               {.infer = infer_blocks<false>, .signature = block_factors<false>, .traits = kMoves, .magnitude = of_first});
 }
 
 }  // namespace onnxfit

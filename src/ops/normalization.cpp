@@ -3,60 +3,20 @@
 
 #include "ops/axes.h"
 #include "ops/folds.h"
+#include "ops/forms/forms.h"
 
 namespace onnxfit {
 namespace {
 
-// Axes [begin, end) are normalised, if `kind` says so, and otherwise cannot be cut. The rest are independent.
-Signature normalizing_factors(const Node& node, int begin, int end, bool folds) {
-  Signature factors = aligned_factors(node, 0, node.output()->rank());
-  const bool alone = std::ranges::count(node.outputs, nullptr) + 1 == std::ssize(node.outputs);
-  for (int axis = begin; axis < end; ++axis) factors[axis].kind = Factor::Kind::kNormalize;
-  if (!folds || !alone) factors.erase(factors.begin() + begin, factors.begin() + end);
-  return factors;
-}
-
-// Before opset 13 all axes from the given one on are normalised together.
-Integers softmax_axes(const Node& node) {
-  const int rank = node.inputs[0]->rank();
-  const int axis = axis_attribute(node, node.opset < 13 ? 1 : -1, rank);
-  return axes_between(axis, node.opset < 13 ? rank : axis + 1);
-}
-
-void infer_softmax(Infer& infer) {
-  infer_same_shape(infer);
-  softmax_axes(infer.node);
-}
-
-Signature softmax_factors(const Node& node, Domain& /*domain*/) {
-  const Integers axes = softmax_axes(node);
-  return normalizing_factors(node, static_cast<int>(axes.front()), static_cast<int>(axes.back()) + 1,
-                             node.op != "Hardmax");
-}
-
-Values fold_softmax(const Tile& tile, const Values& state) {
-  return fold_exponentials(tile.build, tile.inputs[0], softmax_axes(tile.node), state);
-}
-
-Values retile_softmax(Tile& tile) {
-  if (tile.statistics.empty()) return tile.clone();
-  Builder& build = tile.build;
-  Value* shifted = build.op("Sub", {widened(build, tile.inputs[0]), tile.statistics[0]});
-  Value* result = tile.node.op == "Softmax"
-                      ? build.op("Div", {build.op("Exp", {shifted}), tile.statistics[1]})
-                      : build.op("Sub", {shifted, build.op("Log", {tile.statistics[1]})});
-  return {build.cast(result, tile.node.output()->type())};
-}
-
 // Instance, group, layer and RMS normalisation are one computation on different views of the data.
-struct Norm {
+struct Moments {
   Shape view;
   int first_axis;   // of the view, from which on all are normalised
   Shape parameter;  // the shape that makes scale and bias broadcast to the view; empty if they do already
   bool centred = true;
 };
 
-Norm norm_of(const Node& node, const Values& inputs) {
+Moments moments_of(const Node& node, const Values& inputs) {
   const Shape& shape = inputs[0]->shape();
   const auto rank = static_cast<int>(shape.size());
   if (node.op == "InstanceNormalization") return {shape, 2, joined({shape[1]}, Shape(rank - 2, 1))};
@@ -72,7 +32,7 @@ Norm norm_of(const Node& node, const Values& inputs) {
 // The state is (variance, mean). Merging them, not sums of squares, avoids cancellation.
 Values fold_moments(const Tile& tile, const Values& state) {
   Builder& build = tile.build;
-  const Norm norm = norm_of(tile.node, tile.inputs);
+  const Moments norm = moments_of(tile.node, tile.inputs);
   const Integers axes = axes_between(norm.first_axis, static_cast<int>(norm.view.size()));
   Value* x = widened(build, build.reshape(tile.inputs[0], norm.view));
   Value* mean = norm.centred ? build.reduce("ReduceMean", x, axes, true) : nullptr;
@@ -93,7 +53,7 @@ Values fold_moments(const Tile& tile, const Values& state) {
 
 // The first tile's share is 1, so it replaces these exactly.
 std::vector<Neutral> neutral_moments(const Node& node) {
-  return norm_of(node, node.inputs).centred ? neutral_reals(node, {0, 0}) : neutral_reals(node, {0});
+  return moments_of(node, node.inputs).centred ? neutral_reals(node, {0, 0}) : neutral_reals(node, {0});
 }
 
 // Gives (1 / deviation, mean), in the data's own type unless the first could overflow it.
@@ -115,7 +75,7 @@ bool is_filled_with(const Value* value, double number) {
 Values retile_norm(Tile& tile) {
   if (tile.statistics.empty()) return tile.clone();
   Builder& build = tile.build;
-  const Norm norm = norm_of(tile.node, tile.inputs);
+  const Moments norm = moments_of(tile.node, tile.inputs);
   const DataType type = tile.statistics[0]->type();
   const auto parameter = [&](size_t input) {
     Value* value = build.cast(tile.inputs[input], type);
@@ -136,33 +96,75 @@ Values retile_norm(Tile& tile) {
   return {build.reshape(build.cast(y, tile.node.output()->type()), tile.shapes[0])};
 }
 
-// The statistics of halves are kept in float32.
-Values decompose_layer_norm(const Node& node, Builder& build) {
+float epsilon_of(const Node& node) { return node.get<float>("epsilon", 1e-5F); }
+
+Norm layer_norm_of(const Node& node) {
   const int rank = node.inputs[0]->rank();
-  const Integers axes = axes_between(axis_attribute(node, -1, rank), rank);
-  Value* x = widened(build, node.inputs[0]);
-  Value* mean = node.is("LayerNormalization") ? build.reduce("ReduceMean", x, axes, true) : nullptr;
-  if (mean != nullptr) x = build.op("Sub", {x, mean});
-  Value* variance = build.reduce("ReduceMean", build.op("Mul", {x, x}), axes, true);
-  Value* epsilon = build.real(x->type(), node.get<float>("epsilon", 1e-5F));
-  Value* deviation = build.op("Sqrt", {build.op("Add", {variance, epsilon})});
-  Value* y =
-      build.op("Mul", {build.cast(build.op("Div", {x, deviation}), node.output()->type()), node.inputs[1]});
-  Values results = {node.input(2) != nullptr ? build.op("Add", {y, node.inputs[2]}) : y};
-  const Attributes to_stash = {{"to", node.get<int64_t>("stash_type", 1)}};
-  if (node.outputs.size() > 1) results.push_back(build.op("Cast", {mean}, to_stash));
-  if (node.outputs.size() > 2)
-    results.push_back(build.op("Cast", {build.op("Reciprocal", {deviation})}, to_stash));
+  return {.x = node.inputs[0],
+          .scale = node.input(1),
+          .bias = node.input(2),
+          .axes = axes_between(axis_attribute(node, -1, rank), rank),
+          .epsilon = epsilon_of(node),
+          .centred = node.is("LayerNormalization")};
+}
+
+// The last of the statistics is the inverse deviation. Only a centred norm gives the mean before it.
+Values decompose_layer_norm(const Node& node, Builder& build) {
+  const Norm norm = layer_norm_of(node);
+  Values results = spell_out(build, norm, node.output()->type());
+  results.back() = build.op("Reciprocal", {results.back()});
+  std::erase(results, nullptr);
+  for (Value*& statistic : std::span(results).subspan(1))
+    statistic = build.op("Cast", {statistic}, {{"to", node.get<int64_t>("stash_type", 1)}});
   return results;
+}
+
+bool has_one_result(const Node& node) { return std::ranges::count(node.outputs, nullptr) + 1 == std::ssize(node.outputs); }
+
+bool has_one_type(const Node& node) {
+  return std::ranges::all_of(node.inputs, [&](const Value* input) {
+    return input == nullptr || input->type() == node.output()->type();
+  });
+}
+
+Values raise_layer_norm(const Node& node, Builder& build) {
+  return has_one_result(node) && has_one_type(node) ? Values{layer_norm_of(node).emit(build)} : Values();
+}
+
+Values raise_channel_norm(const Node& node, Builder& build) {
+  Value* x = node.inputs[0];
+  const std::optional<int64_t> channels = x->shape()[1].constant();
+  if (!channels || !has_one_type(node)) return {};
+  const int64_t groups = node.get<int64_t>("num_groups", *channels);
+  return {Norm{.x = x,
+               .scale = for_each_channel(build, node.inputs[1], *channels),
+               .bias = for_each_channel(build, node.inputs[2], *channels),
+               .groups = groups,
+               .epsilon = epsilon_of(node)}
+              .emit(build)};
+}
+
+// The last result is the sum that is normalised.
+Values raise_skip_norm(const Node& node, Builder& build) {
+  const bool centred = node.op == "SkipLayerNormalization";
+  if (node.output(1) != nullptr || node.output(2) != nullptr || node.input(2) == nullptr || !has_one_type(node))
+    return {};
+  const Shape& shape = node.inputs[0]->shape();
+  Value* sum = build.shaped("Add", {node.inputs[0], node.inputs[1]}, {}, shape);
+  if (Value* bias = node.input(centred ? 4 : 3)) sum = build.shaped("Add", {sum, bias}, {}, shape);
+  const Norm norm{.x = sum,
+                  .scale = node.inputs[2],
+                  .bias = centred ? node.input(3) : nullptr,
+                  .axes = {std::ssize(shape) - 1},
+                  .epsilon = node.get<float>("epsilon", 1e-12F),
+                  .centred = centred};
+  return {norm.emit(build), nullptr, nullptr, sum};
 }
 
 // `x` has its channels first. The node's scale and bias have an entry for each channel, or else for each
 // group.
-Value* normalize_groups(const Node& node, Builder& build, Value* x, int64_t groups, bool per_channel) {
-  Value* y = build.op("InstanceNormalization",
-                      {build.reshape_by(x, {0, groups, -1}), build.filled(x->type(), groups, 1),
-                       build.filled(x->type(), groups, 0)},
-                      {{"epsilon", node.get<float>("epsilon", 1e-5F)}});
+Value* group_norm(const Node& node, Builder& build, Value* x, int64_t groups, bool per_channel) {
+  Value* y = normalize_groups(build, x, groups, epsilon_of(node));
   const auto restored = [&](Value* value) { return build.op("Reshape", {value, build.op("Shape", {x})}); };
   Integers column(per_channel ? x->rank() - 1 : 2, 1);
   column[0] = -1;
@@ -175,14 +177,14 @@ Value* normalize_groups(const Node& node, Builder& build, Value* x, int64_t grou
 }
 
 Values decompose_group_norm(const Node& node, Builder& build) {
-  return {normalize_groups(node, build, node.inputs[0], node.get<int64_t>("num_groups"), node.opset >= 21)};
+  return {group_norm(node, build, node.inputs[0], node.get<int64_t>("num_groups"), node.opset >= 21)};
 }
 
 Values decompose_fused_group_norm(const Node& node, Builder& build) {
   if (node.inputs.size() != 3 || node.inputs[0]->rank() != 4) return {};
   const bool is_last = node.get<int64_t>("channels_last", 1) != 0;
   Value* x = widened(build, build.transpose(node.inputs[0], is_last ? to_channels_first(4) : Integers()));
-  Value* y = normalize_groups(node, build, x, node.get<int64_t>("groups"), true);
+  Value* y = group_norm(node, build, x, node.get<int64_t>("groups"), true);
   if (node.get<int64_t>("activation") != 0) y = build.op("Mul", {y, build.op("Sigmoid", {y})});
   return {build.transpose(build.cast(y, node.output()->type()), is_last ? to_channels_last(4) : Integers())};
 }
@@ -200,7 +202,7 @@ Signature instance_factors(const Node& node, Domain& /*domain*/) {
 }
 
 void infer_layer_norm(Infer& infer) {
-  if (infer.node.op == "RMSNormalization") infer.set_type(infer.fact(1).type);
+  if (infer.node.op != "LayerNormalization") infer.set_type(infer.fact(1).type);
   Shape shape = infer.shape(0);
   infer.set(shape);
   std::fill(shape.begin() + axis_attribute(infer.node, -1, infer.rank(0)), shape.end(), 1);
@@ -268,32 +270,55 @@ Signature skip_layer_factors(const Node& node, Domain& /*domain*/) {
   return factors;
 }
 
+// Without shapes, a norm is taken to be over all of the tensor.
+Magnitude of_norm(const Estimate& estimate) {
+  return normalized(estimate.count(*estimate.node.inputs[0])) * estimate[1] +
+         (estimate.operands.size() > 2 ? estimate[2] : Magnitude::exactly(0));
+}
+
+// Its statistics are those of the data, so they say more than the data's own estimate does.
+Magnitude of_batch_norm(const Estimate& estimate) {
+  const double spread = estimate[0].reach / std::max(estimate[0].typical, 1e-30);
+  return Magnitude::about(1, std::isfinite(spread) ? spread : estimate.count(*estimate.node.inputs[0])) * estimate[1] + estimate[2];
+}
+
 Operator norm(void (*infer)(Infer&), Signature (*signature)(const Node&, Domain&),
-              Values (*decompose)(const Node&, Builder&)) {
+              Values (*decompose)(const Node&, Builder&), Values (*raise)(const Node&, Builder&)) {
   return {.infer = infer,
           .signature = signature,
           .retile = retile_norm,
           .fold = {fold_moments, finish_moments, neutral_moments},
-          .decompose = decompose};
+          .decompose = decompose,
+          .raise = raise,
+          .magnitude = of_norm};
 }
 
 }  // namespace
 
 void register_normalizations(Registry& registry) {
-  registry.add(
-      {"Hardmax", "LogSoftmax", "Softmax"},
-      {infer_softmax, softmax_factors, retile_softmax, {fold_softmax, keep_state, neutral_exponentials}});
-  registry.add({"GroupNormalization"}, norm(infer_channel_norm, instance_factors, decompose_group_norm));
-  registry.add({"InstanceNormalization"}, norm(infer_channel_norm, instance_factors, nullptr));
-  registry.add({"LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"},
-               norm(infer_layer_norm, layer_factors, decompose_layer_norm));
-  registry.add({"BatchNormalization"}, {infer_batch_norm, batch_norm_factors});
-  registry.add({"LpNormalization"}, {infer_same_shape, lp_factors});
-  registry.add({"MeanVarianceNormalization"}, {infer_same_shape, mean_variance_factors});
-  registry.add({"SkipLayerNormalization", "SkipSimplifiedLayerNormalization"},
-               {infer_skip_norm, skip_layer_factors}, kMicrosoftDomain);
-  registry.add({"SkipGroupNorm"}, {infer_skip_norm}, kMicrosoftDomain);
-  registry.add({"GroupNorm"},
+  registry.add({"GroupNormalization(3) epsilon num_groups stash_type"},
+               norm(infer_channel_norm, instance_factors, decompose_group_norm, raise_channel_norm));
+  registry.add({"InstanceNormalization(3) epsilon"}, norm(infer_channel_norm, instance_factors, nullptr, raise_channel_norm));
+  registry.add({"LayerNormalization(3->3) axis epsilon stash_type", "RMSNormalization(2) axis epsilon stash_type",
+                "SimplifiedLayerNormalization(2->2) axis epsilon stash_type"},
+               norm(infer_layer_norm, layer_factors, decompose_layer_norm, raise_layer_norm));
+  registry.add({"BatchNormalization(5->5) epsilon momentum training_mode"},
+               {.infer = infer_batch_norm, .signature = batch_norm_factors, .magnitude = of_batch_norm});
+  registry.add({"LpNormalization axis p"},
+               {.infer = infer_same_shape,
+                .signature = lp_factors,
+                .traits = Operator::kWantsFloat32,
+                .magnitude = [](const Estimate&) { return Magnitude::between(-1, 1); }});
+  registry.add({"MeanVarianceNormalization axes"},
+               {.infer = infer_same_shape,
+                .signature = mean_variance_factors,
+                .traits = Operator::kWantsFloat32,
+                .magnitude = [](const Estimate& of) { return normalized(of.count(*of.node.inputs[0])); }});
+
+  registry.add({"SkipLayerNormalization(5->4) epsilon", "SkipSimplifiedLayerNormalization(4->4) epsilon"},
+               {.infer = infer_skip_norm, .signature = skip_layer_factors, .raise = raise_skip_norm}, kMicrosoftDomain);
+  registry.add({"SkipGroupNorm(5->2) activation channels_last epsilon groups"}, {infer_skip_norm}, kMicrosoftDomain);
+  registry.add({"GroupNorm(3) activation channels_last epsilon groups"},
                {.infer = infer_same_shape,
                 .signature = batch_factor,
                 .traits = Operator::kOnlyCuda,

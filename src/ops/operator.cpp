@@ -2,38 +2,79 @@
 
 #include <algorithm>
 
+#include "support/error.h"
+
 namespace onnxfit {
 
-void Registry::add(std::initializer_list<const char*> names, const Operator& op, const char* domain) {
-  for (const char* name : names) domains_[domain][name] = op;
+namespace {
+
+const Registry& registry() {
+  static const Registry kRegistry = [] {
+    Registry all;
+    for (const auto family :
+         {register_activations, register_attention, register_classical, register_contractions, register_control_flow, register_convolutions,
+          register_elementwise, register_forms, register_generators, register_indexing, register_layouts,
+          register_normalizations, register_quantization, register_reductions, register_resampling,
+          register_rotary, register_sequential, register_slicing, register_softmax}) {
+      family(all);
+    }
+    return all;
+  }();
+  return kRegistry;
 }
 
-const Operator* Registry::find(const Node& node) const {
-  const auto domain = domains_.find(node.domain);
-  if (domain == domains_.end()) return nullptr;
-  const auto found = domain->second.find(node.op);
-  return found == domain->second.end() ? nullptr : &found->second;
+const Registry::Entry& entry_named(const OperatorName& name) {
+  const Registry::Entry* entry = registry().find(name.domain, name.op);
+  if (entry == nullptr) throw InternalError("there is no operator '{}' in '{}'", name.op, name.domain);
+  return *entry;
+}
+
+}  // namespace
+
+void Registry::add(std::initializer_list<std::string> texts, const Operator& op, const char* domain) {
+  for (const std::string& text : texts) {
+    const Coverage coverage(text);
+    if (!domains_[domain].emplace(coverage.op, Entry{coverage, op}).second)
+      throw InternalError("{} is registered twice", coverage.op);
+  }
+}
+
+const Registry::Entry* Registry::find(std::string_view domain, std::string_view op) const {
+  const auto operators = domains_.find(domain);
+  if (operators == domains_.end()) return nullptr;
+  const auto found = operators->second.find(op);
+  return found == operators->second.end() ? nullptr : &found->second;
+}
+
+std::vector<OperatorName> Registry::names() const {
+  std::vector<OperatorName> all;
+  for (const auto& [domain, operators] : domains_) {
+    for (const auto& one : operators) all.push_back({domain, one.first});
+  }
+  return all;
 }
 
 const Operator& operator_of(const Node& node) {
-  static const Operator kUnknown;
-  static const Registry kRegistry = [] {
-    Registry registry;
-    for (const auto family :
-         {register_attention, register_classical, register_contractions, register_convolutions,
-          register_elementwise, register_generators, register_indexing, register_layouts,
-          register_normalizations, register_quantization, register_reductions, register_resampling,
-          register_sequential, register_slicing}) {
-      family(registry);
-    }
-    return registry;
-  }();
-  const Operator* found = kRegistry.find(node);
-  return found != nullptr ? *found : kUnknown;
+  static const Operator kOpaque;
+  const Registry::Entry* entry = registry().find(node.domain, node.op);
+  return entry != nullptr && !entry->coverage.gap(node) ? entry->op : kOpaque;
 }
 
-bool has_trait(const Node* node, Operator::Trait trait) {
-  return node != nullptr && (operator_of(*node).traits & trait) != 0;
+std::optional<std::string> why_opaque(const Node& node) {
+  const Registry::Entry* entry = registry().find(node.domain, node.op);
+  return entry != nullptr ? entry->coverage.gap(node) : "is an unknown operator";
+}
+
+std::vector<OperatorName> registered_operators() { return registry().names(); }
+const Operator& operator_named(const OperatorName& name) { return entry_named(name).op; }
+const Coverage& coverage_of(const OperatorName& name) { return entry_named(name).coverage; }
+
+bool has_trait(const Node* node, unsigned traits) {
+  return node != nullptr && (operator_of(*node).traits & traits) != 0;
+}
+
+Operator::Arithmetic arithmetic_of(const Node* node) {
+  return node != nullptr ? operator_of(*node).arithmetic : Operator::Arithmetic::kOther;
 }
 
 bool shapes_known(const Node& node) {
@@ -43,6 +84,10 @@ bool shapes_known(const Node& node) {
   };
   return node.output() != nullptr && std::ranges::all_of(node.inputs, known) &&
          std::ranges::all_of(node.outputs, derived);
+}
+
+Value hidden_value(const Node& node) {
+  return {.name = node.output()->name + " (scores)", .producer = node.output()->producer, .fact = {node.output()->type(), operator_of(node).hidden(node)}};
 }
 
 Signature signature_of(const Node& node, Domain& domain) {

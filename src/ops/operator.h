@@ -9,6 +9,8 @@
 #include "ops/builder.h"
 #include "ops/infer.h"
 #include "ops/signature.h"
+#include "ops/coverage.h"
+#include "ops/magnitude.h"
 
 namespace onnxfit {
 
@@ -54,6 +56,12 @@ struct Selection {
   std::function<Value*(Builder&, Value* range)> finish;  // gives the node's result
 };
 
+// What a node takes of one axis of its first operand.
+struct Stretch {
+  Expr start, length;
+  int64_t step = 1;
+};
+
 // Gives an operand, broadcast to the rank of the node's result, with axis 1 moved to the end.
 using MoveChannels = std::function<Value*(Value*)>;
 
@@ -66,7 +74,20 @@ struct Operator {
     kRearranges = 1U << 3U,  // runtimes work on copies of its first operand and result, in another layout
     kOnlyCuda = 1U << 4U,    // ONNX Runtime has no kernel for it on a CPU
     kPrepared = 1U << 5U,    // runtimes choose a kernel and repack the weights for each such node
+    kMoves = 1U << 6U,       // its results are elements of its operands
+    kRepeats = 1U << 7U,     // it broadcasts its first operand
+    kPermutes = 1U << 8U,    // it reorders the axes of its first operand, as its signature says
+    kMeasures = 1U << 9U,    // it reads only its operand's shape
+    kConverts = 1U << 10U,   // it changes only the type of its first operand
+    kQuantizes = 1U << 11U,    // runtimes fuse it with the node that makes its operand
+    kDequantizes = 1U << 12U,  // and this with the nodes that read its result
+    kClamps = 1U << 13U,       // and this with a quantisation after it
+    kTakesHalves = 1U << 14U,  // it takes float16 wherever it takes float32, though ONNX has no schema to say so
+    kWantsFloat32 = 1U << 15U,  // some runtimes accumulate it in its own type
   };
+
+  // What algebra may assume of it.
+  enum class Arithmetic { kOther, kIdentity, kNegate, kAdd, kSubtract, kMultiply, kDivide, kSum, kMean };
 
   void (*infer)(Infer&) = nullptr;
   // Called only when every operand's and result's shape is known. By default nothing can be cut.
@@ -80,40 +101,80 @@ struct Operator {
   // The elements of the largest tensor that a runtime builds inside the operator, where that can be huge.
   Shape (*hidden)(const Node&) = nullptr;
   // The results in terms of simpler standard operators, or nothing if this node has no such form.
-  // It is called whenever the first operand's rank is known, and may not rely on the profile unless the
-  // operator hides a tensor.
+  // It is called whenever the first operand's rank is known, and only a form may rely on more.
   Values (*decompose)(const Node&, Builder&) = nullptr;
+  // Its results in terms of one canonical form (ops/forms/forms.h), or nothing if this node has none.
+  // Called only when every shape is known.
+  Values (*raise)(const Node&, Builder&) = nullptr;
+
+  // Whether a large node of this kind must be decomposed before it is cut.
+  bool (*hinders_tiles)(const Node&, bool for_tensorrt) = nullptr;
+
+  // What one result takes of each axis of the first operand; nothing if that depends on data.
+  std::vector<Stretch> (*stretches)(const Node&, size_t output, Domain&) = nullptr;
+
   std::vector<Selection> (*selections)(const Node&, Domain&) = nullptr;
   // Its one result with axis 1 moved to the end, or null if this node has no such form.
   Value* (*channels_last)(const Node&, Builder&, const MoveChannels&) = nullptr;
+
+  // Without this rule, nothing is known of the results and the node never loses precision.
+  Magnitude (*magnitude)(const Estimate&) = nullptr;
+  Sensitivity (*sensitivity)(const Node&, size_t input) = nullptr;
+
+  Arithmetic arithmetic = Arithmetic::kOther;
+};
+
+struct OperatorName {
+  std::string domain, op;
 };
 
 class Registry {
  public:
-  void add(std::initializer_list<const char*> names, const Operator& op, const char* domain = "");
-  const Operator* find(const Node& node) const;
+  struct Entry {
+    Coverage coverage;
+    Operator op;
+  };
+
+  // Each text is a Coverage's.
+  void add(std::initializer_list<std::string> texts, const Operator& op, const char* domain = "");
+  const Entry* find(std::string_view domain, std::string_view op) const;
+  std::vector<OperatorName> names() const;
 
  private:
-  std::map<std::string, std::map<std::string, Operator, std::less<>>, std::less<>> domains_;
+  std::map<std::string, std::map<std::string, Entry, std::less<>>, std::less<>> domains_;
 };
 
 inline constexpr const char* kMicrosoftDomain = "com.microsoft";
 inline constexpr const char* kOnnxfitDomain = "ai.onnxfit";
 
-// An unknown operator has an empty description: nothing is inferred and nothing is cut.
+// An opaque node has an empty description: nothing is inferred, and it is never cut, fused or converted.
 const Operator& operator_of(const Node& node);
-bool has_trait(const Node* node, Operator::Trait trait);
+// Why the node is opaque, continuing its name.
+std::optional<std::string> why_opaque(const Node& node);
+
+std::vector<OperatorName> registered_operators();
+const Operator& operator_named(const OperatorName& name);
+const Coverage& coverage_of(const OperatorName& name);
+
+// Whether it has any of these traits.
+bool has_trait(const Node* node, unsigned traits);
+Operator::Arithmetic arithmetic_of(const Node* node);
 bool shapes_known(const Node& node);
+// What the operator's `hidden` describes, as a value of no graph.
+Value hidden_value(const Node& node);
 Signature signature_of(const Node& node, Domain& domain);
 
 // [batch, heads, queries, keys] of a node in onnxfit's domain.
 Shape own_attention_scores(const Node& node);
 
+void register_activations(Registry& registry);
 void register_attention(Registry& registry);
 void register_classical(Registry& registry);
 void register_contractions(Registry& registry);
+void register_control_flow(Registry& registry);
 void register_convolutions(Registry& registry);
 void register_elementwise(Registry& registry);
+void register_forms(Registry& registry);
 void register_generators(Registry& registry);
 void register_indexing(Registry& registry);
 void register_layouts(Registry& registry);
@@ -121,7 +182,9 @@ void register_normalizations(Registry& registry);
 void register_quantization(Registry& registry);
 void register_reductions(Registry& registry);
 void register_resampling(Registry& registry);
+void register_rotary(Registry& registry);
 void register_sequential(Registry& registry);
 void register_slicing(Registry& registry);
+void register_softmax(Registry& registry);
 
 }  // namespace onnxfit

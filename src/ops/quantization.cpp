@@ -44,15 +44,28 @@ void infer_dynamic_quantize(Infer& infer) {
   if (infer.node.output() != nullptr) infer.node.output()->fact.shape = infer.fact(0).shape;
 }
 
+Magnitude of_dequantized(const Estimate& estimate) {
+  // A bias has 32 bits, but is no larger than what it is added to.
+  const double steps = std::exp2(std::min(bit_width(estimate.node.inputs[0]->type()), 16));
+  return Magnitude::about(steps / 8 * estimate[1].typical, steps * estimate[1].reach);
+}
+
 }  // namespace
 
 void register_quantization(Registry& registry) {
-  for (const char* domain : {"", kMicrosoftDomain}) {
-    registry.add({"QuantizeLinear"}, {infer_quantize, quantization_factors}, domain);
-    registry.add({"DequantizeLinear"}, {infer_dequantize, quantization_factors}, domain);
-  }
+  constexpr auto kExact = [](const Node&, size_t) { return Sensitivity::kExact; };
+  const Operator quantize = {.infer = infer_quantize, .signature = quantization_factors, .traits = Operator::kQuantizes, .sensitivity = kExact};
+  const Operator dequantize = {.infer = infer_dequantize,
+                               .signature = quantization_factors,
+                               .traits = Operator::kDequantizes,
+                               .magnitude = of_dequantized,
+                               .sensitivity = kExact};
+  registry.add({"QuantizeLinear(3) axis block_size output_dtype precision saturate"}, quantize);
+  registry.add({"DequantizeLinear(3) axis block_size output_dtype"}, dequantize);
+  registry.add({"QuantizeLinear(3) axis"}, quantize, kMicrosoftDomain);
+  registry.add({"DequantizeLinear(3) axis"}, dequantize, kMicrosoftDomain);
   // Its scale depends on every element.
-  registry.add({"DynamicQuantizeLinear"}, {infer_dynamic_quantize});
+  registry.add({"DynamicQuantizeLinear(1->3)"}, {.infer = infer_dynamic_quantize, .sensitivity = kExact});
 }
 
 }  // namespace onnxfit

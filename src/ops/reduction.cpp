@@ -209,8 +209,36 @@ Signature cumulative_factors(const Node& node, Domain& /*domain*/) {
   return factors;
 }
 
-Operator reduction(Fold fold, void (*infer)(Infer&) = infer_reduce) {
-  return {.infer = infer, .signature = reduce_factors, .fold = fold};
+// Without shapes, all elements may be reduced.
+double terms_of(const Estimate& estimate) {
+  const Node& node = estimate.node;
+  return estimate.count(*node.inputs[0]) / (node.output()->fact.shape ? estimate.count(*node.output()) : 1);
+}
+
+template <int kPower, bool kRoot = false>
+Magnitude of_sum(const Estimate& estimate) {
+  const Magnitude sum = sum_of(kPower == 0 ? estimate[0] : power(absolute(estimate[0]), kPower), terms_of(estimate));
+  return kRoot ? power(sum, 0.5) : sum;
+}
+
+Magnitude of_mean(const Estimate& estimate) { return mean_of(estimate[0]); }
+
+// The largest of many is several times a typical one.
+Magnitude of_extremum(const Estimate& estimate) {
+  Magnitude result = mean_of(estimate[0]);
+  result.typical = std::min(4 * result.typical, result.reach);
+  return result;
+}
+
+Magnitude of_logarithm(const Estimate& estimate) {
+  constexpr double kLargestLogarithm = 104;
+  return Magnitude::about(of_extremum(estimate).typical, estimate[0].reach + kLargestLogarithm);
+}
+
+Operator reduction(Operator own) {
+  if (own.infer == nullptr) own.infer = infer_reduce;
+  own.signature = reduce_factors;
+  return own;
 }
 
 template <bool kLargest>
@@ -221,22 +249,35 @@ Fold extremum(Values (*step)(const Tile&, const Values&) = fold_extremum<kLarges
 }  // namespace
 
 void register_reductions(Registry& registry) {
+  using enum Operator::Arithmetic;
+  constexpr unsigned kWide = Operator::kWantsFloat32;
+  const auto over_axes = [](const std::string& name) { return name + "(2) axes keepdims noop_with_empty_axes"; };
   const Fold recipe = {fold_recipe, finish_recipe, neutral_sum};
-  registry.add({"ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare"}, reduction(recipe));
-  registry.add({"ReduceProd", "ReduceSum"}, reduction(recipe, infer_reduce_with_contents));
-  registry.add({"ReduceMax"}, reduction(extremum<true>(), infer_reduce_with_contents));
-  registry.add({"ReduceMin"}, reduction(extremum<false>(), infer_reduce_with_contents));
-  registry.add({"GlobalMaxPool"}, reduction(extremum<true>()));
-  registry.add({"GlobalAveragePool", "ReduceMean"}, reduction({fold_mean, finish_narrowed, neutral_sum}));
-  registry.add({"GlobalLpPool"}, reduction({}));
-  registry.add({"ReduceLogSumExp"}, reduction({fold_log_sum_exp, finish_log_sum_exp, neutral_exponentials}));
-  registry.add({"ArgMax"}, reduction(extremum<true>(fold_arg<true>)));
-  registry.add({"ArgMin"}, reduction(extremum<false>(fold_arg<false>)));
-  registry.add({"TopK"},
+  const Fold mean = {fold_mean, finish_narrowed, neutral_sum};
+  registry.add({over_axes("ReduceL1")}, reduction({.fold = recipe, .traits = kWide, .magnitude = of_sum<1>}));
+  registry.add({over_axes("ReduceL2")}, reduction({.fold = recipe, .traits = kWide, .magnitude = of_sum<2, true>}));
+  registry.add({over_axes("ReduceSumSquare")}, reduction({.fold = recipe, .traits = kWide, .magnitude = of_sum<2>}));
+  registry.add({over_axes("ReduceLogSum")},
+               reduction({.fold = recipe, .traits = kWide, .magnitude = of_logarithm, .sensitivity = sensitive<Sensitivity::kLogarithm>}));
+  registry.add({over_axes("ReduceProd")}, reduction({.infer = infer_reduce_with_contents, .fold = recipe}));
+  registry.add({over_axes("ReduceSum")},
+               reduction({.infer = infer_reduce_with_contents, .fold = recipe, .traits = kWide, .magnitude = of_sum<0>, .arithmetic = kSum}));
+  registry.add({over_axes("ReduceMean")}, reduction({.fold = mean, .traits = kWide, .magnitude = of_mean, .arithmetic = kMean}));
+  registry.add({over_axes("ReduceMax")}, reduction({.infer = infer_reduce_with_contents, .fold = extremum<true>(), .magnitude = of_extremum}));
+  registry.add({over_axes("ReduceMin")}, reduction({.infer = infer_reduce_with_contents, .fold = extremum<false>(), .magnitude = of_extremum}));
+  registry.add({over_axes("ReduceLogSumExp")},
+               reduction({.fold = {fold_log_sum_exp, finish_log_sum_exp, neutral_exponentials}, .traits = kWide, .magnitude = of_logarithm}));
+  registry.add({"GlobalMaxPool"}, reduction({.fold = extremum<true>(), .magnitude = of_extremum}));
+  registry.add({"GlobalAveragePool"}, reduction({.fold = mean, .magnitude = of_mean}));
+  registry.add({"GlobalLpPool p"}, reduction({}));
+  registry.add({"ArgMax axis keepdims select_last_index"}, reduction({.fold = extremum<true>(fold_arg<true>), .magnitude = of_no_reals}));
+  registry.add({"ArgMin axis keepdims select_last_index"}, reduction({.fold = extremum<false>(fold_arg<false>), .magnitude = of_no_reals}));
+  registry.add({"TopK(2->2) axis largest sorted"},
                {.infer = infer_top_k,
                 .signature = top_k_factors,
-                .fold = {.step = fold_top_k, .finish = keep_state, .accepts_empty = true, .exact = true}});
-  registry.add({"CumProd", "CumSum"}, {infer_same_shape, cumulative_factors});
+                .fold = {.step = fold_top_k, .finish = keep_state, .accepts_empty = true, .exact = true},
+                .magnitude = of_extremum});
+  registry.add({"CumProd(2) exclusive reverse", "CumSum(2) exclusive reverse"}, {infer_same_shape, cumulative_factors});
 }
 
 }  // namespace onnxfit

@@ -113,16 +113,38 @@ std::optional<Window> window_of(const Node& node, double scale) {
   return Window{up, down, reach * up, reach * up, 2 * down};
 }
 
-Signature resize_factors(const Node& node, Domain& /*domain*/) {
+// Whether an axis is either left alone or given another length. ONNX Runtime copies an operand whose shape
+// stays, whatever the scales.
+bool scale_shows(const Node& node, int axis, Domain& domain) {
+  const double scale = scale_of(node, axis).value_or(1);
+  return by_sizes(node) || scale <= 1 || scale >= 1.5 ||
+         domain.assume_at_most(node.inputs[0]->shape()[axis] + 1, node.output()->shape()[axis]);
+}
+
+// A tile of this axis is gathered, and a Resize then does the other axes.
+bool can_gather(const Node& node, int cut, Domain& domain) {
+  const auto mode = node.get<std::string>("mode", "nearest");
+  if (mode != "nearest" && (mode != "linear" || node.get<int64_t>("antialias") != 0 || !is_floating(node.output()->type())))
+    return false;
+  // Positions pass through float32.
+  if (!domain.assume_at_most(node.inputs[0]->shape()[cut], 1 << 24)) return false;
+  bool other_changes = false;
+  for (int axis = 0; axis < node.output()->rank(); ++axis) {
+    if (axis == cut) continue;
+    if (!scale_shows(node, axis, domain)) return false;
+    const Expr gap = node.output()->shape()[axis] - node.inputs[0]->shape()[axis];
+    other_changes = other_changes || domain.assume_at_most(1, gap) || domain.assume_at_most(gap, -1);
+  }
+  return other_changes || scale_shows(node, cut, domain);
+}
+
+Signature resize_factors(const Node& node, Domain& domain) {
   const std::string coordinates = coordinates_of(node);
   if (coordinates == "tf_crop_and_resize" || coordinates == "tf_half_pixel_for_nn" ||
       node.get<std::string>("keep_aspect_ratio_policy", "stretch") != "stretch" ||
       (!by_sizes(node) && !node.inputs[kScales]->fact.constant_reals())) {
     return {};
   }
-  const bool gathers = node.get<std::string>("mode", "nearest") == "nearest" ||
-                       (node.get<std::string>("mode") == "linear" && node.get<int64_t>("antialias") == 0 &&
-                        is_floating(node.output()->type()));
   Signature factors;
   for (int axis = 0; axis < node.output()->rank(); ++axis) {
     const std::optional<double> scale = scale_of(node, axis);
@@ -130,29 +152,39 @@ Signature resize_factors(const Node& node, Domain& /*domain*/) {
       factors.push_back(map_factor({axis}, {axis}));
     } else if (const auto window = scale ? window_of(node, *scale) : std::nullopt) {
       factors.push_back(positional_factor({axis}, {axis}, *window));
-    } else if (gathers && coordinates != "half_pixel_symmetric") {
+    } else if (can_gather(node, axis, domain)) {
       factors.push_back(positional_factor({}, {axis}));
     }
   }
   return factors;
 }
 
-// Where in the operand each position of the tile samples, by the same float arithmetic as a runtime's.
+// Where in the operand each position of the tile samples. The runtime says so itself, by resizing a ramp, so
+// that ties fall as they do in the whole.
 Value* source_coordinates(const Tile& tile, int axis) {
   Builder& build = tile.build;
-  const auto size = [&](Expr value) { return build.scalar(value, DataType::kFloat); };
-  const auto real = [&](double value) { return build.real(DataType::kFloat, value); };
-  const Expr from = tile.node.inputs[0]->shape()[axis];
-  const Expr to = tile.node.output()->shape()[axis];
-  Value* x = build.cast(build.range(tile.offset, tile.length, tile.token), DataType::kFloat);
-  const std::string coordinates = coordinates_of(tile.node);
-  if (coordinates == "align_corners")
-    return build.op("Div", {build.op("Mul", {x, size(from - 1)}), size(maximum(to - 1, 1))});
-  Value* scale = by_sizes(tile.node) ? build.op("Div", {size(to), size(from)})
-                                     : real(scale_of(tile.node, axis).value_or(1));
-  if (coordinates == "asymmetric") return build.op("Div", {x, scale});
-  x = build.op("Sub", {build.op("Div", {build.op("Add", {x, real(0.5)}), scale}), real(0.5)});
-  return coordinates == "pytorch_half_pixel" ? build.op("Mul", {x, size(minimum(to - 1, 1))}) : x;
+  const Node& node = tile.node;
+  const Expr from = node.inputs[0]->shape()[axis];
+  const Expr to = node.output()->shape()[axis];
+  const Values all = build.once({node.output()}, fmt::format("coordinates {}", axis), [&] {
+    // Two rows become one, so that the ramp is not copied where its length stays.
+    const int64_t rows = scale_shows(node, axis, build.domain()) ? 1 : 2;
+    Value* ramp = build.reshape(build.cast(build.range(0, from), DataType::kFloat), {1, 1, 1, from});
+    const auto reals = [&](const std::vector<double>& values) {
+      return build.constant(Tensor::of_reals(DataType::kFloat, {std::ssize(values)}, values));
+    };
+    Value* none = build.opset() < 13 ? reals({}) : nullptr;
+    Values inputs = {build.expand(ramp, {1, 1, rows, from}), none};
+    if (by_sizes(node)) {
+      inputs.insert(inputs.end(), {none, build.integers(Shape{1, 1, 1, to})});
+    } else {
+      inputs.push_back(reals({1, 1, 1.0 / static_cast<double>(rows), scale_of(node, axis).value_or(1)}));
+    }
+    Attributes attributes = node.attributes;
+    attributes.erase("axes");
+    return Values{build.reshape(build.shaped("Resize", inputs, attributes, {1, 1, 1, to}), {to})};
+  });
+  return build.slice(all[0], 0, tile.offset, tile.length, tile.token);
 }
 
 // Resizes the whole operand along one axis alone, and only as far as the tile.
@@ -160,17 +192,12 @@ Value* resample_axis(const Tile& tile, int axis) {
   Builder& build = tile.build;
   Value* data = tile.inputs[0];
   const auto real = [&](double value) { return build.real(DataType::kFloat, value); };
-  Value* last = build.scalar(data->shape()[axis] - 1, DataType::kFloat);
   const auto read = [&](Value* at) {
     return build.op("Gather", {data, build.cast(at, DataType::kInt64)}, {{"axis", int64_t{axis}}});
   };
-  Value* x = build.op("Min", {build.op("Max", {source_coordinates(tile, axis), real(0)}), last});
-  if (tile.node.get<std::string>("mode", "nearest") == "nearest") {
-    const auto rounding = tile.node.get<std::string>("nearest_mode", "round_prefer_floor");
-    if (rounding == "round_prefer_floor") return read(build.op("Ceil", {build.op("Sub", {x, real(0.5)})}));
-    if (rounding == "round_prefer_ceil") return read(build.op("Floor", {build.op("Add", {x, real(0.5)})}));
-    return read(build.op(rounding == "ceil" ? "Ceil" : "Floor", {x}));
-  }
+  Value* x = source_coordinates(tile, axis);
+  if (tile.node.get<std::string>("mode", "nearest") == "nearest") return read(x);
+  x = build.op("Min", {x, build.scalar(data->shape()[axis] - 1, DataType::kFloat)});
   Value* below = build.op("Floor", {x});
   const auto weighted = [&](Value* at, Value* weight) {
     weight = build.unsqueeze(build.cast(weight, data->type()), axes_between(1, data->rank() - axis));
@@ -232,6 +259,12 @@ Value* resize_channels_last(const Node& node, Builder& build, const MoveChannels
   return build.clone(node, inputs, {with_channels_last(node.output()->shape())})[0];
 }
 
+// A cubic overshoots, and a region or a grid may reach outside.
+Magnitude of_interpolated(const Estimate& estimate) {
+  if (estimate.node.get<std::string>("mode").ends_with("cubic")) return Magnitude::about(estimate[0].typical, 2 * estimate[0].reach);
+  return either(estimate[0], Magnitude::exactly(estimate.node.get<float>("extrapolation_value")));
+}
+
 void infer_grid_sample(Infer& infer) {
   const Shape& data = infer.shape(0, 3);
   const Shape& grid = infer.shape(1, 3);
@@ -265,15 +298,30 @@ Signature region_factors(const Node& /*node*/, Domain& /*domain*/) {
 }  // namespace
 
 void register_resampling(Registry& registry) {
-  registry.add({"Resize"}, {.infer = infer_resize,
-                            .signature = resize_factors,
-                            .retile = retile_resize,
-                            .decompose = decompose_resize,
-                            .channels_last = resize_channels_last});
-  registry.add({"GridSample"}, {infer_grid_sample, grid_sample_factors});
-  registry.add({"GridSample"}, {infer_grid_sample, grid_sample_factors}, kMicrosoftDomain);
-  registry.add({"AffineGrid"}, {infer_affine_grid});
-  registry.add({"MaxRoiPool", "RoiAlign"}, {infer_regions, region_factors});
+  registry.add({"Resize(4) antialias axes cubic_coeff_a exclude_outside extrapolation_value mode=nearest|linear|cubic "
+                "coordinate_transformation_mode=align_corners|asymmetric|half_pixel|half_pixel_symmetric|"
+                "pytorch_half_pixel|tf_crop_and_resize|tf_half_pixel_for_nn "
+                "keep_aspect_ratio_policy=stretch|not_larger|not_smaller "
+                "nearest_mode=ceil|floor|round_prefer_ceil|round_prefer_floor"},
+               {.infer = infer_resize,
+                .signature = resize_factors,
+                .retile = retile_resize,
+                .decompose = decompose_resize,
+                // TensorRT-RTX cannot build a Resize of a dynamic tile.
+                .hinders_tiles = [](const Node&, bool for_tensorrt) { return for_tensorrt; },
+                .channels_last = resize_channels_last,
+                .magnitude = of_interpolated,
+                .sensitivity = [](const Node&, size_t input) { return input > 0 ? Sensitivity::kFixedType : Sensitivity::kNone; }});
+  constexpr auto kPositions = sensitive<Sensitivity::kExact, 1>;
+  for (const char* domain : {"", kMicrosoftDomain}) {
+    registry.add({"GridSample(2) align_corners mode padding_mode"},
+                 {.infer = infer_grid_sample, .signature = grid_sample_factors, .magnitude = of_interpolated, .sensitivity = kPositions},
+                 domain);
+  }
+  registry.add({"AffineGrid(2) align_corners"}, {.infer = infer_affine_grid, .sensitivity = sensitive<Sensitivity::kExact>});
+  registry.add({"MaxRoiPool(2) pooled_shape spatial_scale",
+                "RoiAlign(3) coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale"},
+               {.infer = infer_regions, .signature = region_factors, .magnitude = of_interpolated, .sensitivity = kPositions});
 }
 
 }  // namespace onnxfit

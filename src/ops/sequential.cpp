@@ -1,6 +1,8 @@
 // Operators that run along time or frequency. Only their batches are independent.
 #include "ops/operator.h"
 
+#include <algorithm>
+
 namespace onnxfit {
 namespace {
 
@@ -60,13 +62,30 @@ void infer_stft(Infer& infer) {
       {signal[0], frames, infer.node.get<int64_t>("onesided", 1) != 0 ? floor_div(frame, 2) + 1 : frame, 2});
 }
 
+// With its usual activations, the state that it hands on saturates.
+Magnitude of_recurrent(const Estimate& estimate) {
+  const auto activations = estimate.node.get<std::vector<std::string>>("activations");
+  const bool saturates = std::ranges::all_of(activations, [](const std::string& name) { return name == "Sigmoid" || name == "Tanh"; });
+  return saturates ? Magnitude::about(1, estimate[0].typical * estimate[1].strongest * estimate.count(estimate.node.inputs[1]->fact.shape.value_or(Shape{1}).back())) : Magnitude();
+}
+
+Magnitude of_spectrum(const Estimate& estimate) {
+  const Magnitude sum = sum_of(estimate[0], estimate.count(*estimate.node.inputs[0]));
+  return Magnitude::about(sum.typical, sum.reach);
+}
+
 }  // namespace
 
 void register_sequential(Registry& registry) {
-  registry.add({"GRU", "LSTM", "RNN"}, {infer_recurrent, recurrent_factors});
-  registry.add({"ReverseSequence"}, {infer_same_shape, reverse_factors});
-  registry.add({"DFT"}, {infer_dft, dft_factors});
-  registry.add({"STFT"}, {infer_stft, batch_factor});
+  const std::string recurrent = " activation_alpha activation_beta activations clip direction hidden_size layout";
+  registry.add({"GRU(6->2) linear_before_reset" + recurrent, "LSTM(8->3) input_forget" + recurrent, "RNN(6->2)" + recurrent},
+               {.infer = infer_recurrent, .signature = recurrent_factors, .magnitude = of_recurrent});
+  registry.add({"ReverseSequence(2) batch_axis time_axis"},
+               {.infer = infer_same_shape, .signature = reverse_factors, .traits = Operator::kMoves, .magnitude = of_first});
+  registry.add({"DFT(3) axis inverse onesided"},
+               {.infer = infer_dft, .signature = dft_factors, .traits = Operator::kWantsFloat32, .magnitude = of_spectrum});
+  registry.add({"STFT(4) onesided"},
+               {.infer = infer_stft, .signature = batch_factor, .traits = Operator::kWantsFloat32, .magnitude = of_spectrum});
 }
 
 }  // namespace onnxfit

@@ -1,5 +1,7 @@
 #include "ops/signature.h"
 
+#include <algorithm>
+
 namespace onnxfit {
 
 Factor map_factor(std::vector<int> inputs, std::vector<int> outputs) {
@@ -19,6 +21,14 @@ Signature aligned_factors(const Node& node, int begin, int end) {
   for (int axis = begin; axis < end; ++axis) {
     factors.push_back(map_factor({axis}, std::vector<int>(node.outputs.size(), axis)));
   }
+  return factors;
+}
+
+Signature normalizing_factors(const Node& node, int begin, int end, bool folds) {
+  Signature factors = aligned_factors(node, 0, node.output()->rank());
+  const bool alone = std::ranges::count(node.outputs, nullptr) + 1 == std::ssize(node.outputs);
+  for (int axis = begin; axis < end; ++axis) factors[axis].kind = Factor::Kind::kNormalize;
+  if (!folds || !alone) factors.erase(factors.begin() + begin, factors.begin() + end);
   return factors;
 }
 

@@ -51,6 +51,8 @@ Factor reduce_factor(std::vector<int> inputs, bool positional = false);
 // Axes [begin, end) are independent, and sit at the same place in the first operand and in every result.
 Signature aligned_factors(const Node& node, int begin, int end);
 
+// Axes [begin, end) are normalised, if the operator `folds`, and otherwise cannot be cut. The rest are independent.
+Signature normalizing_factors(const Node& node, int begin, int end, bool folds);
 Signature batch_factor(const Node& node, Domain& domain);
 
 // All axes of the first operand but the last few.

@@ -20,11 +20,6 @@ std::optional<int64_t> assume_bounded(Domain& domain, Expr size) {
   return most != kUnbounded && domain.assume_at_most(size, most) ? std::optional(most) : std::nullopt;
 }
 
-// What a Slice takes of one axis.
-struct Stretch {
-  Expr start, length;
-  int64_t step = 1;
-};
 
 Expr from_the_end(Domain& domain, Expr index, Expr size) {
   if (const auto known = index.constant()) {
@@ -49,6 +44,9 @@ Stretch stretch_of(Domain& domain, Expr size, Expr start, Expr end, int64_t step
   return {start, ceil_div(domain.larger(domain.smaller(end - start, size - start), 0), step), step};
 }
 
+// ONNX Runtime then runs to the first element, and the standard takes none.
+bool runs_back_to_the_end(Expr end, int64_t step) { return step < 0 && (end == kEndOfAxis || end == kUnbounded); }
+
 // One for each axis of the data; nothing where the bounds depend on data.
 std::vector<std::optional<Stretch>> stretches_of(const Node& node, Domain& domain) {
   const Infer infer(node, domain);
@@ -66,7 +64,7 @@ std::vector<std::optional<Stretch>> stretches_of(const Node& node, Domain& domai
   for (size_t i = 0; i < axes.size(); ++i) {
     const int axis = axis_of(node, axes[i], infer.rank(0));
     stretches[axis].reset();
-    if (starts && ends && steps && steps->at(i) != 0) {
+    if (starts && ends && steps && steps->at(i) != 0 && !runs_back_to_the_end(ends->at(i), steps->at(i))) {
       stretches[axis] = stretch_of(domain, from[axis], starts->at(i), ends->at(i), steps->at(i));
     }
   }
@@ -106,6 +104,15 @@ Signature slice_factors(const Node& node, Domain& domain) {
     if (stretch.step > 0) factors.push_back(positional_factor({axis}, {axis}, {.down = stretch.step}));
   }
   return factors;
+}
+
+std::vector<Stretch> slice_stretches(const Node& node, size_t /*output*/, Domain& domain) {
+  std::vector<Stretch> all;
+  for (const std::optional<Stretch>& stretch : stretches_of(node, domain)) {
+    if (!stretch) return {};
+    all.push_back(*stretch);
+  }
+  return all;
 }
 
 Values retile_slice(Tile& tile) {
@@ -185,6 +192,15 @@ Signature split_factors(const Node& node, Domain& /*domain*/) {
   Signature factors = aligned_factors(node, 0, node.inputs[0]->rank());
   factors.erase(factors.begin() + axis_attribute(node, 0, node.inputs[0]->rank()));
   return factors;
+}
+
+std::vector<Stretch> split_stretches(const Node& node, size_t output, Domain& /*domain*/) {
+  if (std::ranges::count(node.outputs, nullptr) > 0) return {};
+  const int axis = axis_attribute(node, 0, node.inputs[0]->rank());
+  std::vector<Stretch> stretches;
+  for (const Expr size : node.outputs[output]->shape()) stretches.push_back({0, size});
+  for (size_t i = 0; i < output; ++i) stretches[axis].start = stretches[axis].start + node.outputs[i]->shape()[axis];
+  return stretches;
 }
 
 Values decompose_split(const Node& node, Builder& build) {
@@ -351,17 +367,32 @@ void infer_center_crop_pad(Infer& infer) {
 }  // namespace
 
 void register_slicing(Registry& registry) {
-  registry.add({"Slice"}, {.infer = infer_slice,
+  constexpr unsigned kMoves = Operator::kMoves;
+  registry.add({"Slice(5)"}, {.infer = infer_slice,
                            .signature = slice_factors,
                            .retile = retile_slice,
-                           .selections = slice_selections});
-  registry.add({"Split"}, {.infer = infer_split, .signature = split_factors, .decompose = decompose_split});
-  registry.add({"Concat"}, {.infer = infer_concat,
+                           .traits = kMoves,
+                           .stretches = slice_stretches,
+                           .selections = slice_selections,
+                           .magnitude = of_first});
+  registry.add({"Split(2->N) axis num_outputs split"},
+               {.infer = infer_split,
+                .signature = split_factors,
+                .traits = kMoves,
+                .decompose = decompose_split,
+                // It cannot be cut along its own axis.
+                .hinders_tiles = [](const Node&, bool) { return true; },
+                .stretches = split_stretches,
+                .magnitude = of_first});
+  registry.add({"Concat(N) axis"}, {.infer = infer_concat,
                             .signature = concat_factors,
                             .retile = retile_concat,
-                            .channels_last = concat_channels_last});
-  registry.add({"Pad"}, {infer_pad, pad_factors});
-  registry.add({"CenterCropPad"}, {infer_center_crop_pad});
+                            .traits = kMoves,
+                            .channels_last = concat_channels_last,
+                            .magnitude = of_any});
+  registry.add({"Pad(4) mode=constant|edge|reflect|wrap"},
+               {.infer = infer_pad, .signature = pad_factors, .traits = kMoves, .magnitude = of_any_or_zero});
+  registry.add({"CenterCropPad(2) axes"}, {.infer = infer_center_crop_pad, .traits = kMoves, .magnitude = of_any_or_zero});
 }
 
 }  // namespace onnxfit

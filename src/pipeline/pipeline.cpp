@@ -7,9 +7,11 @@
 #include "io/read.h"
 #include "io/write.h"
 #include "pipeline/trtexec.h"
-#include "rewrite/decompose.h"
 #include "support/units.h"
 #include "tile/plan.h"
+#include "analysis/least_shapes.h"
+#include "io/onnx_checker.h"
+#include "profile/parse.h"
 
 namespace onnxfit {
 namespace {
@@ -76,13 +78,7 @@ void check_options(const FitOptions& options, const Target& target) {
 }
 
 FitSettings settings_for(const Profile& profile, const Limits& limits, const FitOptions& options) {
-  FitSettings settings{profile, limits, options.kernels, options.exact_only};
-  settings.progress = options.progress;
-  if (options.precision) {
-    settings.lower_precision = [precision = *options.precision](Model& model) {
-      return lower_precision(model, precision);
-    };
-  }
+  FitSettings settings{profile, limits, options.kernels, options.exact_only, options.precision, options.debugging, options.progress};
   if (options.attention_operator) {
     std::vector<FusedAttention>& forms = settings.limits.target.attention;
     const std::vector<FusedAttention>& requested = limits.target.attention_on_request;
@@ -92,10 +88,18 @@ FitSettings settings_for(const Profile& profile, const Limits& limits, const Fit
 }
 
 DoesNotFit unknown_size(const Inspection& inspection) {
-  return DoesNotFit(
-      fmt::format("the size of '{}' is unknown, so no limit can be promised for it; declare its shape in the "
+  std::string cause;
+  if (!inspection.opaque.empty())
+    cause = fmt::format(" ({} {})", inspection.opaque.front().node, inspection.opaque.front().reason);
+  return DoesNotFit(fmt::format("the size of '{}' is unknown{}, so no limit can be promised for it; declare its shape in the "
                   "model's value_info",
-                  inspection.unknown.front()));
+                  inspection.unknown.front(), cause));
+}
+
+void require_loadable(const FitResult& result) {
+  if (result.after.refusals.empty()) return;
+  const Refusal& refusal = result.after.refusals.front();
+  throw DoesNotFit(fmt::format("in {}, {}; {}", result.limits.target.name, to_string(refusal), refusal.advice));
 }
 
 // The planner works on the model in memory; this is the check on what was really written.
@@ -114,17 +118,29 @@ void require_fit(const FitResult& result) {
                                format_bytes(result.limits.memory.value_or(0))));
 }
 
-// What the original was refused for is a warning. Anything else would be our own doing.
-void check_conformance(const Model& written, const std::vector<Refusal>& inherited, FitResult& result) {
-  const Target& target = result.limits.target;
-  for (const Refusal& refusal : refusals(written, target)) {
-    const std::string message = fmt::format("in {}, {}", target.name, to_string(refusal));
-    if (std::ranges::find(inherited, refusal.op, &Refusal::op) == inherited.end()) {
-      throw DoesNotFit("the rewritten model would not load: " + message);
-    }
-    result.warnings.push_back(message);
+// A fault that the original has too is a warning. Any other would be our own doing.
+void require_valid(const Bytes& written, const Bytes& original, FitResult& result) {
+  const std::optional<std::string> fault = onnx_checker_fault(written);
+  if (!fault) return;
+  if (!onnx_checker_fault(original)) throw InternalError("ONNX's checker refuses the rewritten model: {}", *fault);
+  result.warnings.push_back("ONNX's checker refuses this model, as it does the original: " + *fault);
+}
+
+std::vector<RewriteRecord> rewrite(Model& model, const Profile& given, const FitResult& result, const FitOptions& options) {
+  try {
+    return fit_model(model, settings_for(result.profile, result.limits, options));
+  } catch (const DoesNotFit& error) {
+    if (result.profile.min == given.min) throw;
+    throw DoesNotFit(fmt::format("{}. With no --minShapes, that is for all shapes from {}; larger ones may fit", error.what(),
+                                 format_shapes(result.profile.min)));
   }
-  if (const auto stretch = overweight_stretch(written, target)) result.warnings.push_back(*stretch);
+}
+
+void warn_of_one_shape(const Model& model, FitResult& result) {
+  const Profile& profile = result.profile;
+  const auto is_dynamic = [](const Value* input) { return input->fact.shape && !constant_dims(input->shape()); };
+  if (!profile.open_below.empty() && profile.min == profile.max && !result.rewrites.empty() && std::ranges::any_of(model.graph().inputs, is_dynamic))
+    result.warnings.emplace_back("no smaller shapes were found at which the model runs; give them with --minShapes");
 }
 
 }  // namespace
@@ -132,24 +148,31 @@ void check_conformance(const Model& written, const std::vector<Refusal>& inherit
 ModelFile load_model(const std::filesystem::path& path) {
   ModelFile source{.name = path.string()};
   source.model = read_model(path, &source.files);
+  source.bytes = std::make_shared<FileBytes>(source.files.front());
   return source;
 }
 
-InspectResult run_inspect(ModelFile& source, const Profile& profile, const Limits& limits) {
+ModelFile model_in_memory(std::string serialized) {
+  std::shared_ptr<const Bytes> bytes = bytes_in_memory(std::move(serialized));
+  return {parse_model(bytes), "model", {}, bytes};
+}
+
+InspectResult run_inspect(ModelFile& source, const Profile& given, const Limits& limits) {
+  const Profile profile = with_least_shapes(source.model, given);
   InspectResult result{source.name, profile, limits, inspect_model(source.model, profile, limits, true)};
   warn_of_declared_sizes(result.inspection, result.warnings);
-  result.refusals = refusals(source.model, limits.target);
   return result;
 }
 
-FitResult run_fit(ModelFile source, const std::filesystem::path& output, const Profile& profile,
-                  const Limits& limits, const FitOptions& options) {
+FitResult run_fit(ModelFile source, const std::filesystem::path& output, const Profile& given,
+                  const Limits& limits, const FitOptions& options, const std::function<void(FitResult&)>& before_commit) {
   check_options(options, limits.target);
   require_distinct(output, source.files);
   { const OutputFile probe(output); }  // a path that cannot be written fails before the work, not after it
 
   if (options.attention_operator && source.model.opset() < FusedAttention::kOpsetOfStandard)
     source.model = upgraded(source.model, FusedAttention::kOpsetOfStandard);
+  const Profile profile = with_least_shapes(source.model, given);
   FitResult result{source.name, profile, limits,
                    inspect_model(source.model, profile, limits, options.with_growth)};
   const auto& inputs = result.before.unprofiled_inputs;
@@ -167,11 +190,7 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
     if (!only_converts && std::ranges::count(result.before.unknown, value->name) > 0)
       throw unknown_size(result.before);
   }
-  const std::vector<Refusal> inherited = refusals(source.model, limits.target);
-  const auto decomposed = decompose_refused(source.model, profile, limits.target);
-  result.rewrites = only_converts ? lower_precision(source.model, *options.precision)
-                                  : fit_model(source.model, settings_for(profile, limits, options));
-  result.rewrites.insert(result.rewrites.end(), decomposed.begin(), decomposed.end());
+  result.rewrites = rewrite(source.model, given, result, options);
   const bool calls_kernel = !source.model.functions.empty();
 
   StagedModel staged(source.model, output,
@@ -179,20 +198,24 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
                       source.files, options.progress});
   source.model = staged.read_back();
   result.after = inspect_model(source.model, profile, limits, options.with_growth);
-  if (!only_converts) require_fit(result);
+  if (!options.debugging.stop_after) require_loadable(result);
+  if (!only_converts && !options.debugging.stop_after) require_fit(result);
   result.files = staged.files();
-  result.warnings = staged.warnings();
+  require_valid(*staged.bytes(), *source.bytes, result);
   if (only_converts) {
     result.warnings.emplace_back("the model was converted but not fitted; give --maxShapes to fit it too");
   }
   warn_of_declared_sizes(result.after, result.warnings);
   warn_of_hidden_costs(source.model, result);
-  check_conformance(source.model, inherited, result);
+  warn_of_one_shape(source.model, result);
   if (const auto& version = limits.target.tensorrt) {
     result.trtexec =
-        trtexec_command(source.model, output, profile, *version, {calls_kernel, options.builder_float16});
+        trtexec_command(source.model, output, given, *version, {calls_kernel, options.builder_float16});
   }
+  before_commit(result);
   staged.commit();
+  result.files = staged.files();
+  result.warnings.insert(result.warnings.begin(), staged.warnings().begin(), staged.warnings().end());
   return result;
 }
 

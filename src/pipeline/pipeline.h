@@ -9,7 +9,7 @@
 #include "driver/fit.h"
 #include "driver/inspect.h"
 #include "log/diagnosis.h"
-#include "precision/precision.h"
+#include "precision/options.h"
 #include "target/conformance.h"
 
 namespace onnxfit {
@@ -18,9 +18,11 @@ struct ModelFile {
   Model model;
   std::string name;                          // for reports: the path as the user gave it
   std::vector<std::filesystem::path> files;  // the model's, then its data files; none if it came from memory
+  std::shared_ptr<const Bytes> bytes;        // as it was given
 };
 
 ModelFile load_model(const std::filesystem::path& path);
+ModelFile model_in_memory(std::string serialized);
 
 struct InspectResult {
   std::string model;  // ModelFile::name
@@ -28,7 +30,6 @@ struct InspectResult {
   Limits limits;
   Inspection inspection;
   std::vector<std::string> warnings;
-  std::vector<Refusal> refusals;
   std::optional<Diagnosis> diagnosis;  // of a log
 };
 
@@ -43,6 +44,7 @@ struct FitOptions {
   bool with_growth = false;      // fills Inspection::growth, before and after
   bool builder_float16 = false;  // the trtexec command lets TensorRT lower precision
   std::optional<PrecisionOptions> precision;
+  Debugging debugging;
   Progress progress = ignore_progress;
 };
 
@@ -51,7 +53,7 @@ struct FitResult {
   Profile profile;
   Limits limits;
   Inspection before;
-  Inspection after;  // of the written file, read back; it fits unless a model was only converted
+  Inspection after;  // of the written file, read back; it fits unless a model was only converted, or the run stopped early
   std::vector<RewriteRecord> rewrites;
   std::vector<std::filesystem::path> files;  // those written: the model's, then its data file if it has one
   std::vector<std::string> warnings;
@@ -59,8 +61,8 @@ struct FitResult {
   std::optional<Diagnosis> diagnosis;  // of a log
 };
 
-// Throws DoesNotFit or InputError, and then has written nothing.
+// Throws DoesNotFit or InputError, and then has written nothing. `before_commit` may still throw to stop it.
 FitResult run_fit(ModelFile source, const std::filesystem::path& output, const Profile& profile,
-                  const Limits& limits, const FitOptions& options);
+                  const Limits& limits, const FitOptions& options, const std::function<void(FitResult&)>& before_commit = [](FitResult&) {});
 
 }  // namespace onnxfit

@@ -84,21 +84,21 @@ const Block& convert(const Bytes& source, int64_t first, int64_t count, DataType
 
 class NarrowBytes final : public Bytes {
  public:
-  NarrowBytes(std::shared_ptr<const Bytes> source, DataType type, std::optional<float> ceiling,
+  NarrowBytes(std::shared_ptr<const Bytes> source, DataType type, 
               std::string name)
-      : source_(std::move(source)), type_(type), ceiling_(ceiling), name_(std::move(name)) {}
+      : source_(std::move(source)), type_(type), name_(std::move(name)) {}
 
   int64_t size() const override { return source_->size() / 2; }
 
   void read(int64_t offset, std::span<char> into) const override {
-    const float limit = largest_finite(type_);
+    const auto limit = static_cast<float>(largest_finite(type_));
     while (!into.empty()) {
       const int64_t skipped = offset % 2;
       const int64_t length = std::min(std::ssize(into), 2 * kBlockElements - skipped);
       const Block& block =
-          convert(*source_, offset / 2, (skipped + length + 1) / 2, type_, ceiling_.value_or(limit));
-      if (!ceiling_ && block.largest > limit) {
-        throw InputError("the weight '{0}' holds {1}, but {2} ends at {3}; add --keep-nodes '{0}'", name_,
+          convert(*source_, offset / 2, (skipped + length + 1) / 2, type_, limit);
+      if (block.largest > limit) {
+        throw InputError("the weight '{0}' holds {1}, but {2} ends at {3}; drop --convert-io", name_,
                          block.largest, to_string(type_), limit);
       }
       std::memcpy(into.data(), reinterpret_cast<const char*>(block.to.data()) + skipped, length);
@@ -110,25 +110,15 @@ class NarrowBytes final : public Bytes {
  private:
   std::shared_ptr<const Bytes> source_;
   DataType type_;
-  std::optional<float> ceiling_;
   std::string name_;
 };
 
 }  // namespace
 
-float largest_finite(DataType type) { return type == DataType::kFloat16 ? 65504.0F : 0x1.fep127F; }
 
-float largest_magnitude(const Tensor& tensor) {
-  float largest = 0;
-  for (int64_t first = 0; first < tensor.elements(); first += kBlockElements) {
-    const int64_t count = std::min(kBlockElements, tensor.elements() - first);
-    largest = std::max(largest, convert(*tensor.bytes, first, count, DataType::kBfloat16, 0).largest);
-  }
-  return largest;
-}
 
-Tensor narrowed(const Tensor& tensor, DataType type, std::optional<float> ceiling, std::string name) {
-  return {type, tensor.dims, std::make_shared<NarrowBytes>(tensor.bytes, type, ceiling, std::move(name)),
+Tensor narrowed(const Tensor& tensor, DataType type,  std::string name) {
+  return {type, tensor.dims, std::make_shared<NarrowBytes>(tensor.bytes, type, std::move(name)),
           tensor.other_fields};
 }
 

@@ -1,283 +1,239 @@
-// Nothing is run, so the range of each value is judged from how it is computed. A backward pass finds the
-// values that must be exact, and a forward pass those that may be too large or too small.
+// A node is narrow if 16 bits hold its operands and results, by their magnitudes, and no sensitive operator
+// further on needs more of them. docs/precision.md states the rules.
 #include "precision/plan.h"
 
 #include <algorithm>
-#include <cmath>
 #include <ranges>
 
-#include "precision/narrow_bytes.h"
-#include "precision/roles.h"
+#include "ops/forms/forms.h"
+#include "precision/kept.h"
 #include "precision/schema.h"
-#include "support/error.h"
 
 namespace onnxfit {
 namespace {
 
-// Larger matrices of weights are checked while they are converted, so that they are read only once.
-constexpr int64_t kMaxScannedWeightElements = int64_t{1} << 14;
+using Arithmetic = Operator::Arithmetic;
 
-enum class Range {
-  kModerate,
-  kInverse,  // the reciprocal of something extreme: it normalises the activation that it multiplies
-  kExtreme,  // a statistic, a count or a constant that 16 bits may not hold
-};
+// Smaller float16 numbers have fewer digits.
+constexpr double kLeastNormal = 0x1p-14;
 
-struct Estimate {
-  Range range = Range::kModerate;
-  bool activation = false;  // else it comes from constants, shapes and scalars alone, and costs little
-  bool huge = false;        // a constant beyond the type's range goes into it
+// How far a value is from the model's inputs.
+enum class Origin {
+  kScalars,     // constants, shapes, integers and scalar inputs alone: it costs little
+  kInput,       // an input's own numbers, at most moved, shifted and scaled
+  kLinear,      // those, through products with weights
+  kActivation,
 };
 
 bool is_float(const Value* value) { return value != nullptr && value->type() == DataType::kFloat; }
 
-bool matches(std::string_view pattern, std::string_view text) {
-  const size_t first = pattern.find('*');
-  if (first == std::string_view::npos) return pattern == text;
-  if (!text.starts_with(pattern.substr(0, first))) return false;
-  text.remove_prefix(first);
-  pattern.remove_prefix(first + 1);
-  for (size_t star = pattern.find('*'); star != std::string_view::npos; star = pattern.find('*')) {
-    const size_t found = text.find(pattern.substr(0, star));
-    if (found == std::string_view::npos) return false;
-    text.remove_prefix(found + star);
-    pattern.remove_prefix(star + 1);
+Sensitivity sensitivity_of(const Node& node, size_t input) {
+  const auto rule = operator_of(node).sensitivity;
+  return rule != nullptr && is_float(node.inputs[input]) ? rule(node, input) : Sensitivity::kNone;
+}
+
+bool is_product(const Node& node) { return operator_of(node).work != nullptr; }
+bool adds(const Node& node) { return arithmetic_of(&node) == Arithmetic::kAdd || arithmetic_of(&node) == Arithmetic::kSubtract; }
+
+std::vector<const Node*> nodes_in_order(const Graph& graph) {
+  std::vector<const Node*> all;
+  for (const Node* node : graph.nodes) {
+    for (const Graph* body : node->subgraphs()) std::ranges::copy(nodes_in_order(*body), std::back_inserter(all));
+    all.push_back(node);
   }
-  return text.ends_with(pattern);
+  return all;
+}
+
+// The values that reach a softmax without passing a product. An input among them may be a mask.
+std::unordered_set<const Value*> find_logits(const std::vector<const Node*>& nodes) {
+  std::unordered_set<const Value*> logits;
+  for (const Node* node : nodes | std::views::reverse) {
+    const bool is_logit = std::ranges::any_of(node->outputs, [&](const Value* one) { return logits.contains(one); });
+    const bool passes = is_logit && (has_trait(node, Operator::kMoves) || arithmetic_of(node) != Arithmetic::kOther);
+    for (size_t i = 0; i < node->inputs.size(); ++i) {
+      const Sensitivity kind = sensitivity_of(*node, i);
+      if (is_float(node->inputs[i]) && (passes || kind == Sensitivity::kLogits || kind == Sensitivity::kMask))
+        logits.insert(node->inputs[i]);
+    }
+  }
+  return logits;
 }
 
 class Planner {
  public:
-  explicit Planner(const PrecisionOptions& options) : options_(options) {}
-
-  PrecisionPlan plan(const Graph& graph) {
-    for (const Graph* nested : all_graphs(graph)) find_weights(*nested);
-    find_demands(graph);
-    for (const Value* input : graph.inputs) {
+  Planner(const Model& model, Domain& domain, const PrecisionOptions& options)
+      : type_(options.type),
+        nodes_(nodes_in_order(model.graph())),
+        magnitudes_(model, domain, {.observed = options.observed, .masks = find_logits(nodes_)}) {
+    for (const Value* input : model.graph().inputs) {
       // Scalars and vectors are timesteps, scales and lengths.
-      const bool is_scalar = input->fact.shape && input->rank() <= 1;
-      if (!input->initializer)
-        estimates_[input] = {is_scalar ? Range::kExtreme : Range::kModerate, !is_scalar};
+      const bool is_data = is_floating(input->type()) && !input->initializer && (!input->fact.shape || input->rank() > 1);
+      origins_[input] = is_data ? Origin::kInput : Origin::kScalars;
     }
-    decide(graph);
-    for (const auto* patterns : {&options_.keep_nodes, &options_.keep_ops}) {
-      for (const std::string& pattern : *patterns) {
-        if (matched_.contains(&pattern)) continue;
-        throw InputError("nothing in the model matches '{}', which was to stay in float32", pattern);
+    for (const Node* node : nodes_) find_origin(*node);
+    for (const Node* node : nodes_ | std::views::reverse) find_demands(*node);
+  }
+
+  PrecisionPlan plan(const std::unordered_set<const Node*>& kept) {
+    PrecisionPlan plan;
+    for (const Node* node : nodes_) {
+      plan.float_nodes += std::ranges::any_of(node->outputs, is_float) ? 1 : 0;
+      if (kept.contains(node) || wide_.contains(node) || !is_worth_it(*node) || !takes_type(*node) || !has_room(*node)) continue;
+      plan.narrow.insert(node);
+      for (size_t i = 0; i < node->inputs.size(); ++i) {
+        if (stays_wide(*node, i)) plan.wide_operands.emplace(node, i);
       }
     }
-    return std::move(plan_);
+    return plan;
   }
 
  private:
-  void find_weights(const Graph& graph) {
-    for (const Value* value : graph.initializers) {
-      const auto& dims = value->initializer.value().dims;
-      if (std::ranges::count_if(dims, [](int64_t dim) { return dim > 1; }) >= 2) matrices_.insert(value);
+  Origin origin(const Value* value) const {
+    const auto found = origins_.find(value);
+    if (found != origins_.end()) return found->second;
+    return value == nullptr || value->initializer ? Origin::kScalars : Origin::kActivation;
+  }
+
+  bool is_matrix(const Value* value) const {
+    return is_float(value) && origin(value) == Origin::kScalars && matrices_.contains(value);
+  }
+
+  void find_origin(const Node& node) {
+    Origin furthest = Origin::kScalars;
+    int varying = 0;
+    for (const Value* input : node.inputs) {
+      if (input == nullptr || !is_floating(input->type())) continue;
+      if (input->initializer && std::ranges::count_if(input->initializer->dims, [](int64_t dim) { return dim > 1; }) >= 2)
+        matrices_.insert(input);
+      furthest = std::max(furthest, origin(input));
+      varying += origin(input) != Origin::kScalars ? 1 : 0;
     }
-    for (const Node* node : graph.nodes) {
-      const bool passes_on = role_of(*node) == Role::kMoves || node->is("DequantizeLinear");
-      if (passes_on && matrices_.contains(node->input(0)))
-        matrices_.insert(node->outputs.begin(), node->outputs.end());
-    }
-    matrices_.erase(nullptr);
-  }
-
-  bool is_weighted(const Node& node) const {
-    if (role_of(node) != Role::kWeighs) return false;
-    return node.op.starts_with("Conv") || std::ranges::any_of(node.inputs, [&](const Value* input) {
-             return is_float(input) && matrices_.contains(input);
-           });
-  }
-
-  static bool any_in(const std::vector<Value*>& values, const std::unordered_set<const Value*>& set) {
-    return std::ranges::any_of(values, [&](const Value* value) { return set.contains(value); });
-  }
-
-  bool computes_exactly(const Node& node) const { return any_in(node.outputs, exact_) && !is_weighted(node); }
-
-  // Logits are what a softmax reads, back to the product that made them.
-  bool passes_logits(const Node& node) const {
-    return any_in(node.outputs, logits_) && (role_of(node) == Role::kMoves || node.is("Add") ||
-                                             node.is("Sub") || node.is("Where") || node.is("Max"));
-  }
-
-  void find_demands(const Graph& graph) {
-    for (const Node* node : graph.nodes | std::views::reverse) {
-      for (const Graph* body : node->subgraphs()) {
-        // What a loop carries may be a running sum.
-        if (!node->is("If") || computes_exactly(*node))
-          exact_.insert(body->outputs.begin(), body->outputs.end());
-        find_demands(*body);
-      }
-      for (size_t i = 0; i < node->inputs.size(); ++i) {
-        if (!is_float(node->inputs[i])) continue;
-        if (needs_exact(*node, i) || computes_exactly(*node)) exact_.insert(node->inputs[i]);
-        if (takes_logits(*node, i) || passes_logits(*node)) logits_.insert(node->inputs[i]);
-      }
+    const bool moves = has_trait(&node, Operator::kMoves);
+    const bool has_weights = std::ranges::any_of(node.inputs, [&](const Value* input) { return is_matrix(input); });
+    // Rows of a table, chosen by data, are the first activations of a language model.
+    const bool looks_up = moves && has_weights && std::ranges::any_of(node.inputs, [](const Value* input) {
+      return input != nullptr && is_integer(input->type()) && !input->fact.contents && !input->initializer;
+    });
+    const bool is_linear = moves || adds(node) || (varying <= 1 && (is_product(node) || arithmetic_of(&node) != Arithmetic::kOther));
+    Origin result = furthest == Origin::kScalars || is_linear ? furthest : Origin::kActivation;
+    if (is_product(node) && result == Origin::kInput) result = Origin::kLinear;
+    if (looks_up || operator_of(node).magnitude == nullptr || has_trait(&node, Operator::kDequantizes) ||
+        (result == Origin::kScalars && has_weights && is_product(node)))
+      result = Origin::kActivation;
+    for (const Value* output : node.outputs) {
+      if (output == nullptr) continue;
+      origins_[output] = result;
+      if (moves && has_weights) matrices_.insert(output);
     }
   }
 
-  Estimate estimate_of_constant(double magnitude) const {
-    const bool huge = magnitude > largest_finite(options_.type);
-    const bool tiny = options_.type == DataType::kFloat16 && magnitude > 0 && magnitude < 0x1p-14;
-    return {huge || tiny ? Range::kExtreme : Range::kModerate, false, huge};
+  // What the node's own demand asks of one operand, if anything.
+  Sensitivity passed_on(const Node& node, const Value* operand, Sensitivity demand) const {
+    const Magnitude result = magnitudes_(node.output());
+    const bool is_signal = origin(operand) == Origin::kInput || origin(operand) == Origin::kLinear;
+    if (demand == Sensitivity::kExact) return !is_product(node) || is_signal ? demand : Sensitivity::kNone;
+    if (result.low == result.high) return Sensitivity::kNone;
+    // Only a value that cannot be negative has small elements for a reason, and not by chance.
+    const bool keeps_size = has_trait(&node, Operator::kMoves) || result.low >= 0;
+    if (keeps_size && (magnitudes_(operand).low >= 0 || has_trait(&node, Operator::kConverts | Operator::kReshapes))) return demand;
+    return demand == Sensitivity::kLogarithm && is_signal ? demand : Sensitivity::kNone;
   }
 
-  Estimate estimate_of(const Value* value, const Node& reader) {
-    if (!is_float(value)) return {};
-    if (const auto known = estimates_.find(value); known != estimates_.end()) return known->second;
-    if (!value->initializer) return {.activation = true};
-    if (is_weighted(reader) && value->initializer->elements() > kMaxScannedWeightElements) return {};
-    return estimates_[value] = estimate_of_constant(largest_magnitude(*value->initializer));
+  void demand(const Value* value, Sensitivity kind) {
+    if (is_float(value) && kind != Sensitivity::kNone) demands_[value] = std::max(demands_[value], kind);
   }
 
-  bool is_kept(const Node& node) {
-    bool kept = false;
-    const auto test = [&](const std::string& pattern, const std::string& name) {
-      if (!matches(pattern, name)) return;
-      matched_.insert(&pattern);
-      kept = true;
-    };
-    for (const std::string& pattern : options_.keep_ops) test(pattern, node.op);
-    for (const std::string& pattern : options_.keep_nodes) {
-      test(pattern, node.name);
-      if (node.output() != nullptr) test(pattern, node.output()->name);
-      for (const Value* input : node.inputs) {
-        if (input != nullptr && input->initializer) test(pattern, input->name);
-      }
+  void find_demands(const Node& node) {
+    Sensitivity own = Sensitivity::kNone;
+    for (const Value* output : node.outputs) {
+      if (const auto found = demands_.find(output); found != demands_.end()) own = std::max(own, found->second);
     }
-    return kept;
-  }
-
-  bool can_narrow(const Node& node) const {
-    if (std::ranges::none_of(node.inputs, is_float)) return false;
-    const auto is_untyped = [](const Value* value) {
-      return value != nullptr && value->type() == DataType::kUndefined;
-    };
-    if (std::ranges::any_of(node.inputs, is_untyped) || std::ranges::any_of(node.outputs, is_untyped))
-      return false;
-    // An attribute fixes the type of these operators' results, or their subgraphs do.
-    if (node.attributes.contains("dtype") || node.is("BitCast") || !node.subgraphs().empty()) return false;
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
-      if (is_float(node.outputs[i]) && !gives_type(node, i, options_.type)) return false;
+    // An input's own numbers may lie close together, far from 0, so arithmetic on them keeps its digits.
+    if (origin(node.output()) == Origin::kInput && !has_trait(&node, Operator::kMoves)) own = Sensitivity::kExact;
+    // What a loop carries may be a running sum.
+    for (const Graph* body : node.subgraphs()) {
+      for (const Value* output : body->outputs) demand(output, body->inputs.empty() ? own : Sensitivity::kExact);
     }
-    // LayerNormalization's statistics have the type of its `stash_type`.
-    if (node.is("LayerNormalization") && node.outputs.size() > 1) return false;
+    // Phases and positions that a deep network computes are no more exact than its other activations.
+    const bool ends_here = own == Sensitivity::kExact && is_product(node) && origin(node.output()) == Origin::kActivation;
+    if (own != Sensitivity::kNone && !ends_here) wide_.insert(&node);
+
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (!is_float(node.inputs[i])) continue;
-      const Node* producer = node.inputs[i]->producer;
-      if (producer != nullptr && role_of(*producer) == Role::kQuantizes) return false;
-      if (!node.is("Resize") && (needs_exact(node, i) || !takes_type(node, i, options_.type))) return false;
+      const Value* operand = node.inputs[i];
+      if (!is_float(operand)) continue;
+      if (own != Sensitivity::kNone && !ends_here) demand(operand, passed_on(node, operand, own));
+      const Sensitivity kind = sensitivity_of(node, i);
+      const bool needs_digits = kind == Sensitivity::kDivisor || kind == Sensitivity::kLogarithm;
+      const Magnitude size = absolute(magnitudes_(operand));
+      // A logarithm turns a rounding near 1 into a large relative error, wherever its operand is bounded.
+      if (kind == Sensitivity::kExact || (needs_digits && (size.low < kLeastNormal || kind == Sensitivity::kLogarithm))) {
+        wide_.insert(&node);
+        demand(operand, kind);
+      }
+    }
+  }
+
+  bool is_worth_it(const Node& node) const {
+    const auto is_varying = [&](const Value* value) { return is_float(value) && origin(value) != Origin::kScalars; };
+    return std::ranges::any_of(node.inputs, is_float) &&
+           (std::ranges::any_of(node.inputs, is_varying) || std::ranges::any_of(node.outputs, is_varying));
+  }
+
+  bool stays_wide(const Node& node, size_t input) const {
+    const Sensitivity kind = sensitivity_of(node, input);
+    return kind == Sensitivity::kFixedType || (kind == Sensitivity::kMask && !fits(node.inputs[input], true));
+  }
+
+  bool takes_type(const Node& node) const {
+    if (operator_of(node).magnitude == nullptr || has_trait(&node, Operator::kWantsFloat32)) return false;
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      const Value* output = node.outputs[i];
+      if (output == nullptr) continue;
+      if (output->type() == DataType::kUndefined || output->fact.declared || (is_float(output) && !gives_type(node, i, type_)))
+        return false;
+    }
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const Value* input = node.inputs[i];
+      if (input != nullptr && input->type() == DataType::kUndefined) return false;
+      if (!is_float(input) || stays_wide(node, i)) continue;
+      if (has_trait(input->producer, Operator::kDequantizes) || !onnxfit::takes_type(node, i, type_)) return false;
     }
     return true;
   }
 
-  static bool squares(const Node& node) {
-    if (node.is("Mul") && node.inputs[0] != node.inputs[1]) return false;
-    if (!node.is("Mul") && !node.is("Pow")) return false;
-    const Node* base = node.inputs[0]->producer;
-    return base == nullptr || role_of(*base) != Role::kSaturates;
+  bool fits(const Value* value, bool may_vanish) const {
+    const Magnitude size = magnitudes_(value);
+    const bool is_tiny = type_ == DataType::kFloat16 && size.typical > 0 && size.typical < kLeastNormal;
+    return !is_float(value) || (size.reach <= largest_finite(type_) && (may_vanish || !is_tiny));
   }
 
-  Range range_of(const Node& node, const std::vector<Estimate>& inputs, Range worst) const {
-    const Role role = role_of(node);
-    if (role == Role::kSaturates || role == Role::kNormalizes || is_weighted(node)) return Range::kModerate;
-    if (role == Role::kQuantizes) return Range::kModerate;
-    if (role == Role::kAccumulates || node.is("Range")) return Range::kExtreme;
-    if (node.is("Cast") || node.is("CastLike")) {
-      const DataType from = node.inputs[0]->type();
-      return bit_width(from) > 8 && from != DataType::kFloat && from != options_.type ? Range::kExtreme
-                                                                                      : inputs[0].range;
+  bool has_room(const Node& node) const {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      // Beside other terms, a tiny one is lost in any case.
+      const bool is_term = adds(node) || has_trait(&node, Operator::kMoves) || i >= 2;
+      if (!stays_wide(node, i) && !fits(node.inputs[i], is_term)) return false;
     }
-    if (node.is("Reciprocal") || (node.is("Pow") && node.inputs[1]->fact.constant_scalar().value_or(0) < 0)) {
-      return Range::kInverse;
-    }
-    if (squares(node)) return Range::kExtreme;
-    if (node.is("Div") && inputs[1].activation)
-      return inputs[0].activation ? Range::kModerate : Range::kInverse;
-    if (node.is("Mul") && inputs[0].activation && inputs[1].activation && worst == Range::kInverse) {
-      return inputs[0].range == inputs[1].range ? Range::kExtreme : Range::kModerate;
-    }
-    return worst;
+    return std::ranges::all_of(node.outputs, [&](const Value* output) { return fits(output, false); });
   }
 
-  std::optional<double> constant_magnitude(const Node& node) const {
-    if (const auto* fill = node.find<Tensor>("value"); fill != nullptr && fill->type == DataType::kFloat) {
-      return largest_magnitude(*fill);
-    }
-    const auto contents = node.output() != nullptr ? node.output()->fact.constant_reals() : std::nullopt;
-    if (!contents) return std::nullopt;
-    double largest = 0;
-    for (const double element : *contents)
-      largest = std::max(largest, std::isfinite(element) ? std::abs(element) : 0);
-    return largest;
-  }
-
-  void decide(const Graph& graph) {
-    for (const Node* node : graph.nodes) decide(*node);
-  }
-
-  void decide(const Node& node) {
-    const bool kept = is_kept(node);
-    std::vector<Estimate> inputs;
-    for (const Value* input : node.inputs) inputs.push_back(estimate_of(input, node));
-    Estimate result = {.activation = is_weighted(node) || role_of(node) == Role::kQuantizes};
-    for (const Estimate& input : inputs) result.activation |= input.activation;
-
-    std::vector<size_t> masks;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (node.is("Resize") && i > 0) break;
-      if (result.activation && !inputs[i].activation && (passes_logits(node) || takes_logits(node, i))) {
-        if (inputs[i].huge) masks.push_back(i);
-        continue;
-      }
-      result.range = std::max(result.range, inputs[i].range);
-      result.huge |= inputs[i].huge;
-    }
-    const Range worst = result.range;
-    result.range = range_of(node, inputs, worst);
-    for (const Graph* body : node.subgraphs()) {
-      for (const Value* input : body->inputs) estimates_[input] = {worst, true};
-      decide(*body);
-      for (const Value* output : body->outputs)
-        result.range = std::max(result.range, estimate_of(output, node).range);
-      result.activation = true;
-    }
-    // A custom operator may make activations from anything.
-    result.activation |= !node.domain.empty();
-
-    const bool narrow = result.activation && worst == Range::kModerate && result.range == Range::kModerate &&
-                        !kept && role_of(node) != Role::kAverages && !computes_exactly(node) &&
-                        can_narrow(node);
-    if (narrow) plan_.narrow.insert(&node);
-    for (const size_t mask : masks) {
-      if (narrow) plan_.masks.emplace(&node, mask);
-      if (!narrow && passes_logits(node)) result.range = Range::kExtreme;
-    }
-    if (const auto magnitude = constant_magnitude(node); magnitude && !result.activation) {
-      result = estimate_of_constant(*magnitude);
-    }
-    result.huge &= result.range != Range::kModerate;
-    for (const Value* output : node.outputs) estimates_[output] = result;
-    plan_.float_nodes += std::ranges::any_of(node.outputs, is_float) ? 1 : 0;
-  }
-
-  const PrecisionOptions& options_;
-  PrecisionPlan plan_;
-  std::unordered_set<const Value*> matrices_, exact_, logits_;
-  std::unordered_map<const Value*, Estimate> estimates_;
-  std::unordered_set<const std::string*> matched_;
+  DataType type_;
+  std::vector<const Node*> nodes_;
+  Magnitudes magnitudes_;
+  std::unordered_map<const Value*, Origin> origins_;
+  std::unordered_set<const Value*> matrices_;  // weights of two axes or more, and their rearrangements
+  std::unordered_map<const Value*, Sensitivity> demands_;
+  std::unordered_set<const Node*> wide_;
 };
 
 }  // namespace
 
-PrecisionPlan plan_precision(const Model& model, const PrecisionOptions& options) {
-  return Planner(options).plan(model.graph());
+bool PrecisionPlan::narrows(const Node& node, size_t input) const {
+  return narrow.contains(&node) && is_float(node.inputs[input]) && !wide_operands.contains({&node, input});
 }
 
-bool narrows_input(const Node& node, size_t input) {
-  return is_float(node.inputs[input]) && !needs_exact(node, input);
+PrecisionPlan plan_precision(const Model& model, Domain& domain, const Spellings& spellings, const PrecisionOptions& options) {
+  const std::unordered_set<const Node*> kept = kept_nodes(model, spellings, options);
+  return Planner(model, domain, options).plan(kept);
 }
 
 }  // namespace onnxfit

@@ -3,23 +3,21 @@
 
 #include <set>
 #include <unordered_set>
-#include <utility>
 
-#include "precision/precision.h"
+#include "precision/options.h"
+#include "raise/spellings.h"
 
 namespace onnxfit {
 
 struct PrecisionPlan {
+  bool narrows(const Node& node, size_t input) const;
+
   std::unordered_set<const Node*> narrow;
-  // The inputs of narrow nodes that mask a softmax with numbers too large for the type.
-  std::set<std::pair<const Node*, size_t>> masks;
-  int64_t float_nodes = 0;  // those with a float32 result
+  std::set<std::pair<const Node*, size_t>> wide_operands;  // that narrow nodes still read in float32
+  int64_t float_nodes = 0;                                 // those with a float32 result
 };
 
 // Throws InputError if a name in the options matches nothing.
-PrecisionPlan plan_precision(const Model& model, const PrecisionOptions& options);
-
-// Whether a narrow node reads this input in 16 bits. Some, such as Resize's scales, are always float32.
-bool narrows_input(const Node& node, size_t input);
+PrecisionPlan plan_precision(const Model& model, Domain& domain, const Spellings& spellings, const PrecisionOptions& options);
 
 }  // namespace onnxfit

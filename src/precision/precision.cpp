@@ -4,7 +4,7 @@
 
 #include "precision/narrow_bytes.h"
 #include "precision/plan.h"
-#include "precision/roles.h"
+#include "ops/operator.h"
 #include "support/error.h"
 
 namespace onnxfit {
@@ -100,49 +100,31 @@ class Converter {
     return stand_ins_[value] = cast(source, sources_.contains(value) ? value : new_like(*source, kWide));
   }
 
-  // Two masks may be added to one score without overflow, and either leaves it no weight.
-  float mask_ceiling() const { return type_ == DataType::kFloat16 ? 30000.0F : 1e38F; }
-
-  Value* narrow_weight(const Value& weight, bool is_mask) {
+  Value* narrow_weight(const Value& weight) {
     Value* twin = new_like(weight, type_);
-    twin->initializer = narrowed(weight.initializer.value(), type_,
-                                 is_mask ? std::optional(mask_ceiling()) : std::nullopt, weight.name);
+    twin->initializer = narrowed(weight.initializer.value(), type_, weight.name);
     graph_.initializers.push_back(twin);
     return twin;
   }
 
-  Value* clamped(Value* mask) {
-    std::vector<Value*> inputs = {mask};
-    for (const double bound : {-mask_ceiling(), mask_ceiling()}) {
-      Value* constant = model_.new_value("mask_bound");
-      constant->initializer = Tensor::of_reals(kWide, {}, {{bound}});
-      constant->fact = {kWide, Shape{}};
-      graph_.initializers.push_back(constant);
-      inputs.push_back(constant);
-    }
-    return emit("Clip", inputs, new_like(*mask, kWide));
-  }
-
-  Value* narrow(Value* value, bool is_mask = false) {
+  Value* narrow(Value* value) {
     if (Value* source = find(&Converter::sources_, value)) return source;
-    const auto twins = is_mask ? &Converter::masks_ : &Converter::twins_;
-    if (Value* known = find(twins, value)) return known;
+    if (Value* known = find(&Converter::twins_, value)) return known;
     for (Converter* scope = this; scope != nullptr; scope = scope->outer_) {
-      if (scope->weights_.contains(value))
-        return (scope->*twins)[value] = scope->narrow_weight(*value, is_mask);
+      if (scope->weights_.contains(value)) return scope->twins_[value] = scope->narrow_weight(*value);
     }
-    Value* from = is_mask ? clamped(value) : value;
+    Value* from = value;
     // There is no need to pass through float32.
-    if (from->producer != nullptr && from->producer->is("Cast")) {
+    if (has_trait(from->producer, Operator::kConverts)) {
       Value* before = from->producer->inputs[0];
       if (before->type() == type_) return before;
       if (before->type() == DataType::kBool) from = before;
     }
-    return (this->*twins)[value] = cast(from, new_like(*value, type_));
+    return twins_[value] = cast(from, new_like(*value, type_));
   }
 
   Value* narrow_input(Value* input) {
-    Value* twin = input->initializer ? narrow_weight(*input, false) : new_like(*input, type_);
+    Value* twin = input->initializer ? narrow_weight(*input) : new_like(*input, type_);
     std::erase(graph_.initializers, input);
     input->initializer.reset();
     replace(input, twin);
@@ -161,16 +143,16 @@ class Converter {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       Value*& input = node.inputs[i];
       if (input == nullptr) continue;
-      if (role_of(node) == Role::kMeasures && node.domain.empty()) {
+      if (has_trait(&node, Operator::kMeasures)) {
         Value* source = find(&Converter::sources_, input);
         input = source != nullptr ? source : wide(input);
       } else {
         input =
-            narrows && narrows_input(node, i) ? narrow(input, plan_.masks.contains({&node, i})) : wide(input);
+            plan_.narrows(node, i) ? narrow(input) : wide(input);
       }
     }
     for (Graph* body : node.subgraphs()) Converter(model_, *body, plan_, type_, this, false).convert();
-    if (narrows && node.is("Cast") && drop_cast(node, outputs)) return;
+    if (narrows && has_trait(&node, Operator::kConverts) && node.inputs.size() == 1 && drop_cast(node, outputs)) return;
     graph_.nodes.push_back(&node);
     for (Value*& output : node.outputs) {
       if (!narrows || output == nullptr || output->type() != kWide) continue;
@@ -206,26 +188,27 @@ class Converter {
   std::unordered_set<const Value*> weights_;
   Twins sources_;        // of the values that are now computed in 16 bits
   Twins stand_ins_;      // what is read in place of those, or of a dropped cast, in their original type
-  Twins twins_, masks_;  // the 16-bit copies of the other values
+  Twins twins_;  // the 16-bit copies of the other values
 };
 
 }  // namespace
 
-std::vector<RewriteRecord> lower_precision(Model& model, const PrecisionOptions& options) {
-  const PrecisionPlan plan = plan_precision(model, options);
-  if (plan.narrow.empty() && !options.convert_io) return {};
+bool lower_precision(const Context& context, const Spellings& spellings, const PrecisionOptions& options) {
+  Model& model = context.model;
+  const PrecisionPlan plan = plan_precision(model, context.domain, spellings, options);
+  if (plan.narrow.empty() && !options.convert_io) return false;
   const auto narrow_nodes = std::ranges::count_if(plan.narrow, [](const Node* node) {
-    return std::ranges::any_of(node->outputs,
-                               [](const Value* value) { return value != nullptr && value->type() == kWide; });
+    return std::ranges::any_of(node->outputs, [](const Value* value) { return value != nullptr && value->type() == kWide; });
   });
+  if (!context.journal.admit({"precision",
+                              fmt::format("converted {} of {} float32 nodes to {}", narrow_nodes, plan.float_nodes, to_string(options.type)),
+                              Numerics::kLowerPrecision}))
+    return false;
   Converter converter(model, model.graph(), plan, options.type, nullptr, options.convert_io);
   converter.convert();
   remove_unused(model.graph());
   converter.restore_names();
-  return {{.kind = "precision",
-           .description = fmt::format("converted {} of {} float32 nodes to {}", narrow_nodes,
-                                      plan.float_nodes, to_string(options.type)),
-           .numerics = Numerics::kLowerPrecision}};
+  return true;
 }
 
 }  // namespace onnxfit

@@ -1,23 +1,14 @@
 // Converts a float32 model to float16 or bfloat16, except where that would overflow or lose too much.
 #pragma once
 
-#include <string>
-#include <vector>
-
-#include "ir/graph.h"
-#include "rewrite/record.h"
+#include "precision/options.h"
+#include "raise/spellings.h"
+#include "rewrite/context.h"
 
 namespace onnxfit {
 
-struct PrecisionOptions {
-  DataType type = DataType::kFloat16;
-  bool convert_io = false;  // the model's inputs and outputs change type too
-  std::vector<std::string>
-      keep_nodes;  // stay in float32, by their name, their result's or a weight's; `*` is any text
-  std::vector<std::string> keep_ops;  // likewise, by operator type
-};
-
-// Needs fresh facts, and keeps their types up to date. Weights are converted when they are read.
-std::vector<RewriteRecord> lower_precision(Model& model, const PrecisionOptions& options);
+// Keeps the types of the facts up to date, but not their contents. Weights are converted when they are read.
+// Returns whether anything was converted, and then the spellings no longer hold.
+bool lower_precision(const Context& context, const Spellings& spellings, const PrecisionOptions& options);
 
 }  // namespace onnxfit

@@ -3,21 +3,22 @@
 #include <onnx/defs/schema.h>
 
 #include <algorithm>
-#include <set>
+
+#include "ops/forms/forms.h"
 
 namespace onnxfit {
 namespace {
 
-// ONNX Runtime's operators that take float16 wherever they take float32.
-bool is_runtime_operator_for(const Node& node, DataType type) {
-  static const std::set<std::string> kOps = {
-      "Attention",   "BiasAdd", "BiasGelu",           "BiasSplitGelu", "FastGelu",
-      "FusedMatMul", "Gelu",    "MultiHeadAttention", "QuickGelu",     "SkipLayerNormalization"};
-  return node.domain == "com.microsoft" && type == DataType::kFloat16 && kOps.contains(node.op);
+
+// A form is spelled with operators that all take float16, and bfloat16 from these opsets.
+bool has_kernels(const Node& form, DataType type) {
+  const std::optional<Norm> norm = Norm::of(&form);
+  return type == DataType::kFloat16 || form.opset >= (norm && norm->groups > 0 ? 22 : 16);
 }
 
 bool allows(const Node& node, bool output, size_t index, DataType type) {
-  if (!node.domain.empty()) return is_runtime_operator_for(node, type);
+  if (node.domain == kFormDomain) return has_kernels(node, type);
+  if (!node.domain.empty()) return type == DataType::kFloat16 && has_trait(&node, Operator::kTakesHalves);
   const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(node.op, node.opset);
   if (schema == nullptr) return false;
   const auto& formals = output ? schema->outputs() : schema->inputs();

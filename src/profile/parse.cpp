@@ -194,6 +194,7 @@ Profile parse_profile(const ProfileText& text) {
     check_order(name, given, kMin, kMax);
     check_order(name, given, kMin, kOpt);
     check_order(name, given, kOpt, kMax);
+    if (given[kMin].empty() && !given[kMax].empty()) profile.open_below.insert(name);
     profile.min[name] = combined(all, std::ranges::min);
     profile.max[name] = combined(all, std::ranges::max);
     profile.opt[name] = given[kOpt].empty() ? profile.max[name] : combined(given[kOpt], std::ranges::max);

@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 #include <vector>
+#include <set>
 
 namespace onnxfit {
 
@@ -15,6 +16,7 @@ using InputShapes = std::map<std::string, std::vector<int64_t>>;
 // entry. Several trtexec profiles become the one that covers them all.
 struct Profile {
   InputShapes min, opt, max;
+  std::set<std::string> open_below = {};  // the entries for which no smallest shape was given
 };
 
 }  // namespace onnxfit

@@ -26,6 +26,14 @@ Json tensors_json(const std::vector<TensorSize>& tensors) {
   return list;
 }
 
+template <typename Entry>
+Json reasons_json(const std::vector<Entry>& entries) {
+  Json list = Json::array();
+  for (const Entry& entry : entries)
+    list.push_back({{"op", entry.op}, {"reason", entry.reason}, {"node", entry.node}, {"count", entry.count}});
+  return list;
+}
+
 Json inspection_json(const Inspection& inspection) {
   return {{"fits", inspection.fits},
           {"peak_bytes", inspection.peak_bytes},
@@ -33,11 +41,14 @@ Json inspection_json(const Inspection& inspection) {
           {"largest_elements", inspection.tensors.empty() ? 0 : inspection.tensors.front().elements},
           {"oversize", tensors_json(inspection.oversize)},
           {"unknown", inspection.unknown},
-          {"declared", inspection.declared}};
+          {"declared", inspection.declared},
+          {"opaque", reasons_json(inspection.opaque)},
+          {"refused", reasons_json(inspection.refusals)}};
 }
 
 // What a log may have supplied.
-void add_settings(Json& json, const Limits& limits, const std::optional<Diagnosis>& diagnosis) {
+void add_settings(Json& json, const Profile& profile, const Limits& limits, const std::optional<Diagnosis>& diagnosis) {
+  json["profile"] = {{"min", profile.min}, {"opt", profile.opt}, {"max", profile.max}};
   json["target"] = limits.target.name;
   json["memory"] = limits.memory ? Json(*limits.memory) : Json();
   if (!diagnosis) return;
@@ -56,11 +67,7 @@ std::string to_json(const InspectResult& result) {
   json["largest_fitting_shapes"] =
       inspection.largest_fitting_shapes ? Json(*inspection.largest_fitting_shapes) : Json();
   json["warnings"] = result.warnings;
-  json["refused"] = Json::array();
-  for (const Refusal& refusal : result.refusals) {
-    json["refused"].push_back({{"op", refusal.op}, {"reason", refusal.reason}, {"count", refusal.count}});
-  }
-  add_settings(json, result.limits, result.diagnosis);
+  add_settings(json, result.profile, result.limits, result.diagnosis);
   json["tensors"] = tensors_json(inspection.tensors);
   return dump(json);
 }
@@ -81,7 +88,7 @@ std::string to_json(const FitResult& result) {
                                 {"extra_work", rewrite.extra_work}});
   }
   json["warnings"] = result.warnings;
-  add_settings(json, result.limits, result.diagnosis);
+  add_settings(json, result.profile, result.limits, result.diagnosis);
   if (!result.trtexec.empty()) json["trtexec"] = result.trtexec;
   return dump(json);
 }

@@ -96,6 +96,7 @@ std::string verdict(const InspectResult& result) {
     reasons.push_back(fmt::format("a peak of {}, over the budget of {}", format_bytes(inspection.peak_bytes),
                                   format_bytes(*limits.memory)));
   }
+  if (!inspection.refusals.empty()) reasons.emplace_back("nodes that the target refuses");
   const std::string_view fails = reasons.empty() ? "may not fit" : "does not fit";
   if (!inspection.unknown.empty())
     reasons.push_back(counted(inspection.unknown.size(), "tensor") + " of unknown size");
@@ -140,6 +141,12 @@ void show_memory(Page& page, const Inspection& inspection) {
     page.line("{:>4} x {}: {}, from {}", group.size(), typed_shape(*group.front()),
               format_bytes(group.front()->bytes), origin(group));
   });
+}
+
+void show_opaque(Page& page, const Inspection& inspection) {
+  if (!inspection.opaque.empty()) page.heading("Not understood, and so never cut, fused or converted:");
+  for (const Opaque& one : inspection.opaque)
+    page.line("  {} {}{}", one.node, one.reason, one.count > 1 ? fmt::format(", like {} more", one.count - 1) : "");
 }
 
 void show_rewrites(Page& page, const std::vector<RewriteRecord>& rewrites) {
@@ -206,9 +213,9 @@ std::string to_text(const InspectResult& result) {
   if (!inspection.unknown.empty()) {
     page.heading(fmt::format("Nothing bounds the size of {}.", some_names(inspection.unknown)));
   }
-  if (!result.refusals.empty())
-    page.heading(fmt::format("The parser of {} would refuse:", result.limits.target.name));
-  for (const Refusal& refusal : result.refusals) page.line("  {}", to_string(refusal));
+  show_opaque(page, inspection);
+  if (!inspection.refusals.empty()) page.heading(fmt::format("The target {} would refuse:", result.limits.target.name));
+  for (const Refusal& refusal : inspection.refusals) page.line("  {}", to_string(refusal));
   if (inspection.largest_fitting_shapes) {
     page.heading("Unchanged, it fits up to " + format_shapes(*inspection.largest_fitting_shapes));
   }
@@ -232,6 +239,9 @@ std::string to_text(const FitResult& result) {
     show_rewrites(page, result.rewrites);
     show_change(page, result);
   }
+  show_opaque(page, result.after);
+  if (!result.profile.open_below.empty() && result.profile.min != result.profile.max && !result.rewrites.empty())
+    page.heading("It serves shapes from " + format_shapes(result.profile.min));
   const std::vector<std::string> files(result.files.begin(), result.files.end());
   page.heading(fmt::format(
       "Wrote {}.{}", fmt::join(files, " and "),

@@ -5,13 +5,20 @@
 
 #include "analysis/memory.h"
 #include "ops/folds.h"
+#include "analysis/inference.h"
+#include "analysis/magnitudes.h"
 
 namespace onnxfit {
 namespace {
 
 constexpr int kMaxDepth = 12;
-constexpr size_t kMaxTerms = 8;
 constexpr size_t kMaxFactors = 6;
+// Centres that are subtracted after the sum cost digits in proportion to their size. So they must be no larger
+// than activations are, and not lie this many times further from 0 than from each other.
+constexpr double kLargestCentre = 16;
+constexpr double kMostOffset = 8;
+
+using Arithmetic = Operator::Arithmetic;
 
 // For each axis of a value, the axis of the summed tensor that it runs along, or kNoAxis if it has size 1.
 using Labels = std::vector<int>;
@@ -35,8 +42,9 @@ using Sum = std::vector<Product>;
 
 class Contraction {
  public:
-  Contraction(const Node& node, Domain& domain)
+  Contraction(const Node& node, Domain& domain, const std::function<Magnitude(const Value*)>& magnitude)
       : node_(node),
+        magnitude_(magnitude),
         domain_(domain),
         shape_(node.inputs[0]->shape()),
         most_(elements_of(shape_, over_profile(domain)) / 2) {
@@ -50,6 +58,8 @@ class Contraction {
 
   // The most elements in any tensor of the new form, if there is one that is worth having.
   std::optional<int64_t> plan() {
+    // Runtimes disagree on the mean of nothing.
+    if (is_mean() && !domain_.assume_at_most(1, size_outside(kept_))) return std::nullopt;
     for (const Product& product : sum_) contract(product.leaves, nullptr);
     return !sum_.empty() && largest_ <= most_ ? std::optional(largest_) : std::nullopt;
   }
@@ -58,11 +68,11 @@ class Contraction {
     Value* total = nullptr;
     for (Product product : sum_) {
       LabelSet present = kept_;
-      for (Leaf& leaf : product.leaves) {
-        present.merge(leaf.set());
-        // Terms may cancel, so they keep more digits than the result.
-        if (sum_.size() > 1 || node_.is("ReduceMean")) leaf.value = widened(build, leaf.value);
-      }
+      for (const Leaf& leaf : product.leaves) present.merge(leaf.set());
+      // Only one matrix product adds up in 32 bits by itself, and gives no larger a value than the result.
+      const bool is_one_product = sum_.size() == 1 && !is_mean() && product.leaves.size() == 2 && size_outside(present) == 1 &&
+                                  !sums_alone(product.leaves, 0) && !sums_alone(product.leaves, 1);
+      for (Leaf& leaf : product.leaves) leaf.value = is_one_product ? leaf.value : widened(build, leaf.value);
       Value* term = arrange(build, contract(product.leaves, &build), singles(kept_));
       if (const Expr repeats = size_outside(present); repeats != 1)
         term = build.op("Mul", {term, build.scalar(repeats, term->type())});
@@ -72,7 +82,7 @@ class Contraction {
         total = build.op(product.negative ? "Sub" : "Add", {total, term});
       }
     }
-    if (node_.is("ReduceMean"))
+    if (is_mean())
       total = build.op("Div", {total, build.scalar(size_outside(kept_), total->type())});
     Shape shape;
     for (const int label : kept_) shape.push_back(shape_[label]);
@@ -81,6 +91,12 @@ class Contraction {
   }
 
  private:
+  bool is_mean() const { return arithmetic_of(&node_) == Arithmetic::kMean; }
+
+  bool sums_alone(const std::vector<Leaf>& leaves, size_t index) const {
+    return !std::ranges::includes(needed(leaves, index, index), leaves[index].set());
+  }
+
   static std::vector<LabelSet> singles(const LabelSet& labels) {
     std::vector<LabelSet> groups;
     for (const int label : labels) groups.push_back({label});
@@ -136,18 +152,23 @@ class Contraction {
       return one ? lift(*one, depth + 1) : std::nullopt;
     };
     if (moves(node)) return side(0);
-    if (!node->is("Add") && !node->is("Sub") && !node->is("Mul") && !node->is("Neg")) return std::nullopt;
-    std::optional<Sum> left = node->is("Neg") ? Sum() : side(0);
+    const Arithmetic kind = arithmetic_of(node);
+    const bool adds = kind == Arithmetic::kAdd || kind == Arithmetic::kSubtract;
+    if (!adds && kind != Arithmetic::kMultiply && kind != Arithmetic::kNegate) return std::nullopt;
+    std::optional<Sum> left = kind == Arithmetic::kNegate ? Sum() : side(0);
     std::optional<Sum> right = left ? side(node->inputs.size() - 1) : std::nullopt;
-    if (!left || !right) return std::nullopt;
-    if (!node->is("Mul")) {
-      for (Product& product : *right) product.negative = product.negative == node->is("Add");
+    if (!left || !right || (adds && !are_centres(*left, *right) && !are_centres(*right, *left))) return std::nullopt;
+    if (kind != Arithmetic::kMultiply) {
+      for (Product& product : *right) product.negative = product.negative == (kind == Arithmetic::kAdd);
       left->insert(left->end(), right->begin(), right->end());
-      return left->size() <= kMaxTerms ? left : std::nullopt;
+      return left;
     }
     // Multiplied out, a squared distance would cancel to noise where it is smallest.
     if (left->size() > 1 && right->size() > 1) return std::nullopt;
     if (left->size() == 1) std::swap(left, right);
+    // An infinite factor would give infinities of both signs.
+    const auto is_finite = [&](const Leaf& factor) { return magnitude_(factor.value).is_finite(); };
+    if (left->size() > 1 && !std::ranges::all_of(right->front().leaves, is_finite)) return std::nullopt;
     for (Product& product : *left) {
       product.negative = product.negative != right->front().negative;
       product.leaves.insert(product.leaves.end(), right->front().leaves.begin(), right->front().leaves.end());
@@ -156,17 +177,46 @@ class Contraction {
     return left;
   }
 
+  // Whether `centres` are constants that can be summed apart from the `points`.
+  bool are_centres(const Sum& centres, const Sum& points) const {
+    if (centres.size() != 1 || centres[0].leaves.size() != 1 || points.size() != 1) return false;
+    Leaf leaf = centres[0].leaves[0];
+    for (int depth = 0; !leaf.value->initializer; ++depth) {
+      const Node* node = leaf.value->producer;
+      const auto before = depth < kMaxDepth && moves(node) && shapes_known(*node) ? operand(leaf, 0) : std::nullopt;
+      if (!before) return false;
+      leaf = *before;
+    }
+    const Magnitude size = magnitude_(leaf.value);
+    if (!size.is_finite() || size.reach > kLargestCentre) return false;
+
+    // Each centre is compared with the first, along the axes that the points lack.
+    LabelSet shared;
+    for (const Leaf& factor : points[0].leaves) shared.merge(factor.set());
+    const Integers& dims = leaf.value->initializer->dims;
+    const std::vector<double> elements = leaf.value->initializer->reals().value();
+    double squares = 0;
+    for (int64_t flat = 0; flat < std::ssize(elements); ++flat) {
+      int64_t first = flat;
+      for (int64_t axis = std::ssize(dims) - 1, stride = 1; axis >= 0; stride *= dims[axis--]) {
+        if (!shared.contains(leaf.labels[axis])) first -= flat / stride % dims[axis] * stride;
+      }
+      squares += std::pow(elements[flat] - elements[first], 2);
+    }
+    return size.typical <= kMostOffset * std::sqrt(squares / static_cast<double>(elements.size()));
+  }
+
   static bool moves(const Node* node) {
-    return node->is("Expand") || node->is("Transpose") || node->is("Identity") || node->is("Unsqueeze") ||
-           node->is("Squeeze") || node->is("Reshape");
+    return has_trait(node, Operator::kRepeats | Operator::kPermutes | Operator::kReshapes) || arithmetic_of(node) == Arithmetic::kIdentity;
   }
 
   // Whether the value is an Expand of a smaller one, with its axes at most moved.
   static bool is_repeated(const Value* value) {
     for (int depth = 0; depth < kMaxDepth / 2 && value->producer != nullptr && shapes_known(*value->producer);
          ++depth) {
-      if (value->producer->is("Expand")) return true;
-      if (!moves(value->producer) || value->producer->is("Reshape")) break;
+      if (has_trait(value->producer, Operator::kRepeats)) return true;
+      const auto long_axes = [](const Value* one) { return one->rank() - std::ranges::count(one->shape(), 1); };
+      if (!moves(value->producer) || long_axes(value) != long_axes(value->producer->inputs[0])) break;
       value = value->producer->inputs[0];
     }
     return false;
@@ -252,6 +302,7 @@ class Contraction {
   }
 
   const Node& node_;
+  const std::function<Magnitude(const Value*)>& magnitude_;
   Domain& domain_;
   Shape shape_;
   int64_t most_;
@@ -262,31 +313,39 @@ class Contraction {
 
 }  // namespace
 
-std::vector<RewriteRecord> contract_sums(Model& model, Domain& domain, Graph& graph,
-                                         const std::function<bool(const Value&)>& is_large) {
-  std::vector<RewriteRecord> records;
-  Builder build(model, domain, graph);
-  for (Node* node : build.original()) {
-    const bool is_sum = (node->is("ReduceSum") || node->is("ReduceMean")) &&
-                        is_floating(node->inputs[0]->type()) && shapes_known(*node);
-    std::optional<Contraction> contraction;
-    if (is_sum && is_large(*node->inputs[0])) contraction.emplace(*node, domain);
-    const std::optional<int64_t> largest = contraction ? contraction->plan() : std::nullopt;
-    if (!contraction || !largest) {
-      build.keep(node);
-      continue;
-    }
-    build.set_prefix(node->output()->name);
-    build.define(node->output(), contraction->emit(build));
-    records.push_back({.kind = "algebra",
+void contract_sums(const Context& context) {
+  Domain& domain = context.domain;
+  std::optional<Magnitudes> magnitudes;
+  const std::function<Magnitude(const Value*)> magnitude = [&](const Value* value) {
+    if (!magnitudes) magnitudes.emplace(context.model, domain, Magnitudes::Options{Magnitudes::kQuickScan});
+    return (*magnitudes)(value);
+  };
+  std::unordered_map<const Node*, Contraction> contractions;
+  for (const Graph* graph : reachable_graphs(context.model.graph())) {
+    for (const Node* node : graph->nodes) {
+      const Arithmetic kind = arithmetic_of(node);
+      if ((kind != Arithmetic::kSum && kind != Arithmetic::kMean) || !is_floating(node->inputs[0]->type()) ||
+          !shapes_known(*node) || !context.is_large(*node->inputs[0]))
+        continue;
+      Contraction contraction(*node, domain, magnitude);
+      const std::optional<int64_t> largest = contraction.plan();
+      if (largest && context.journal.admit({.kind = "algebra",
                        .description = "turned a sum over a broadcast into matrix products",
                        .numerics = Numerics::kReassociated,
                        .tensor = node->inputs[0]->name,
                        .elements_before = elements_of(node->inputs[0]->fact, over_profile(domain)),
                        .elements_after = *largest,
-                       .results = {node->output()->name}});
+                       .results = {node->output()->name}}))
+        contractions.emplace(node, std::move(contraction));
+    }
   }
-  return records;
+  for (Graph* graph : reachable_graphs(context.model.graph())) {
+    replace_nodes(context.model, domain, *graph, [&](const Node& node, Builder& build) {
+      const auto found = contractions.find(&node);
+      return found != contractions.end() ? Values{found->second.emit(build)} : Values();
+    });
+  }
+  remove_unused(context.model.graph());
 }
 
 }  // namespace onnxfit

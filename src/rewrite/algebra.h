@@ -5,12 +5,12 @@
 #include <vector>
 
 #include "ops/operator.h"
-#include "rewrite/record.h"
+#include "rewrite/context.h"
 
 namespace onnxfit {
 
-// Rewrites each sum whose operand `is_large`, if no tensor in the new form is even half its size.
-std::vector<RewriteRecord> contract_sums(Model& model, Domain& domain, Graph& graph,
-                                         const std::function<bool(const Value&)>& is_large);
+// Rewrites each sum of a large operand, if no tensor in the new form is even half its size, and no digits or
+// infinities are lost.
+void contract_sums(const Context& context);
 
 }  // namespace onnxfit

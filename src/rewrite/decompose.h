@@ -4,18 +4,13 @@
 #include <functional>
 
 #include "ops/domain.h"
-#include "profile/profile.h"
-#include "rewrite/record.h"
-#include "target/target.h"
+#include "ops/builder.h"
 
 namespace onnxfit {
 
-// Replaces the nodes that are `wanted`, where their operator has a simpler form. Returns their operators'
-// names.
-std::vector<std::string> decompose(Model& model, Domain& domain,
-                                   const std::function<bool(const Node&)>& wanted);
-
-// Those that the target's parser refuses.
-std::vector<RewriteRecord> decompose_refused(Model& model, const Profile& profile, const Target& target);
+// Replaces the nodes that are `wanted`, where their operator has a simpler form, and tells `replaced` of each.
+// Returns their operators' names.
+std::vector<std::string> decompose(Model& model, Domain& domain, const std::function<bool(const Node&)>& wanted,
+                                   const std::function<void(const Node&)>& replaced = [](const Node&) {});
 
 }  // namespace onnxfit

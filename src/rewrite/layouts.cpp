@@ -42,7 +42,7 @@ std::vector<const Node*> chain_to(const Value* value) {
 }  // namespace
 
 bool is_layout(const Node* node) {
-  return node != nullptr && (node->is("Transpose") || has_trait(node, Operator::kReshapes)) &&
+  return node != nullptr && has_trait(node, Operator::kPermutes | Operator::kReshapes) &&
          shapes_known(*node);
 }
 
@@ -79,16 +79,16 @@ View view_of(Value* value) {
   const std::vector<const Node*> chain = chain_to(value);
   View view = plain_view(chain.empty() ? value : chain.front()->inputs[0]);
   for (const Node* node : chain) {
-    if (!node->is("Transpose")) continue;
+    if (!has_trait(node, Operator::kPermutes)) continue;
     Value* input = node->inputs[0];
     merge_atoms(view);
     std::optional<std::vector<Integers>> groups = group_atoms(view, input->shape());
     if (!groups) groups = group_atoms(view = plain_view(input), input->shape());
     if (!groups) return plain_view(value);
-    Integers reversed = axes_between(0, input->rank());
-    std::ranges::reverse(reversed);
     view.order.clear();
-    for (const int axis : axes_of(*node, node->get<Integers>("perm", reversed), input->rank())) {
+    Domain none;
+    for (const Factor& factor : signature_of(*node, none)) {
+      const int axis = factor.input(0);
       view.order.insert(view.order.end(), groups->at(axis).begin(), groups->at(axis).end());
     }
   }
@@ -107,7 +107,7 @@ void simplify_layouts(Model& model, Domain& domain, Graph& graph) {
     bool is_shared = false;
     for (const Value* value = result; value != view.base; value = value->producer->inputs[0]) {
       is_shared = is_shared || (value != result && uses.only(value) == nullptr);
-      if (!value->producer->is("Transpose")) continue;
+      if (!has_trait(value->producer, Operator::kPermutes)) continue;
       ++transposes;
       own += is_shared ? 0 : 1;
     }

@@ -81,4 +81,19 @@ void detach_shapes_of(Model& model, Domain& domain, const std::function<bool(con
   }
 }
 
+void declare_body_results(Model& model) {
+  for (Graph* body : reachable_graphs(model.graph())) {
+    if (body == &model.graph() || body->inputs.empty()) continue;
+    for (Value* result : body->outputs) {
+      if (!result->fact.shape || result->type() == DataType::kUndefined || result->producer == nullptr) continue;
+      Declaration& declared = result->declaration ? *result->declaration : result->declaration.emplace();
+      declared.type = result->type();
+      if (!declared.dims || std::ssize(*declared.dims) != result->rank()) declared.dims.emplace(result->rank());
+      for (int axis = 0; axis < result->rank(); ++axis) {
+        if (const auto size = result->shape()[axis].constant()) (*declared.dims)[axis] = {*size};
+      }
+    }
+  }
+}
+
 }  // namespace onnxfit

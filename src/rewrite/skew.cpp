@@ -44,10 +44,13 @@ std::optional<Strided> reshaped(Strided view, const Shape& from, const Shape& to
 
 std::optional<Strided> through(const Node& node, Strided view, Domain& domain) {
   const Shape& from = node.inputs[0]->shape();
-  if (!node.is("Slice")) return reshaped(view, from, node.output()->shape());
-  const std::vector<Selection> selections = operator_of(node).selections(node, domain);
-  if (selections.size() != from.size()) return std::nullopt;
-  for (const Selection& one : selections) view.offset = view.offset + one.start * view.strides[one.axis];
+  if (has_trait(&node, Operator::kReshapes)) return reshaped(view, from, node.output()->shape());
+  const std::vector<Stretch> stretches = operator_of(node).stretches(node, 0, domain);
+  if (std::ssize(stretches) != node.output()->rank() || stretches.size() != from.size()) return std::nullopt;
+  for (size_t axis = 0; axis < from.size(); ++axis) {
+    if (stretches[axis].step != 1) return std::nullopt;
+    view.offset = view.offset + stretches[axis].start * view.strides[axis];
+  }
   return view;
 }
 
@@ -84,9 +87,9 @@ Value* gather(Builder& build, const Strided& view, const Skew& skew, const Shape
   const int row = static_cast<int>(shape.size()) - 2;
   Value* data = build.reshape(view.base, skew.rows);
   if (skew.spills) {
-    Integers pads(2 * shape.size());
-    pads[shape.size() + row] = 1;
-    Value* next = build.slice(build.op("Pad", {data, build.integers(pads)}), row, 1, shape[row]);
+    // The last row does not spill, so any row may follow it.
+    Value* first = build.slice(data, row, 0, 1);
+    Value* next = build.concat({build.slice(data, row, 1, shape[row] - 1), first}, row, shape[row]);
     data = build.concat({data, next}, row + 1, 2 * skew.rows.back());
   }
   Value* starts =
@@ -97,15 +100,16 @@ Value* gather(Builder& build, const Strided& view, const Skew& skew, const Shape
 
 }  // namespace
 
-std::vector<RewriteRecord> gather_skewed_rows(Model& model, Domain& domain, Graph& graph,
-                                              const std::function<bool(const Value&)>& is_large) {
+void gather_skewed_rows(const Context& context, Graph& graph) {
+  Domain& domain = context.domain;
   std::unordered_map<const Value*, Strided> views;
   std::unordered_set<const Value*> continued;
   for (const Node* node : graph.nodes) {
-    if ((!node->is("Slice") && !has_trait(node, Operator::kReshapes)) || !shapes_known(*node)) continue;
+    const bool slices = operator_of(*node).stretches != nullptr && node->outputs.size() == 1;
+    if ((!slices && !has_trait(node, Operator::kReshapes)) || !shapes_known(*node)) continue;
     Value* input = node->inputs[0];
     const auto known = views.find(input);
-    if (known == views.end() && !is_large(*input)) continue;
+    if (known == views.end() && !context.is_large(*input)) continue;
     const Strided before =
         known != views.end() ? known->second : Strided{input, 0, dense_strides(input->shape())};
     if (const std::optional<Strided> view = through(*node, before, domain)) {
@@ -113,24 +117,22 @@ std::vector<RewriteRecord> gather_skewed_rows(Model& model, Domain& domain, Grap
       continued.insert(input);
     }
   }
-  std::vector<RewriteRecord> records;
-  replace_nodes(model, domain, graph, [&](const Node& node, Builder& build) {
+  const bool changed = replace_nodes(context.model, domain, graph, [&](const Node& node, Builder& build) {
     const Value* result = node.output();
     const auto view = views.find(result);
     if (view == views.end() || continued.contains(result)) return Values();
     const std::optional<Skew> skew = skew_of(view->second, result->shape(), domain);
     if (!skew) return Values();
     const int64_t elements = elements_of(result->fact, over_profile(domain));
-    records.push_back({.kind = "selection",
+    const bool admitted = context.journal.admit({.kind = "selection",
                        .description = "gathered skewed rows, so that they can be cut",
                        .tensor = result->name,
                        .elements_before = elements,
                        .elements_after = elements,
                        .results = {result->name}});
-    return Values{gather(build, view->second, *skew, result->shape())};
+    return admitted ? Values{gather(build, view->second, *skew, result->shape())} : Values();
   });
-  if (!records.empty()) remove_unused(graph);
-  return records;
+  if (changed) remove_unused(graph);
 }
 
 }  // namespace onnxfit

@@ -6,11 +6,10 @@
 #include <vector>
 
 #include "ops/operator.h"
-#include "rewrite/record.h"
+#include "rewrite/context.h"
 
 namespace onnxfit {
 
-std::vector<RewriteRecord> gather_skewed_rows(Model& model, Domain& domain, Graph& graph,
-                                              const std::function<bool(const Value&)>& is_large);
+void gather_skewed_rows(const Context& context, Graph& graph);
 
 }  // namespace onnxfit

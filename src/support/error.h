@@ -16,6 +16,12 @@ class InputError : public std::runtime_error {
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
+// No model was found that keeps the limits. The message says what is in the way, and what would work.
+class DoesNotFit : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 // A broken invariant of onnxfit's.
 class InternalError : public std::logic_error {
  public:

@@ -15,15 +15,17 @@ inline constexpr std::string_view kBuiltinTargets = R"({
   "ort-cpu": {
     "extends": "portable", "limits_inputs": false, "loops_from_nodes": 128,
     "attention": [{"form": "MultiHeadAttention", "types": ["float32", "float16"], "max_head_size": 65536,
-                   "max_batch": 2147483647, "unequal_head_sizes": true, "faster": true}]
+                   "max_batch": 2147483647, "max_heads": 2147483647, "unequal_head_sizes": true,
+                   "widens": true, "faster": true}]
   },
+  "ort-cpu-arm": {"extends": "ort-cpu", "attention": []},
   "ort-cuda": {
-    "extends": "portable", "loops_from_nodes": 128, "on_cpu": false,
+    "extends": "portable", "loops_from_nodes": 128, "max_loop_opset": 20, "on_cpu": false,
     "attention": [{"form": "MultiHeadAttention", "types": ["float16"], "head_size_multiple": 8,
                    "max_head_size": 256, "max_batch": 65535, "faster": true},
                   {"form": "MultiHeadAttention", "types": ["float32"], "head_size_multiple": 8,
                    "max_head_size": 256, "max_batch": 65535, "min_length": 256}],
-    "channels_last": ["float16"], "gated_gelu_widths": [2560, 3072, 5120, 6144, 10240, 12288]
+    "channels_last": ["float16"], "gated_gelu_widths": [2560, 5120, 6144, 10240, 12288]
   },
   "ort-tensorrt": {
     "extends": "ort-cuda", "max_stretch_bytes": 2147483647, "channels_last": [], "loops_from_nodes": 0

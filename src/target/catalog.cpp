@@ -61,7 +61,7 @@ Json read_file(const std::string& path) {
   std::error_code ignored;
   if (!file || std::filesystem::is_directory(path, ignored)) {
     throw InputError(
-        "'{}' is neither a target nor a readable target file; the targets are portable, ort-cpu, ort-cuda, "
+        "'{}' is neither a target nor a readable target file; the targets are portable, ort-cpu, ort-cpu-arm, ort-cuda, "
         "ort-tensorrt, tensorrt and tensorrt-VERSION, as in tensorrt-10.3",
         path);
   }
@@ -169,7 +169,7 @@ class Members {
     Members(json, path)("form", into.form)("types", into.types)("head_size_multiple", into.head_size_multiple)
         ("max_head_size", into.max_head_size)("max_batch", into.max_batch)("min_length", into.min_length)
         ("unequal_head_sizes", into.unequal_head_sizes)("causal", into.causal)("masks", into.masks)
-        ("faster", into.faster).finish();
+        ("max_heads", into.max_heads)("widens", into.widens)("faster", into.faster).finish();
     expect(into.head_size_multiple > 0, 0, path + ".head_size_multiple", "positive");
   }
   static void read(const Json& json, const std::string& path, OperatorRule& into) {
@@ -201,7 +201,8 @@ Target to_target(const Json& document) {
       ("max_rank", target.max_rank)("fuses_attention", target.fuses_attention)
       ("attention", target.attention)("attention_on_request", target.attention_on_request)
       ("channels_last", target.channels_last)("gated_gelu_widths", target.gated_gelu_widths)
-      ("loops_from_nodes", target.loops_from_nodes)("on_cpu", target.on_cpu)
+      ("loops_from_nodes", target.loops_from_nodes)("max_loop_opset", target.max_loop_opset)
+      ("on_cpu", target.on_cpu)
       ("max_stretch_bytes", target.max_stretch_bytes)("tensorrt", target.tensorrt).finish();
   // clang-format on
   if (target.max_elements == 0 || target.max_rank == 0) {

@@ -103,6 +103,29 @@ Reason refused_tensor(const Node& node, const Target& target) {
   return std::nullopt;
 }
 
+// The first stretch of standard operators whose weights pass the target's limit.
+std::optional<Refusal> overweight_stretch(const Model& model, const Target& target) {
+  std::unordered_set<const Value*> weights;
+  int64_t bytes = 0;
+  for (const Node* node : model.graph().nodes) {
+    if (!node->domain.empty()) {
+      weights.clear();
+      bytes = 0;
+      continue;
+    }
+    for (const Value* value : values_read(*node)) {
+      if (value->initializer && weights.insert(value).second)
+        bytes += byte_size(value->initializer->type, value->initializer->elements());
+    }
+    if (target.max_stretch_bytes == 0 || bytes <= target.max_stretch_bytes) continue;
+    return Refusal{node->op,
+                   fmt::format("goes to TensorRT in one piece with {} of weights, over the {} that ONNX Runtime can hand over",
+                               format_bytes(bytes), format_bytes(target.max_stretch_bytes)),
+                   node->describe(), 1, "try --fp16, or --target ort-cuda or tensorrt"};
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<std::string> refusal_of(const Node& node, const TensorRt& parser) {
@@ -126,6 +149,7 @@ std::optional<std::string> refusal_of(const Node& node, const TensorRt& parser) 
 
 std::vector<Refusal> refusals(const Model& model, const Target& target) {
   std::vector<Refusal> found;
+  if (const auto stretch = overweight_stretch(model, target)) found.push_back(*stretch);
   if (!target.tensorrt) return found;
   std::map<std::pair<std::string, std::string>, size_t> positions;
   const auto is_function = [&](const Node& node) {
@@ -139,34 +163,13 @@ std::vector<Refusal> refusals(const Model& model, const Target& target) {
         reason = refusal_of(*node, *target.tensorrt);
       if (!reason) continue;
       const auto [position, is_new] = positions.try_emplace({node->op, *reason}, found.size());
-      if (is_new) found.push_back({node->op, *reason, node->describe(), 0});
+      if (is_new) found.push_back({node->op, *reason, node->describe(), 0, "try a later version, or name a plugin's operator in a target file"});
       ++found[position->second].count;
     }
   }
   return found;
 }
 
-std::optional<std::string> overweight_stretch(const Model& model, const Target& target) {
-  std::unordered_set<const Value*> weights;
-  int64_t bytes = 0;
-  for (const Node* node : model.graph().nodes) {
-    if (!node->domain.empty()) {
-      weights.clear();
-      bytes = 0;
-      continue;
-    }
-    for (const Value* value : values_read(*node)) {
-      if (value->initializer && weights.insert(value).second)
-        bytes += byte_size(value->initializer->type, value->initializer->elements());
-    }
-    if (target.max_stretch_bytes == 0 || bytes <= target.max_stretch_bytes) continue;
-    return fmt::format(
-        "the nodes around {} go to TensorRT in one piece with over {} of weights, which ONNX Runtime may "
-        "fail to hand over; try --fp16",
-        node->describe(), format_bytes(target.max_stretch_bytes));
-  }
-  return std::nullopt;
-}
 
 std::string to_string(const Refusal& refusal) {
   return fmt::format("{} {} ({}{})", refusal.op, refusal.reason, refusal.node,

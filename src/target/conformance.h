@@ -15,14 +15,12 @@ struct Refusal {
   std::string reason;  // continues the operator's name: "is not built in"
   std::string node;    // the first that is refused for this reason
   int64_t count = 1;
+  std::string advice = {};
 };
 
 // These need the model's facts.
 std::optional<std::string> refusal_of(const Node& node, const TensorRt& parser);
 std::vector<Refusal> refusals(const Model& model, const Target& target);
-
-// The first stretch of standard operators whose weights pass the target's limit, in words.
-std::optional<std::string> overweight_stretch(const Model& model, const Target& target);
 
 std::string to_string(const Refusal& refusal);
 

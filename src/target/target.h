@@ -21,10 +21,12 @@ struct FusedAttention {
   int64_t head_size_multiple = 1;
   int64_t max_head_size = 0;
   int64_t max_batch = 0;
+  int64_t max_heads = 1024;  // what ONNX Runtime's CUDA kernels take
   int64_t min_length = 1;  // of the longer sequence, at the largest shape
   bool unequal_head_sizes = false;
   bool causal = false;
   bool masks = false;
+  bool widens = false;  // it has a kernel only for float32, so the other types are cast
   bool faster = false;  // than the plain operators, so it is used even where they fit
 };
 
@@ -65,6 +67,7 @@ struct Target {
   std::vector<DataType> channels_last;     // the types for which ONNX Runtime's CUDA operators are used
   std::vector<int64_t> gated_gelu_widths;  // those that its BiasSplitGelu takes
   int64_t loops_from_nodes = 0;  // tiles become a Loop where that saves this many nodes; 0 for never
+  int max_loop_opset = 0;  // the newest at which every release has a Loop on the device; 0 for any
   bool on_cpu = false;           // may run there: a plan leaves more room, and a Loop must hold its weights
   std::optional<TensorRt> tensorrt;  // empty if any valid model loads
 

@@ -101,6 +101,7 @@ std::vector<RewriteRecord> emit_plan(Model& model, Graph& graph, Survey& survey,
     if (!is_replaced[position] && plan.storage[position] != Storage::kVirtual)
       build.keep(build.original()[position]);
   }
+  survey.quantized_groups().restore(model, survey.domain(), graph);
   return records;
 }
 

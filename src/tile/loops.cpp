@@ -117,7 +117,9 @@ class Chooser {
 }  // namespace
 
 bool choose_loops(const Model& model, Plan& plan, Survey& survey, const TileGoals& goals) {
-  return goals.limits.target.loops_from_nodes > 0 && Chooser(model, plan, survey, goals).run();
+  const Target& target = goals.limits.target;
+  const bool has_loop = target.max_loop_opset == 0 || model.opset() <= target.max_loop_opset;
+  return target.loops_from_nodes > 0 && has_loop && Chooser(model, plan, survey, goals).run();
 }
 
 }  // namespace onnxfit

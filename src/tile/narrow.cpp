@@ -88,34 +88,33 @@ std::vector<Narrowing> narrowings_of(Survey& survey, const Plan& plan, const Val
 
 }  // namespace
 
-std::vector<RewriteRecord> narrow_to_selections(Model& model, Domain& domain, Graph& graph,
-                                                const std::function<bool(const Value&)>& is_large) {
+bool narrow_to_selections(const Context& context, Graph& graph) {
+  Domain& domain = context.domain;
   Survey survey(graph, domain);
   Plan plan{std::vector(graph.nodes.size(), Storage::kWhole)};
   std::unordered_map<const Node*, Narrowing> narrowings;
-  std::vector<RewriteRecord> records;
   for (const Node* node : graph.nodes) {
     const Value* value = node->output();
     // What replaces a node is narrowed in the next round.
-    if (value == nullptr || !is_large(*value) || narrowings.contains(node)) continue;
+    if (value == nullptr || !context.is_large(*value) || narrowings.contains(node)) continue;
     plan.storage[survey.position(node)] = Storage::kVirtual;
     if (survey.uses().is_output(value)) continue;
     for (Narrowing& one : narrowings_of(survey, plan, *value)) {
       const Shape part =
           Cut::along(*value, one.selection.axis).tile_shape(value->shape(), one.selection.length);
-      records.push_back({.kind = "selection",
+      const bool admitted = context.journal.admit({.kind = "selection",
                          .description = "computed only the part that is read",
                          .tensor = value->name,
                          .elements_before = elements_of(value->fact, over_profile(domain)),
                          .elements_after = elements_of(part, over_profile(domain)),
                          .results = {one.reader->output()->name}});
-      narrowings.emplace(one.reader, std::move(one));
+      if (admitted) narrowings.emplace(one.reader, std::move(one));
     }
   }
-  if (records.empty()) return records;
+  if (narrowings.empty()) return false;
 
   Emitted nothing;
-  replace_nodes(model, domain, graph, [&](const Node& node, Builder& build) {
+  replace_nodes(context.model, domain, graph, [&](const Node& node, Builder& build) {
     const auto found = narrowings.find(&node);
     if (found == narrowings.end()) return Values();
     const Selection& selection = found->second.selection;
@@ -124,7 +123,8 @@ std::vector<RewriteRecord> narrow_to_selections(Model& model, Domain& domain, Gr
     return Values{selection.finish(build, part)};
   });
   remove_unused(graph);
-  return records;
+  survey.quantized_groups().restore(context.model, domain, graph);
+  return true;
 }
 
 }  // namespace onnxfit

@@ -5,12 +5,11 @@
 #include <vector>
 
 #include "ops/operator.h"
-#include "rewrite/record.h"
+#include "rewrite/context.h"
 
 namespace onnxfit {
 
-// Narrows each such value along one axis.
-std::vector<RewriteRecord> narrow_to_selections(Model& model, Domain& domain, Graph& graph,
-                                                const std::function<bool(const Value&)>& is_large);
+// Narrows each such value along one axis. Returns whether there was any.
+bool narrow_to_selections(const Context& context, Graph& graph);
 
 }  // namespace onnxfit

@@ -49,7 +49,7 @@ class Roller {
       results[i]->fact = {yielded.type(),
                           joined(is_stacked ? Shape{trips_.count} : Shape(), yielded.shape())};
     }
-    token = token_after(outer_, {results.front()});
+    token = outer_.zero_after({results.front()});
     Gathered gathered;
     auto next = results.begin() + 1;
     for (const Step* step : carried_) gathered.states[step].push_back(*next++);

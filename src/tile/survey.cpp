@@ -17,6 +17,7 @@ Survey::Survey(const Graph& graph, Domain& domain)
     : graph_(graph),
       domain_(domain),
       uses_(graph),
+      quantized_groups_(graph, uses_),
       lifetimes_(lifetimes_of(graph, over_profile(domain))),
       notes_(graph.nodes.size()) {
   for (const Node* node : graph.nodes) positions_.emplace(node, positions_.size());
@@ -99,7 +100,10 @@ bool Survey::can_tile(int position) {
 
 const Signature& Survey::signature(int position) {
   std::optional<Signature>& known = notes_[position].signature;
-  return known ? *known : known.emplace(signature_of(node(position), domain_));
+  if (known) return *known;
+  std::erase_if(known.emplace(signature_of(node(position), domain_)),
+                [&](const Factor& factor) { return !quantized_groups_.allows(node(position), factor); });
+  return *known;
 }
 
 const std::vector<Transfer>& Survey::transfers(int position, size_t output, const Cut& cut) {

@@ -7,6 +7,7 @@
 
 #include "analysis/memory.h"
 #include "tile/cut.h"
+#include "tile/quantized.h"
 
 namespace onnxfit {
 
@@ -27,6 +28,7 @@ class Survey {
   const Graph& graph() const { return graph_; }
   Domain& domain() const { return domain_; }
   const Uses& uses() const { return uses_; }
+  const QuantizedGroups& quantized_groups() const { return quantized_groups_; }
   // The step of this graph that computes the value; -1 for an input, a weight or a value of an outer graph.
   int position(const Value* value) const;
   int position(const Node* node) const { return positions_.at(node); }
@@ -71,6 +73,7 @@ class Survey {
   const Graph& graph_;
   Domain& domain_;
   Uses uses_;
+  QuantizedGroups quantized_groups_;
   std::vector<Lifetime> lifetimes_;
   double interface_bytes_ = 0;
   double input_bytes_ = 0;

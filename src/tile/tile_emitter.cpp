@@ -151,12 +151,5 @@ Span tile_around(const Pass& pass, Expr begin, Expr end, Expr most) {
   return {minimum(maximum(begin - pass.lead, 0), pass.units - length), length};
 }
 
-// Size, because runtimes fold a Shape that they know. Times zero, because they do not fold that.
-Value* token_after(Builder& build, const Values& values) {
-  build.set_prefix("onnxfit/order");
-  Value* token = build.integer(0);
-  for (Value* value : values) token = build.shaped("Mul", {token, build.op("Size", {value})}, {}, {1});
-  return token;
-}
 
 }  // namespace onnxfit

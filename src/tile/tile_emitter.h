@@ -72,7 +72,6 @@ class TileEmitter {
 // The tile around the units [begin, end), of which there are at most `most`.
 Span tile_around(const Pass& pass, Expr begin, Expr end, Expr most);
 
-// A vector [0] that a runtime cannot have before all these values.
-Value* token_after(Builder& build, const Values& values);
+
 
 }  // namespace onnxfit

@@ -38,7 +38,7 @@ class Unroller {
       tiles_.compute(step);
       if (step.role == Step::Role::kStitch) keep(step);
     }
-    if (!results_.empty()) emission_.emitted.token = token_after(build_, results_);
+    if (!results_.empty()) emission_.emitted.token = build_.zero_after(results_);
   }
 
   Span owned(int part) const {

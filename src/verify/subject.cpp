@@ -7,7 +7,7 @@
 #include "io/read.h"
 #include "rewrite/decompose.h"
 #include "runtime/libraries.h"
-#include "tune/channels_last.h"
+#include "lower/channels_last.h"
 #include "verify/agreement.h"
 #include "verify/inputs.h"
 #include "verify/regions.h"

@@ -37,7 +37,7 @@ TEST(NarrowBytes, RoundsToNearestEvenOnEveryInstructionSet) {
   for (const DataType type : {DataType::kFloat16, DataType::kBfloat16}) {
     const std::vector<double> values = hard_cases(type);
     const std::string expected = read_all(*Tensor::of_reals(type, {std::ssize(values)}, values).bytes);
-    const Tensor converted = narrowed(floats(values), type, std::nullopt, "w");
+    const Tensor converted = narrowed(floats(values), type, "w");
     for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
       hwy::SetSupportedTargetsForTest(target);
       EXPECT_TRUE(read_all(*converted.bytes) == expected) << to_string(type) << hwy::TargetName(target);
@@ -49,15 +49,10 @@ TEST(NarrowBytes, RoundsToNearestEvenOnEveryInstructionSet) {
   }
 }
 
-TEST(NarrowBytes, ClampsFiniteMasksOnly) {
-  const auto values = narrowed(floats({-3e38, -INFINITY, 2, NAN}), DataType::kFloat16, 30000, "mask").reals();
-  EXPECT_THAT(values, testing::Optional(testing::ElementsAre(-30000, -INFINITY, 2, testing::IsNan())));
-}
 
 TEST(NarrowBytes, NamesAWeightThatOverflows) {
   const Tensor weight = floats({1, -1e5, INFINITY});
-  EXPECT_EQ(largest_magnitude(weight), 1e5);
-  EXPECT_THAT([&] { read_all(*narrowed(weight, DataType::kFloat16, std::nullopt, "w").bytes); },
+  EXPECT_THAT([&] { read_all(*narrowed(weight, DataType::kFloat16, "w").bytes); },
               testing::ThrowsMessage<InputError>(testing::HasSubstr("'w' holds 100000")));
 }
 

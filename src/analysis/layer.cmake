@@ -1,0 +1,1 @@
+set_source_files_properties(analysis/statistics.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)

@@ -1,0 +1,176 @@
+#include "driver/passes.h"
+
+#include "driver/rounds.h"
+#include "lower/attention.h"
+#include "lower/channels_last.h"
+#include "lower/fallback.h"
+#include "lower/gated_gelu.h"
+#include "lower/group_norm.h"
+#include "lower/standard.h"
+#include "precision/precision.h"
+#include "raise/raise.h"
+#include "rewrite/algebra.h"
+#include "rewrite/decompose.h"
+#include "rewrite/guard.h"
+#include "rewrite/layouts.h"
+#include "rewrite/shapes.h"
+#include "rewrite/skew.h"
+#include "tile/narrow.h"
+
+namespace onnxfit {
+namespace {
+
+// Each round narrows a value along one axis.
+constexpr int kMaxNarrowings = 3;
+// A fallback's float32 scores take at most this share of the budget.
+constexpr int64_t kFallbackShare = 64;
+
+const Target& target_of(const Compilation& compilation) { return compilation.settings.limits.target; }
+
+
+// A model that would otherwise be left alone is not changed for speed.
+bool is_tuned(const Compilation& compilation) {
+  return !target_of(compilation).channels_last.empty() && !compilation.settings.exact_only &&
+         (!compilation.fits || !compilation.journal.records().empty());
+}
+
+void open_to_tiles(Compilation& compilation) {
+  const Context context = compilation.context();
+  decompose(compilation.model, compilation.domain, [&](const Node& node) {
+    const auto hinders = operator_of(node).hinders_tiles;
+    return hinders != nullptr && hinders(node, target_of(compilation).tensorrt.has_value()) &&
+           (context.is_large(*node.inputs[0]) || context.is_large(*node.output()));
+  });
+}
+
+void shapes(Compilation& compilation) {
+  declare_body_results(compilation.model);
+  detach_shapes(compilation.model, compilation.domain);
+}
+
+void raise(Compilation& compilation) { compilation.spellings = raise_forms(compilation.model, compilation.domain); }
+
+void precision(Compilation& compilation) {
+  const std::optional<PrecisionOptions>& options = compilation.settings.precision;
+  compilation.is_converted = options && lower_precision(compilation.context(), compilation.spellings, *options);
+  if (!compilation.is_converted) return;
+  compilation.spellings = {};
+  compilation.infer_again();
+}
+
+void attention(Compilation& compilation) {
+  const FitSettings& settings = compilation.settings;
+  if (settings.exact_only) return;
+  std::vector<FusedAttention> forms = target_of(compilation).attention;
+  if (settings.kernels) forms.insert(forms.begin(), own_attention());
+  fuse_attention(compilation.context(), compilation.spellings, forms, settings.limits.element_limit(""));
+  remove_unused(compilation.model.graph());
+}
+
+void fuse(Compilation& compilation) {
+  if (!is_tuned(compilation)) return;
+  // On a GPU, tiles that no limit asks for cost more time than they are worth.
+  compilation.fits = compilation.fits || (!compilation.settings.limits.memory && compilation.keeps_limits());
+  const Context context = compilation.context();
+  for (Graph* graph : compilation.graphs()) {
+    fuse_gated_gelus(context, *graph, target_of(compilation));
+    remove_unused(*graph);
+    if (needs_channels_first(context, *graph)) {
+      compilation.channels_first.insert(graph);
+    } else {
+      fuse_group_norms(context, *graph, target_of(compilation).channels_last);
+    }
+  }
+  remove_unused(compilation.model.graph());
+}
+
+void lower(Compilation& compilation) {
+  lower_forms(compilation.context(), compilation.spellings, target_of(compilation));
+  const bool was_refused = spell_out_refused(compilation.context(), target_of(compilation));
+  if (was_refused) {
+    compilation.infer_again();
+    detach_shapes(compilation.model, compilation.domain);
+  }
+  if (compilation.fits || compilation.is_converted) compilation.fits = compilation.keeps_limits();
+}
+
+void algebra(Compilation& compilation) {
+  if (!compilation.settings.exact_only) contract_sums(compilation.context());
+}
+
+void skew(Compilation& compilation) {
+  for (Graph* graph : compilation.graphs()) gather_skewed_rows(compilation.context(), *graph);
+}
+
+void layout(Compilation& compilation) {
+  if (compilation.journal.records().empty() && !is_tuned(compilation)) return;
+  for (Graph* graph : compilation.graphs()) {
+    if (is_tuned(compilation) && !compilation.channels_first.contains(graph))
+      move_channels_last(compilation.context(), *graph, target_of(compilation).channels_last);
+    remove_unused(*graph);
+    simplify_layouts(compilation.model, compilation.domain, *graph);
+  }
+  remove_unused(compilation.model.graph());
+  compilation.fits = compilation.fits && compilation.keeps_limits();
+}
+
+void selections(Compilation& compilation) {
+  for (Graph* graph : compilation.graphs()) {
+    for (int round = 0; round < kMaxNarrowings && !compilation.fits; ++round) {
+      if (!narrow_to_selections(compilation.context(), *graph)) break;
+    }
+  }
+}
+
+void tiles(Compilation& compilation) {
+  if (!compilation.fits) tile_in_rounds(compilation);
+  remove_unused(compilation.model.graph());
+}
+
+void guard(Compilation& compilation) {
+  if (compilation.journal.records().empty()) return;
+  guard_assumptions(compilation.model, compilation.domain);
+  expand_namesakes(compilation.model, compilation.domain, compilation.namesakes);
+}
+
+void fallbacks(Compilation& compilation) {
+  const Limits& limits = compilation.settings.limits;
+  const int64_t bytes = limits.memory ? live_budget(compilation.model, limits) / kFallbackShare : kUnbounded;
+  add_attention_fallbacks(compilation.model, compilation.domain, std::min(limits.element_limit(""), bytes / 4));
+}
+
+constexpr CompilerPass kPasses[] = {
+    // First, since its Slices bring shape arithmetic.
+    {"open", open_to_tiles},
+    // Before anything is matched or cut, so that no tensor has a reader that wants only its shape.
+    {"shapes", shapes},
+    // Once, so that the next four see one form of each thing.
+    {"raise", raise},
+    // On whole norms and masks. It changes the bytes, and which fused operators apply.
+    {"precision", precision},
+    // Before other fusions, since it may be all that the model needs.
+    {"attention", attention},
+    // While norms and GELUs are still one node.
+    {"fuse", fuse},
+    // From here on every tensor is one that the runtime will have, so sizes can be judged.
+    {"lower", lower},
+    // These two remove large tensors, or make them fit to cut, at less cost than tiles.
+    {"algebra", algebra},
+    {"skew", skew},
+    // After all that adds Transposes, so that they cancel.
+    {"layout", layout},
+    // On the final layout, and before tiles, which need not cut what is never computed.
+    {"selections", selections},
+    // Takes what is left.
+    {"tiles", tiles},
+    // After every pass that may assume something of the shapes.
+    {"guard", guard},
+    // Last, since tiles may have cut the nodes that they stand in for.
+    {"fallbacks", fallbacks},
+};
+
+}  // namespace
+
+std::span<const CompilerPass> passes() { return kPasses; }
+
+}  // namespace onnxfit

@@ -1,0 +1,63 @@
+#include "ir/copy.h"
+
+namespace onnxfit {
+namespace {
+
+class Copier {
+ public:
+  explicit Copier(Model& into) : model_(into) {}
+
+  void copy(const Graph& from, Graph& to) {
+    to = {from.name, twins(from.inputs), twins(from.outputs), twins(from.initializers), {}, from.other_fields};
+    for (const Node* original : from.nodes) {
+      Node node = *original;
+      node.tile_of = nullptr;
+      node.inputs = twins(node.inputs);
+      node.outputs = twins(node.outputs);
+      for (auto& [name, attribute] : node.attributes) {
+        if (Graph** body = std::get_if<Graph*>(&attribute)) *body = copy(**body);
+      }
+      to.nodes.push_back(model_.new_node(std::move(node)));
+    }
+  }
+
+  Graph* copy(const Graph& from) {
+    Graph* to = model_.new_graph(from.name);
+    copy(from, *to);
+    return to;
+  }
+
+ private:
+  std::vector<Value*> twins(std::vector<Value*> values) {
+    for (Value*& value : values) {
+      if (value == nullptr) continue;
+      Value*& twin = twins_[value];
+      if (twin == nullptr) {
+        *(twin = model_.new_value(value->name)) = *value;
+        twin->producer = nullptr;
+      }
+      value = twin;
+    }
+    return values;
+  }
+
+  Model& model_;
+  std::unordered_map<const Value*, Value*> twins_;
+};
+
+}  // namespace
+
+Model copy_of(const Model& model) {
+  Model copy;
+  copy.ir_version = model.ir_version;
+  copy.opsets = model.opsets;
+  copy.metadata = model.metadata;
+  copy.other_fields = model.other_fields;
+  copy.functions = model.functions;
+  Copier copier(copy);
+  copier.copy(model.graph(), copy.graph());
+  for (Function& function : copy.functions) function.body = copier.copy(*function.body);
+  return copy;
+}
+
+}  // namespace onnxfit

@@ -1,0 +1,23 @@
+// Lowers the Attention form to a fused operator that never builds the scores.
+#pragma once
+
+#include "raise/spellings.h"
+#include "rewrite/context.h"
+#include "target/target.h"
+
+namespace onnxfit {
+
+// What onnxfit's own kernels take.
+FusedAttention own_attention();
+
+// Uses the first of `forms` that suits. One that the model already had is left as it was.
+void fuse_attention(const Context& context, const Spellings& spellings, const std::vector<FusedAttention>& forms,
+                    int64_t max_elements);
+
+// Whether the target runs ONNX's own operator for this form without building the scores.
+bool is_fused_as_standard(const Node& form, const Context& context, const Target& target);
+
+// The operator that the form was raised from, where that takes it; else null.
+Value* as_original_operator(const Node& form, Builder& build, const Target& target);
+
+}  // namespace onnxfit

@@ -1,0 +1,56 @@
+#include "lower/standard.h"
+
+#include <algorithm>
+
+#include "lower/attention.h"
+#include "ops/forms/forms.h"
+#include "rewrite/decompose.h"
+#include "target/conformance.h"
+
+namespace onnxfit {
+namespace {
+
+bool is_refused(const Node& node, const Target& target) { return target.tensorrt && refusal_of(node, *target.tensorrt); }
+
+RewriteRecord spelled_out(const Node& node, std::string_view why) {
+  return {"decomposition", fmt::format("{} spelled out {}", node.op, why)};
+}
+
+}  // namespace
+
+void lower_forms(const Context& context, Spellings& spellings, const Target& target) {
+  const auto hides_large = [&](const Node& node, const Node& form) {
+    return operator_of(node).hidden != nullptr && context.is_large(hidden_value(node)) &&
+           !is_fused_as_standard(form, context, target);
+  };
+  std::unordered_set<const Node*> opened;
+  spellings.restore(context.model, [&](const Node& form, const Node& node) {
+    const Operator& op = operator_of(node);
+    const bool must_open = hides_large(node, form) || (op.signature == nullptr && context.is_large(*node.output()));
+    const bool needs_form = op.decompose == nullptr && is_refused(node, target);
+    if (!must_open && !needs_form) return false;
+    return context.journal.admit(spelled_out(node, must_open ? "for tiles" : "for this parser")) && opened.insert(&form).second;
+  });
+
+  for (Graph* graph : all_graphs(context.model.graph())) {
+    replace_nodes(context.model, context.domain, *graph, [&](const Node& node, Builder& build) {
+      const auto attention = Attention::of(&node);
+      const bool may_stay = attention && !opened.contains(&node) &&
+                            (attention->origin == Attention::Origin::kMultiHeadAttention || !context.is_large(hidden_value(node)));
+      Value* fused = may_stay ? as_original_operator(node, build, target) : nullptr;
+      return fused != nullptr ? Values{fused} : Values();
+    });
+  }
+  // One form may be spelled with another.
+  const auto is_any_form = [](const Node& node) { return node.domain == kFormDomain; };
+  while (!decompose(context.model, context.domain, is_any_form).empty()) continue;
+  remove_unused(context.model.graph());
+}
+
+bool spell_out_refused(const Context& context, const Target& target) {
+  const auto is_wanted = [&](const Node& node) { return context.journal.room() > 0 && is_refused(node, target); };
+  const auto note = [&](const Node& node) { context.journal.admit(spelled_out(node, "for this parser")); };
+  return target.tensorrt && !decompose(context.model, context.domain, is_wanted, note).empty();
+}
+
+}  // namespace onnxfit

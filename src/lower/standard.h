@@ -1,0 +1,17 @@
+// Lowers to standard operators: the forms that nothing fused, and what a parser refuses.
+#pragma once
+
+#include "raise/spellings.h"
+#include "rewrite/context.h"
+#include "target/target.h"
+
+namespace onnxfit {
+
+// Afterwards no form is left. Each gets its old spelling back, unless that is an operator which the target
+// refuses, or which hides or makes a large tensor and cannot be cut.
+void lower_forms(const Context& context, Spellings& spellings, const Target& target);
+
+// Returns whether anything was refused that has another spelling.
+bool spell_out_refused(const Context& context, const Target& target);
+
+}  // namespace onnxfit

@@ -1,0 +1,143 @@
+// Elementwise functions of one real.
+#include <algorithm>
+
+#include "ops/elementwise.h"
+#include "ops/forms/forms.h"
+
+namespace onnxfit {
+namespace {
+
+// The logarithm of the least float32.
+constexpr double kLeastLogarithm = -104;
+
+template <double (*kFunction)(double)>
+Magnitude of_rising(const Estimate& estimate) {
+  return rising(estimate[0], kFunction);
+}
+
+template <int kLow, int kHigh>
+Magnitude within(const Estimate& estimate) {
+  // Sines and the like are as small as a small operand, and cosines are not.
+  Magnitude result = Magnitude::between(kLow, kHigh);
+  if (kLow < 0) result.typical = std::min(result.typical, std::max(estimate[0].typical, 0.5));
+  return result;
+}
+
+double relu(double x) { return std::max(x, 0.0); }
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+double softplus(double x) { return relu(x) + std::log1p(std::exp(-std::abs(x))); }
+double root(double x) { return std::sqrt(relu(x)); }
+double exponential(double x) { return round_to(DataType::kFloat, std::exp(x)); }
+
+Magnitude of_logarithm(const Estimate& estimate) {
+  Magnitude result = rising(estimate[0], [](double x) { return std::log(relu(x)); });
+  result.reach = std::min(result.reach, -kLeastLogarithm);
+  result.typical = std::clamp(result.typical, std::min(1.0, result.reach), result.reach);
+  return result;
+}
+
+// For those that are about linear, with a slope that an attribute may set.
+Magnitude of_leaky(const Estimate& estimate) {
+  const Node& node = estimate.node;
+  const double slope = std::max({std::abs(node.get<float>("alpha")), std::abs(node.get<float>("gamma")), 1.0F});
+  return of_gated(estimate) * Magnitude::exactly(slope);
+}
+
+Magnitude of_hyperbolic(const Estimate& estimate) {
+  const Magnitude size = rising(absolute(estimate[0]), exponential);
+  return Magnitude::about(size.typical, size.reach);
+}
+
+Gelu gelu_of(const Node& node, Builder& build) {
+  Value* x = node.input(1) != nullptr ? build.op("Add", node.inputs) : node.inputs[0];
+  return {x, node.op == "FastGelu" || node.get<std::string>("approximate") == "tanh"};
+}
+
+Values raise_gelu(const Node& node, Builder& build) { return {gelu_of(node, build).emit(build)}; }
+Values decompose_gelu(const Node& node, Builder& build) { return {spell_out(build, gelu_of(node, build))}; }
+
+Values decompose_mish(const Node& node, Builder& build) {
+  return {build.op("Mul", {node.inputs[0], build.op("Tanh", {build.op("Softplus", {node.inputs[0]})})})};
+}
+
+Values decompose_swish(const Node& node, Builder& build) {
+  Value* x = node.inputs[0];
+  const float alpha = node.get<float>("alpha", node.op == "QuickGelu" ? 1.702F : 1);
+  return {build.op("Mul", {x, build.op("Sigmoid", {build.op("Mul", {x, build.real(x->type(), alpha)})})})};
+}
+
+Values decompose_bias_split_gelu(const Node& node, Builder& build) {
+  const auto width = node.inputs[0]->shape().back().constant();
+  if (!width || node.input(1) == nullptr) return {};
+  Value* sum = build.op("Add", node.inputs);
+  const auto half = [&](int64_t start) { return build.slice(sum, sum->rank() - 1, start, *width / 2); };
+  Value* gate = spell_out(build, Gelu{half(*width / 2)});
+  return {build.op("Mul", {half(0), gate})};
+}
+
+void infer_bias_split_gelu(Infer& infer) {
+  Shape shape = infer.shape(0, 1);
+  shape.back() = floor_div(shape.back(), 2);
+  infer.set(shape);
+}
+
+// BiasAdd takes only a few widths.
+Signature all_but_the_last_factor(const Node& node, Domain& domain) {
+  Signature factors = elementwise_factors(node, domain);
+  const int last = node.output()->rank() - 1;
+  std::erase_if(factors, [&](const Factor& factor) { return factor.output() == last; });
+  return factors;
+}
+
+Operator of_runtime(Operator own) {
+  own.infer = infer_same_shape;
+  own.signature = all_but_the_last_factor;
+  own.traits = Operator::kTakesHalves;
+  return own;
+}
+
+}  // namespace
+
+void register_activations(Registry& registry) {
+  constexpr auto kExact = sensitive<Sensitivity::kExact>;
+  registry.add({"Relu"}, elementwise({.traits = Operator::kClamps, .magnitude = of_rising<relu>}));
+  registry.add({"Sigmoid"}, elementwise({.magnitude = of_rising<sigmoid>}));
+  registry.add({"Softplus"}, elementwise({.magnitude = of_rising<softplus>}));
+  registry.add({"Sqrt"}, elementwise({.magnitude = of_rising<root>}));
+  registry.add({"Exp"}, elementwise({.magnitude = of_rising<exponential>}));
+  registry.add({"Erf", "Softsign", "Tanh"}, elementwise({.magnitude = of_rising<std::tanh>}));
+  registry.add({"Asinh"}, elementwise({.magnitude = of_rising<std::asinh>}));
+  registry.add({"Atan"}, elementwise({.magnitude = of_rising<std::atan>}));
+  registry.add({"HardSigmoid alpha beta"}, elementwise({.magnitude = within<0, 1>}));
+  registry.add({"Sign"}, elementwise({.magnitude = within<-1, 1>}));
+  registry.add({"Cos", "Sin"}, elementwise({.magnitude = within<-1, 1>, .sensitivity = kExact}));
+  registry.add({"Acos", "Asin"}, elementwise({.magnitude = within<-2, 4>, .sensitivity = kExact}));
+  registry.add({"Acosh", "Atanh", "Tan"}, elementwise({.sensitivity = kExact}));
+  registry.add({"Ceil"}, elementwise({.magnitude = of_rising<std::ceil>, .sensitivity = kExact}));
+  registry.add({"Floor"}, elementwise({.magnitude = of_rising<std::floor>, .sensitivity = kExact}));
+  registry.add({"Round"}, elementwise({.magnitude = of_rising<std::nearbyint>, .sensitivity = kExact}));
+  registry.add({"Cosh", "Sinh"}, elementwise({.magnitude = of_hyperbolic}));
+  registry.add({"Log"}, elementwise({.magnitude = of_logarithm, .sensitivity = sensitive<Sensitivity::kLogarithm>}));
+  registry.add({"Celu alpha", "Elu alpha", "HardSwish", "LeakyRelu alpha", "Selu alpha gamma", "Shrink bias lambd",
+                "ThresholdedRelu alpha"},
+               elementwise({.magnitude = of_leaky}));
+  registry.add({"Gelu approximate=none|tanh"},
+               elementwise({.decompose = decompose_gelu, .raise = raise_gelu, .magnitude = of_gated}));
+  registry.add({"Mish"}, elementwise({.decompose = decompose_mish, .magnitude = of_gated}));
+  registry.add({"Swish alpha"}, elementwise({.decompose = decompose_swish, .magnitude = of_gated}));
+
+  registry.add({"BiasGelu(2)", "FastGelu(2)", "Gelu"},
+               of_runtime({.decompose = decompose_gelu, .raise = raise_gelu, .magnitude = of_gated}), kMicrosoftDomain);
+  registry.add({"QuickGelu alpha"}, of_runtime({.decompose = decompose_swish, .magnitude = of_gated}), kMicrosoftDomain);
+  registry.add({"BiasAdd(3)"}, of_runtime({.magnitude = [](const Estimate& of) { return of[0] + of[1] + of[2]; }}),
+               kMicrosoftDomain);
+  registry.add({"BiasSplitGelu(2)"},
+               {.infer = infer_bias_split_gelu,
+                .signature = leading_factors<1>,
+                .traits = Operator::kOnlyCuda | Operator::kTakesHalves,
+                .decompose = decompose_bias_split_gelu,
+                .magnitude = [](const Estimate& of) { return of_gated(of) * of_gated(of); }},
+               kMicrosoftDomain);
+}
+
+}  // namespace onnxfit

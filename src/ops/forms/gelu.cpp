@@ -1,0 +1,52 @@
+// GELU, by the error function or by tanh, as one form.
+#include <numbers>
+
+#include "ops/forms/forms.h"
+
+namespace onnxfit {
+namespace {
+
+constexpr int kOpsetOfGelu = 20;
+// Past this, the gate is 0 or 1 in any type. Below it, the cube fits in float16.
+constexpr double kSaturated = 16;
+
+Values decompose_gelu(const Node& node, Builder& build) {
+  const Gelu gelu = Gelu::of(&node).value();
+  if (build.opset() < kOpsetOfGelu) return {spell_out(build, gelu)};
+  return {build.op("Gelu", {gelu.x}, {{"approximate", std::string(gelu.by_tanh ? "tanh" : "none")}})};
+}
+
+}  // namespace
+
+std::optional<Gelu> Gelu::of(const Node* node) {
+  if (!is_form(node, "Gelu")) return std::nullopt;
+  return Gelu{node->inputs[0], node->get<int64_t>("by_tanh") != 0};
+}
+
+Value* Gelu::emit(Builder& build) const {
+  return emit_form(build, "Gelu", {x}, {{"by_tanh", int64_t{by_tanh}}}, x->shape());
+}
+
+Value* spell_out(Builder& build, const Gelu& gelu) {
+  Value* x = gelu.x;
+  const auto real = [&](double value) { return build.real(x->type(), value); };
+  const auto times = [&](Value* a, Value* b) { return build.op("Mul", {a, b}); };
+  Value* gate = nullptr;
+  if (gelu.by_tanh) {
+    Value* t = x->type() != DataType::kFloat16
+                   ? x
+                   : build.op("Min", {build.op("Max", {x, real(-kSaturated)}), real(kSaturated)});
+    Value* cubic = build.op("Add", {t, times(times(times(t, real(0.044715)), t), t)});
+    gate = build.op("Tanh", {times(cubic, real(std::sqrt(2 / std::numbers::pi)))});
+  } else {
+    gate = build.op("Erf", {build.op("Div", {x, real(std::numbers::sqrt2)})});
+  }
+  return times(times(x, real(0.5)), build.op("Add", {gate, real(1)}));
+}
+
+void register_gelu_form(Registry& registry) {
+  registry.add({"Gelu by_tanh"}, {.infer = infer_same_shape, .decompose = decompose_gelu, .magnitude = of_gated},
+               kFormDomain);
+}
+
+}  // namespace onnxfit

@@ -1,0 +1,69 @@
+// Softmax and its kin. A tile gets the maximum and the sum of the whole axis.
+#include "ops/axes.h"
+#include "ops/folds.h"
+
+namespace onnxfit {
+namespace {
+
+// Before opset 13 all axes from the given one on are normalised together.
+Integers softmax_axes(const Node& node) {
+  const int rank = node.inputs[0]->rank();
+  const int axis = axis_attribute(node, node.opset < 13 ? 1 : -1, rank);
+  return axes_between(axis, node.opset < 13 ? rank : axis + 1);
+}
+
+void infer_softmax(Infer& infer) {
+  infer_same_shape(infer);
+  softmax_axes(infer.node);
+}
+
+Signature softmax_factors(const Node& node, Domain& /*domain*/) {
+  const Integers axes = softmax_axes(node);
+  return normalizing_factors(node, static_cast<int>(axes.front()), static_cast<int>(axes.back()) + 1,
+                             node.op != "Hardmax");
+}
+
+Values fold_softmax(const Tile& tile, const Values& state) {
+  return fold_exponentials(tile.build, tile.inputs[0], softmax_axes(tile.node), state);
+}
+
+Values retile_softmax(Tile& tile) {
+  if (tile.statistics.empty()) return tile.clone();
+  Builder& build = tile.build;
+  Value* shifted = build.op("Sub", {widened(build, tile.inputs[0]), tile.statistics[0]});
+  Value* result = tile.node.op == "Softmax"
+                      ? build.op("Div", {build.op("Exp", {shifted}), tile.statistics[1]})
+                      : build.op("Sub", {shifted, build.op("Log", {tile.statistics[1]})});
+  return {build.cast(result, tile.node.output()->type())};
+}
+
+Magnitude of_softmax(const Estimate& estimate) {
+  const Value& scores = *estimate.node.inputs[0];
+  if (!scores.fact.shape) return probabilities(estimate.count(scores));
+  double count = 1;
+  for (const int64_t axis : softmax_axes(estimate.node)) count *= estimate.count(scores.shape()[axis]);
+  return probabilities(count);
+}
+
+Magnitude of_log_softmax(const Estimate& estimate) {
+  const Magnitude spread = absolute(estimate[0]) + absolute(estimate[0]) + Magnitude::between(0, 32);
+  return {-INFINITY, 0, spread.typical, spread.reach};
+}
+
+Operator softmax(Magnitude (*magnitude)(const Estimate&)) {
+  return {.infer = infer_softmax,
+          .signature = softmax_factors,
+          .retile = retile_softmax,
+          .fold = {fold_softmax, keep_state, neutral_exponentials},
+          .magnitude = magnitude,
+          .sensitivity = sensitive<Sensitivity::kLogits>};
+}
+
+}  // namespace
+
+void register_softmax(Registry& registry) {
+  registry.add({"Hardmax axis", "Softmax axis"}, softmax(of_softmax));
+  registry.add({"LogSoftmax axis"}, softmax(of_log_softmax));
+}
+
+}  // namespace onnxfit

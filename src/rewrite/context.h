@@ -1,0 +1,18 @@
+// What a pass works on.
+#pragma once
+
+#include <functional>
+
+#include "ops/builder.h"
+#include "rewrite/journal.h"
+
+namespace onnxfit {
+
+struct Context {
+  Model& model;
+  Domain& domain;
+  Journal& journal;
+  std::function<bool(const Value&)> is_large;  // whether a value is worth a rewrite for its size
+};
+
+}  // namespace onnxfit

@@ -1,0 +1,105 @@
+#include "tile/quantized.h"
+
+#include <algorithm>
+
+namespace onnxfit {
+namespace {
+
+// Through the integers that `like` takes or gives, and back.
+Value* rounded(Builder& build, Value* value, const Node& like) {
+  const Value* integers = has_trait(&like, Operator::kQuantizes) ? like.output() : like.inputs[0];
+  Value* scale = like.inputs[1];
+  Value* zero = like.input(2);
+  if (zero == nullptr) {
+    const Integers dims = constant_dims(scale->shape()).value();
+    zero = build.constant(Tensor::of_integers(integers->type(), dims, Integers(product(scale->shape()).constant().value())));
+  }
+  Attributes attributes;
+  if (const auto* axis = like.find<int64_t>("axis")) attributes["axis"] = *axis;
+  value = build.multiple("QuantizeLinear", {value, scale, zero}, attributes, 1, like.domain)[0];
+  return build.multiple("DequantizeLinear", {value, scale, zero}, attributes, 1, like.domain)[0];
+}
+
+bool has_one_scale(const Node& node) { return product(node.inputs[1]->shape()) == 1; }
+
+bool can_round_again(const Node& node, int axis) {
+  const Value& integers = has_trait(&node, Operator::kQuantizes) ? *node.output() : *node.inputs[0];
+  return shapes_known(node) && is_integer(integers.type()) && bit_width(integers.type()) <= 16 &&
+         constant_dims(node.inputs[1]->shape()) &&
+         (has_one_scale(node) || (node.get<int64_t>("block_size") == 0 && axis_attribute(node, 1, integers.rank()) != axis));
+}
+
+// The quantisation that alone reads the value, and the clamp between them if there is one.
+std::pair<const Node*, const Node*> quantization_of(const Value* value, const Uses& uses) {
+  const Node* clamp = uses.only(value);
+  if (!has_trait(clamp, Operator::kClamps) || clamp->inputs[0] != value) clamp = nullptr;
+  if (clamp != nullptr) value = clamp->output();
+  const Node* after = uses.only(value);
+  return {has_trait(after, Operator::kQuantizes) && after->inputs[0] == value ? after : nullptr, clamp};
+}
+
+}  // namespace
+
+QuantizedGroups::QuantizedGroups(const Graph& graph, const Uses& uses) {
+  for (const Node* node : graph.nodes) {
+    Group group{node};
+    for (const Value* input : node->inputs)
+      group.before.push_back(input != nullptr && has_trait(input->producer, Operator::kDequantizes) ? input->producer : nullptr);
+    if (std::ranges::count(group.before, nullptr) == std::ssize(group.before) || node->outputs.size() != 1 ||
+        has_trait(node, Operator::kMoves | Operator::kClamps))
+      continue;
+    std::tie(group.after, group.clamp) = quantization_of(node->output(), uses);
+    if (group.after != nullptr) groups_.emplace(node->output(), std::move(group));
+  }
+}
+
+bool QuantizedGroups::allows(const Node& node, const Factor& factor) const {
+  const auto found = groups_.find(node.output());
+  if (found == groups_.end()) return true;
+  const Group& group = found->second;
+  if (factor.kind != Factor::Kind::kMap || !can_round_again(*group.after, factor.output())) return false;
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    if (factor.input(i) == kNoAxis || node.inputs[i] == nullptr) continue;
+    // A runtime quantises float weights itself, by their range, and needs the others to be constants.
+    const Node* before = group.before[i];
+    if (before == nullptr ? node.inputs[i]->initializer.has_value()
+                          : before->inputs[0]->initializer || !can_round_again(*before, factor.input(i)))
+      return false;
+  }
+  return true;
+}
+
+void QuantizedGroups::restore(Model& model, Domain& domain, Graph& graph) const {
+  if (groups_.empty()) return;
+  for (Graph* one : all_graphs(graph)) {
+    const Uses uses(*one);
+    replace_nodes(model, domain, *one, [&](const Node& node, Builder& build) {
+      auto found = groups_.find(node.output());
+      if (found == groups_.end()) found = groups_.find(node.tile_of);
+      if (found == groups_.end() || node.op != found->second.node->op || !shapes_known(node)) return Values();
+      const Group& group = found->second;
+      Values inputs = node.inputs;
+      for (size_t i = 0; i < std::min(inputs.size(), group.before.size()); ++i) {
+        if (group.before[i] != nullptr && !has_trait(inputs[i]->producer, Operator::kDequantizes) && can_round_again(*group.before[i], kNoAxis))
+          inputs[i] = rounded(build, inputs[i], *group.before[i]);
+      }
+      const bool is_followed = quantization_of(node.output(), uses).first != nullptr || !can_round_again(*group.after, kNoAxis);
+      if (inputs == node.inputs && is_followed) return Values();
+      Value* result = build.clone(node, inputs, {node.output()->shape()})[0];
+      if (is_followed) return Values{result};
+      if (group.clamp != nullptr) {
+        Values operands = group.clamp->inputs;
+        operands[0] = result;
+        result = build.clone(*group.clamp, operands, {result->shape()})[0];
+      }
+      return Values{rounded(build, result, *group.after)};
+    });
+  }
+  // Where such a result now holds rounded numbers, it no longer has the meaning of its name.
+  for (const Node* node : graph.nodes) {
+    const auto found = groups_.find(node->output());
+    if (found != groups_.end() && node->op != found->second.node->op) node->output()->name += "/rounded";
+  }
+}
+
+}  // namespace onnxfit
