@@ -1,0 +1,76 @@
+"""Tries seeds in worker processes, so that a crash or a hang costs one seed and is put down to it."""
+
+import multiprocessing
+import multiprocessing.connection
+import re
+import signal
+import tempfile
+from collections import deque
+from pathlib import Path
+
+from .trial import try_seed
+
+PATIENCE = 120  # seconds for one seed
+NOISE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed:|Non-zero status code returned |/\S+/"
+)
+
+
+def work(pipe, folder, keep):
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    while (seed := pipe.recv()) is not None:
+        signal.alarm(PATIENCE)
+        try:
+            outcome, reason = try_seed(seed, folder, keep, on_trust=lambda: pipe.send(None))
+        except Exception as error:
+            outcome, reason = "failed", f"{type(error).__name__}: {error}"
+        signal.alarm(0)
+        pipe.send((outcome, " ".join(NOISE.sub("", reason).split())[:240]))
+
+
+class Worker:
+    def __init__(self, folder, keep):
+        self.folder, self.keep = folder, keep
+        self.start()
+
+    def start(self):
+        self.pipe, theirs = multiprocessing.Pipe()
+        context = multiprocessing.get_context("fork")
+        self.process = context.Process(target=work, args=(theirs, self.folder, self.keep), daemon=True)
+        self.process.start()
+        theirs.close()
+
+    def give(self, seed):
+        self.seed, self.original_runs = seed, False
+        self.pipe.send(seed)
+
+    def verdict(self):
+        """None while the seed is under way."""
+        try:
+            message = self.pipe.recv()
+        except EOFError:
+            self.process.join()
+            ending = f"the process ended with status {self.process.exitcode}"
+            self.start()
+            return ("failed", ending) if self.original_runs else ("unsure", f"on the original, {ending}")
+        self.original_runs = True
+        return message
+
+
+def try_seeds(seeds, processes=1, keep=None):
+    """Yields each seed with its outcome and the reason. `keep` is a folder for the files of the last one."""
+    left = deque(seeds)
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = [keep] if keep else [Path(tempfile.mkdtemp(dir=scratch)) for _ in range(processes)]
+        busy = [Worker(folder, bool(keep)) for folder in folders[: len(left)]]
+        for worker in busy:
+            worker.give(left.popleft())
+        while busy:
+            ready = multiprocessing.connection.wait([worker.pipe for worker in busy])
+            for worker in [worker for worker in busy if worker.pipe in ready]:
+                if verdict := worker.verdict():
+                    yield worker.seed, *verdict
+                    worker.give(left.popleft() if left else None)
+                    if worker.seed is None:
+                        worker.process.join()
+                        busy.remove(worker)

@@ -1,0 +1,89 @@
+"""One seed, from its model to a verdict."""
+
+import shlex
+import warnings
+
+import numpy as np
+import onnx
+import onnxfit
+
+from .jobs import choose_job, flags_of
+from .models import generate
+from .oracle import Oracle, Unsure, Wrong
+from .runtime import FAILURES
+
+OUTCOMES = {
+    "fitted": "it was rewritten, and is right",
+    "unchanged": "it needed no rewrite, and is right",
+    "refused": "there is no plan, a size is unknown, or the target's parser would refuse it",
+    "missed": "it was refused because its tiles passed what their plan promised",
+    "rejected": "onnxfit does not take the model",
+    "unsure": "ONNX Runtime fails on the original, or disagrees with itself",
+    "failed": "it is wrong, invalid or does not load, or onnxfit broke",
+}
+
+
+def complaint(path):
+    try:
+        onnx.checker.check_model(path, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        return str(error)
+    return None
+
+
+def keep_job(g, job, folder):
+    words = ["onnxfit", "fit", folder / "original.onnx", "-o", folder / "fitted.onnx", *flags_of(job)]
+    (folder / "job.sh").write_text(shlex.join(map(str, words)) + "\n")
+    for point in range(g.points):
+        np.savez(folder / f"inputs{point}.npz", **g.feeds(point))
+
+
+def judge(oracle, fitted, job):
+    for kernels in (False, True) if job.get("kernels") else (False,):
+        try:
+            oracle.check(fitted, kernels=kernels)
+        except Wrong as wrong:
+            notes = "with the kernels, " if kernels else ""
+            try:
+                oracle.check(fitted, optimized=False, kernels=kernels)
+                notes += "only when optimised, "
+            except (Wrong, Unsure):
+                pass
+            raise Wrong(f"{notes}{wrong}") from wrong
+
+
+def try_seed(seed, folder, keep=False, on_trust=lambda: None):
+    """Returns one of OUTCOMES and the reason. `on_trust` is called once the original is known to run."""
+    g, model = generate(seed)
+    original, fitted = folder / "original.onnx", folder / "fitted.onnx"
+    onnx.save(model, original)
+    try:
+        oracle = Oracle(g, model)
+    except FAILURES as error:
+        return "unsure", f"the original fails: {error}"
+    on_trust()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # budgets this small leave no room
+            job = choose_job(g, model, original)
+            if keep:
+                keep_job(g, job, folder)
+            result = onnxfit.fit(original, fitted, **job)
+    except onnxfit.InputError as error:
+        return "rejected", str(error).replace(f"'{original}': ", "")
+    except onnxfit.DoesNotFit as error:
+        reason = str(error)
+        if "after rewriting" in reason:
+            return "failed", reason
+        return "missed" if "constants that place them" in reason else "refused", reason
+    asked = " ".join([job["target"].rpartition("/")[2], *(key for key, value in job.items() if value is True)])
+    if (invalid := complaint(fitted)) and not complaint(original):
+        return "failed", f"[{asked}] it is not valid: {invalid}"
+    try:
+        oracle.allow_for(job)
+        judge(oracle, fitted, job)
+    except Unsure as unsure:
+        return "unsure", str(unsure)
+    except Wrong as wrong:
+        return "failed", f"[{asked}] {wrong}"
+    return "fitted" if result.rewrites else "unchanged", ""
