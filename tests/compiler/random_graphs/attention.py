@@ -93,8 +93,6 @@ class Attention:
 
 def attend(g, x):
     block = Attention(g, x)
-    # ONNX Runtime's fused kernels end the process on some empty operands.
-    is_filled = all(array.size for array in g.values(x))
-    forms = [block.spelled] * 4 + ([block.microsoft] + [block.standard] * 4 * (g.opset >= 23)) * is_filled
+    forms = [block.spelled] * 4 + ([block.microsoft] + [block.standard] * 4 * (g.opset >= 23)) * g.is_filled(x)
     y = g.pick(*forms)()
     return project(g, y, block.heads * block.value_size, g.width(x, 2)) if g.chance(0.6) else y

@@ -50,16 +50,16 @@ def loop(g, x):
 
 def scan(g, x):
     """A recurrence along the batch of an image, or the tokens of a sequence."""
-    require(g.opset > 8)
+    require(g.opset > 8 and g.is_filled(x))
     rank, width = layout(g, x)
     axis = 0 if rank == 4 else 1
-    require(min(g.sizes(x)[axis]) > 0)
     state, item = g.name("state"), g.name("item")
     start = reduce(g, "ReduceMean", x, [axis], keepdims=0)
     with g.subgraph() as nodes:
         after = g.Tanh(g.Add(g.Mul(state, g.real(0.5)), item))
         y = g.Neg(after) if rank == 4 else widen_and_narrow(g, after, 2, width)
-    inputs, outputs = ([typed(name, g.dtype) for name in names] for names in ((state, item), (after, y)))
+    dims = [None] * (rank - 1)
+    inputs, outputs = ([typed(name, g.dtype, dims) for name in names] for names in ((state, item), (after, y)))
     attributes = {f"scan_{end}_axes": [axis] for end in ("input", "output")}
     attributes |= {f"scan_{end}_directions": g.pick(None, [1]) for end in ("input", "output")}
     body = helper.make_graph(nodes, "body", inputs, outputs)

@@ -145,6 +145,10 @@ class Graph:
         require(len(set(size)) == 1 and size[0] > 0)
         return size[0]
 
+    def is_filled(self, x):
+        """ONNX Runtime ends the process on empty operands of some kernels."""
+        return all(array.size for array in self.values(x))
+
     def is_finite(self, x):
         return all(np.isfinite(array).all() for array in self.values(x))
 

@@ -39,6 +39,7 @@ def group_norm(g, x):
     width, epsilon = g.width(x, 1), g.pick(0.1, 1e-3)
     groups = g.pick(*(n for n in (1, 2, 4, width) if width % n == 0))
     form = g.pick("exported", "exported", "spelled", "operator")
+    require(form == "spelled" or g.is_filled(x))
     if form == "operator" and g.opset >= 21:
         return g.GroupNormalization(x, g.weight(width), g.weight(width), num_groups=groups, epsilon=epsilon)
     if form != "spelled" and groups == width:

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from .graph import BEYOND
+from .graph import BEYOND, MIN
 from .runtime import FAILURES, session
 
 SHAKES = 4  # each is tried in both directions
@@ -46,6 +46,9 @@ class Oracle:
         self.shake = max(SHAKE_SIZES[kind] for kind in {"float32", *g.traits} & SHAKE_SIZES.keys())
         plain = session(model)
         self.wanted = [plain.run(None, g.feeds(point)) for point in range(g.points)]
+        # If the optimised original ends the process, that must happen before the fitted model can be blamed.
+        if not all(map(g.is_filled, g.arrays)):
+            self.second_opinion(MIN)
 
     def allow_for(self, job):
         if job.get("fp16"):
@@ -105,7 +108,7 @@ class Oracle:
         try:
             model = session(fitted, optimized, kernels)
         except FAILURES as error:
-            self.second_opinion(0)
+            self.second_opinion(MIN)
             raise Wrong(f"it does not load: {error}") from error
         for point in range(self.g.points):
             try:

@@ -59,7 +59,7 @@ def try_seed(seed, folder, keep=False, on_trust=lambda: None):
     onnx.save(model, original)
     try:
         oracle = Oracle(g, model)
-    except FAILURES as error:
+    except (*FAILURES, Unsure) as error:
         return "unsure", f"the original fails: {error}"
     on_trust()
     try:

@@ -8,8 +8,9 @@ from .graph import require
 from .spelling import crop
 
 
-def window(g, dilated=True, reaches_past=True):
-    """Attributes that convolutions and pools share."""
+def window(g, x, dilated=True, reaches_past=True):
+    """Attributes that convolutions and pools share. Only the batch may be empty."""
+    require(min(min(size) for size in g.sizes(x)[1:]) > 0)
     kernel = [g.pick(1, 2, 3, 3, 3, 5) for _ in "hw"]
     dilations = [g.pick(1, 1, 2) for _ in "hw"] if dilated and g.chance(0.5) else None
     attributes = {"kernel_shape": kernel, "strides": [g.pick(1, 1, 1, 2, 2, 3) for _ in "hw"], "dilations": dilations}
@@ -22,7 +23,7 @@ def window(g, dilated=True, reaches_past=True):
 
 
 def conv(g, x, channels=None):
-    width, out, attributes = g.width(x, 1), channels or g.pick(4, 8, 12, 16), window(g)
+    width, out, attributes = g.width(x, 1), channels or g.pick(4, 8, 12, 16), window(g, x)
     kernel = attributes["kernel_shape"] if g.chance(0.7) else attributes.pop("kernel_shape")
     group = g.pick(1, 1, math.gcd(width, out))
     w = g.weight(out, width // group, *kernel, scale=(width // group * math.prod(kernel)) ** -0.5)
@@ -30,7 +31,7 @@ def conv(g, x, channels=None):
 
 
 def deconv(g, x):
-    width, attributes = g.width(x, 1), window(g)
+    width, attributes = g.width(x, 1), window(g, x)
     group, out = g.pick((1, 4), (1, 4), (width, 1), (math.gcd(width, 2), 2))
     if g.chance(0.4):
         attributes["output_padding"] = [g.random.randrange(stride) for stride in attributes["strides"]]
@@ -43,7 +44,7 @@ def deconv(g, x):
 
 def pool(g, x):
     op, dilated_from, ceil_from = g.pick(*[("MaxPool", 10, 10), ("AveragePool", 19, 10)] * 2, ("LpPool", 18, 18))
-    attributes = window(g, g.opset >= dilated_from, reaches_past=False)
+    attributes = window(g, x, g.opset >= dilated_from, reaches_past=False)
     if g.opset >= ceil_from and g.chance(0.4):
         attributes["ceil_mode"] = 1
     if op == "AveragePool":
