@@ -12,6 +12,7 @@ from .runtime import FAILURES, session
 SHAKES = 4  # each is tried in both directions
 SHAKE_SIZES = {"float32": 2**-18, "float16": 2**-9, "bfloat16": 2**-7}
 CONVERTED_TOLERANCE = 1e-2
+REQUANTISED_TOLERANCE = 0.1  # 16 bits tip so many quantisers by a step that a few shakes do not find them all
 
 
 class Wrong(Exception):
@@ -46,15 +47,14 @@ class Oracle:
         self.shake = max(SHAKE_SIZES[kind] for kind in {"float32", *g.traits} & SHAKE_SIZES.keys())
         plain = session(model)
         self.wanted = [plain.run(None, g.feeds(point)) for point in range(g.points)]
-        # If the optimised original ends the process, that must happen before the fitted model can be blamed.
-        if not all(map(g.is_filled, g.arrays)):
-            self.second_opinion(MIN)
 
     def allow_for(self, job):
         if job.get("fp16"):
             self.shake = SHAKE_SIZES["float16"]
             # Float16 has no room for a score beside a large fill, so such rows need only be finite.
             self.tolerance = np.inf if "swamped rows" in self.g.traits else max(self.tolerance, CONVERTED_TOLERANCE)
+        if "quantised" in self.g.traits and self.shake > SHAKE_SIZES["float32"]:
+            self.tolerance = max(self.tolerance, REQUANTISED_TOLERANCE)
 
     @functools.cached_property
     def optimized(self):

@@ -18,10 +18,10 @@ NOISE = re.compile(
 
 def work(pipe, folder, keep):
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    while (seed := pipe.recv()) is not None:
+    for seed, is_wary in iter(pipe.recv, (None, False)):
         signal.alarm(PATIENCE)
         try:
-            outcome, reason = try_seed(seed, folder, keep, on_trust=lambda: pipe.send(None))
+            outcome, reason = try_seed(seed, folder, keep, is_wary, on_trust=lambda: pipe.send(None))
         except Exception as error:
             outcome, reason = "failed", f"{type(error).__name__}: {error}"
         signal.alarm(0)
@@ -40,9 +40,9 @@ class Worker:
         self.process.start()
         theirs.close()
 
-    def give(self, seed):
-        self.seed, self.original_runs = seed, False
-        self.pipe.send(seed)
+    def give(self, seed, is_wary=False):
+        self.seed, self.is_wary, self.original_runs = seed, is_wary, False
+        self.pipe.send((seed, is_wary))
 
     def verdict(self):
         """None while the seed is under way."""
@@ -52,6 +52,8 @@ class Worker:
             self.process.join()
             ending = f"the process ended with status {self.process.exitcode}"
             self.start()
+            if self.original_runs and not self.is_wary:  # the optimizer may crash on the original as well
+                return self.give(self.seed, is_wary=True)
             return ("failed", ending) if self.original_runs else ("unsure", f"on the original, {ending}")
         self.original_runs = True
         return message

@@ -62,7 +62,10 @@ def quantised(g, x):
     is_image, dtype = len(g.sizes(x)) == 4, g.pick(np.uint8, np.uint8, np.int8)
     axis = 1 if is_image else 2
     width = g.width(x, axis)
-    y = requantised(g, x, dtype, *((axis, width) if g.opset >= 13 and g.chance(0.2) else ()))
+    # ONNX Runtime's integer operators take one scale for an activation, and it has no such Tanh.
+    if g.opset >= 13 and g.chance(0.25):
+        x = g.Tanh(requantised(g, x, dtype, axis, width))
+    y = requantised(g, x, dtype)
     for _ in range(g.pick(1, 1, 2)):
         form, out = g.pick("product", "product", "product", "Add", "Mul", "Sigmoid", "pool"), g.pick(8, 16)
         if form == "product" and is_image:

@@ -52,13 +52,18 @@ def judge(oracle, fitted, job):
             raise Wrong(f"{notes}{wrong}") from wrong
 
 
-def try_seed(seed, folder, keep=False, on_trust=lambda: None):
-    """Returns one of OUTCOMES and the reason. `on_trust` is called once the original is known to run."""
+def try_seed(seed, folder, keep=False, is_wary=False, on_trust=lambda: None):
+    """Returns one of OUTCOMES and the reason.
+
+    `on_trust` is called once the original is known to run: under the optimizer too, if `is_wary`.
+    """
     g, model = generate(seed)
     original, fitted = folder / "original.onnx", folder / "fitted.onnx"
     onnx.save(model, original)
     try:
         oracle = Oracle(g, model)
+        for point in range(g.points if is_wary else 0):
+            oracle.second_opinion(point)
     except (*FAILURES, Unsure) as error:
         return "unsure", f"the original fails: {error}"
     on_trust()
