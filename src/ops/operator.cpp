@@ -15,8 +15,7 @@ const Operator* Registry::find(const Node& node) const {
   return found == domain->second.end() ? nullptr : &found->second;
 }
 
-const Operator& operator_of(const Node& node) {
-  static const Operator kUnknown;
+static const Registry& all_operators() {
   static const Registry kRegistry = [] {
     Registry registry;
     for (const auto family :
@@ -28,7 +27,24 @@ const Operator& operator_of(const Node& node) {
     }
     return registry;
   }();
-  const Operator* found = kRegistry.find(node);
+  return kRegistry;
+}
+
+std::vector<OperatorName> registered_operators() {
+  std::vector<OperatorName> names;
+  for (const auto& [domain, operators] : all_operators().domains()) {
+    for (const auto& [op, description] : operators) names.push_back({domain, op});
+  }
+  return names;
+}
+
+const Operator& operator_named(const OperatorName& name) {
+  return all_operators().domains().at(name.domain).at(name.op);
+}
+
+const Operator& operator_of(const Node& node) {
+  static const Operator kUnknown;
+  const Operator* found = all_operators().find(node);
   return found != nullptr ? *found : kUnknown;
 }
 

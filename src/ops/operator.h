@@ -92,13 +92,22 @@ class Registry {
  public:
   void add(std::initializer_list<const char*> names, const Operator& op, const char* domain = "");
   const Operator* find(const Node& node) const;
+  using Domains = std::map<std::string, std::map<std::string, Operator, std::less<>>, std::less<>>;
+  const Domains& domains() const { return domains_; }
 
  private:
-  std::map<std::string, std::map<std::string, Operator, std::less<>>, std::less<>> domains_;
+  Domains domains_;
 };
 
 inline constexpr const char* kMicrosoftDomain = "com.microsoft";
 inline constexpr const char* kOnnxfitDomain = "ai.onnxfit";
+
+struct OperatorName {
+  std::string domain, op;
+};
+
+std::vector<OperatorName> registered_operators();
+const Operator& operator_named(const OperatorName& name);
 
 // An unknown operator has an empty description: nothing is inferred and nothing is cut.
 const Operator& operator_of(const Node& node);
