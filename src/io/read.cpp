@@ -87,7 +87,7 @@ Model read_model(const std::shared_ptr<const Bytes>& file, const std::string& na
       if (!data) data = locate(location);
       return data;
     });
-    // Only now, because ONNX's converter crashes on graphs that decoding refuses.
+    // Only now, because an upgrade needs a graph that is sorted and has unique names.
     if (model.opset() > 0 && model.opset() < kMinOpset) return upgraded(model, kMinOpset);
     return model;
   } catch (const InputError& error) {
@@ -96,7 +96,7 @@ Model read_model(const std::shared_ptr<const Bytes>& file, const std::string& na
 }
 
 Model upgraded(const Model& model, int opset) {
-  // The weights pass through ONNX's converter as external data, with their index for a location.
+  // The weights pass through the upgrade as external data, with their index for a location.
   std::vector<std::shared_ptr<const Bytes>> weights;
   onnx::ModelProto proto;
   proto.ParseFromString(encode_model(model, [&](const std::shared_ptr<const Bytes>& bytes) {
