@@ -8,7 +8,6 @@
 
 #include "support/error.h"
 #include "support/units.h"
-#include "verify/inputs.h"
 
 namespace onnxfit {
 namespace {
@@ -26,20 +25,6 @@ Tolerance tolerance_of(Precision precision) {
   // The error of a running sum grows with the root of its length. Halves are summed in float32.
   const double summed = 0x1p-23 * std::sqrt(static_cast<double>(precision.longest_sum));
   return {0x1p-23, std::max(0x1p-12, 2 * summed), std::max(0x1p-15, summed), 0x1p-19};
-}
-
-// The number of terms behind each statistic or sum of the node, where that can be large.
-int64_t terms_summed(const Node& node, const Point& point) {
-  const bool normalizes = node.is("InstanceNormalization") || node.is("GroupNormalization");
-  const bool selects = node.op.ends_with("Max") || node.op.ends_with("Min");
-  const bool reduces = (node.op.starts_with("Reduce") && !selects) || node.is("GlobalAveragePool");
-  if (!normalizes && !reduces) return 1;
-  const auto in = dims_at(*node.input(0), point);
-  const auto out = dims_at(*node.output(), point);
-  if (!in || !out) return 1;
-  const int64_t results =
-      normalizes ? in->at(0) * node.get<int64_t>("num_groups", in->at(1)) : element_count(*out);
-  return element_count(*in) / std::max<int64_t>(results, 1);
 }
 
 constexpr double kSensitivityMargin = 2;
@@ -70,22 +55,6 @@ std::string extent(const Difference& difference) {
 }
 
 }  // namespace
-
-Precision coarser(Precision a, Precision b) {
-  return {tolerance_of(b).step > tolerance_of(a).step ? b.type : a.type,
-          std::max(a.longest_sum, b.longest_sum)};
-}
-
-Precision precision_of(const Model& model, const Point& point) {
-  Precision precision;
-  for (const Graph* graph : all_graphs(model.graph())) {
-    for (const Node* node : graph->nodes) {
-      if (node->output() != nullptr)
-        precision = coarser(precision, {node->output()->type(), terms_summed(*node, point)});
-    }
-  }
-  return precision;
-}
 
 Difference measure_difference(const Array& want, const Array& got, Precision precision) {
   Difference difference{.elements = want.size(), .typical = typical_magnitude(want)};

@@ -3,21 +3,10 @@
 
 #include <functional>
 
-#include "ir/graph.h"
 #include "runtime/array.h"
-#include "sym/ranges.h"
+#include "verify/precisions.h"
 
 namespace onnxfit {
-
-// What rounding depends on.
-struct Precision {
-  DataType type = DataType::kFloat;  // the coarsest floating type in use
-  int64_t longest_sum = 1;
-};
-
-// Needs the model's facts, whose symbols take the values of `point`.
-Precision precision_of(const Model& model, const Point& point);
-Precision coarser(Precision a, Precision b);
 
 struct Difference {
   int64_t elements = 0;

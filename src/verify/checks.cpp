@@ -4,6 +4,7 @@
 #include <set>
 
 #include "runtime/host_memory.h"
+#include "verify/agreement.h"
 #include "verify/inputs.h"
 #include "verify/sampling/samples.h"
 
@@ -12,9 +13,13 @@ namespace {
 
 using Regions = std::span<const Region>;
 
-Precision precision_of(const Trial& trial) {
-  return coarser(precision_of(trial.original.model(), trial.original.point()),
-                 precision_of(trial.fitted.model(), trial.fitted.point()));
+using PrecisionOf = std::function<Precision(const std::string&)>;
+
+PrecisionOf precisions_of(const Trial& trial) {
+  Precisions precisions;
+  for (Subject* subject : {&trial.original, &trial.fitted})
+    precisions.add(subject->model(), subject->bounds());
+  return [precisions = std::move(precisions)](const std::string& name) { return precisions.of(name); };
 }
 
 std::vector<Region> regions_of(const Trial& trial) {
@@ -41,15 +46,21 @@ class Worst {
   Verdict verdict_;
 };
 
-// `rerun` gives, for nudged inputs, what is `baseline` for the real ones.
+// `rerun` gives, for inputs nudged to suit a precision, what is `baseline` for the real ones.
 Worst compare(const std::vector<std::string>& names, const Arrays& want, const Arrays& got,
-              Precision precision, const Arrays& baseline, const std::function<Arrays()>& rerun) {
+              const PrecisionOf& precision_of, const Arrays& baseline,
+              const std::function<Arrays(Precision)>& rerun) {
   Worst worst;
   std::optional<Arrays> moved;
+  DataType moved_as = DataType::kUndefined;
   for (const std::string& name : names) {
     if (!want.contains(name) || !got.contains(name) || !worst.agrees()) continue;
+    const Precision precision = precision_of(name);
     worst.add(name, judge(want.at(name), got.at(name), precision, [&] {
-                if (!moved) moved = rerun();
+                if (std::exchange(moved_as, precision.type) != precision.type) {
+                  moved.reset();  // so that two are never held
+                  moved = rerun(precision);
+                }
                 const bool comparable = moved->at(name).dims == baseline.at(name).dims;
                 return comparable ? measure_difference(baseline.at(name), moved->at(name), precision)
                                   : Difference{};
@@ -88,17 +99,17 @@ std::string describe(const Region& region) {
 
 void find_first_divergence(const Trial& trial, Check& check) {
   const std::vector<Region> regions = regions_of(trial);
-  const Precision precision = precision_of(trial);
+  const PrecisionOf precision_of = precisions_of(trial);
   const int64_t room = std::max<int64_t>(MemoryCap::bytes_left() - trial.original.needed_bytes(), 0) / 3;
   for (Regions left = regions; !left.empty();) {
-    const Regions batch = next_batch(left, trial.original.point(), room);
+    const Regions batch = next_batch(left, trial.original.bounds(), room);
     left = left.subspan(batch.size());
     std::vector<std::string> names;
     for (const Region& region : batch) names.push_back(region.result->name);
     const Arrays want = trial.original.run_for(names, trial.inputs);
-    const Worst worst = compare(names, want, trial.fitted.run_for(names, trial.inputs), precision, want, [&] {
-      return trial.original.run_for(names, nudged(trial.inputs, precision));
-    });
+    const Worst worst = compare(
+        names, want, trial.fitted.run_for(names, trial.inputs), precision_of, want,
+        [&](Precision precision) { return trial.original.run_for(names, nudged(trial.inputs, precision)); });
     if (worst.agrees()) continue;
     check.region = worst.name();
     check.finding += fmt::format(" The first region that diverges ends in {}.",
@@ -133,12 +144,11 @@ void check_whole_model(const Trial& trial, Check& check) {
     }
   };
   {
-    const Precision precision = precision_of(trial);
     const Arrays want = run_original(trial.inputs);
     if (want.empty()) throw OriginalFails("none of its outputs is a tensor of numbers");
-    const Worst worst =
-        compare(output_names(trial.original.model()), want, trial.fitted.run(trial.inputs), precision, want,
-                [&] { return run_original(nudged(trial.inputs, precision)); });
+    const Worst worst = compare(
+        output_names(trial.original.model()), want, trial.fitted.run(trial.inputs), precisions_of(trial),
+        want, [&](Precision precision) { return run_original(nudged(trial.inputs, precision)); });
     check.agrees = worst.agrees();
     check.finding = worst.finding();
   }
@@ -150,11 +160,13 @@ void check_whole_model(const Trial& trial, Check& check) {
 }
 
 void check_expected(const Trial& trial, const Arrays& expected, Check& check) {
-  Precision precision = precision_of(trial);
-  for (const auto& [name, array] : expected) precision = coarser(precision, {array.type});
+  const auto precision_of = [&, in_models = precisions_of(trial)](const std::string& name) {
+    return coarser(in_models(name), {expected.at(name).type});
+  };
   const Arrays got = trial.fitted.run(trial.inputs);
-  const Worst worst = compare(output_names(trial.fitted.model()), expected, got, precision, got,
-                              [&] { return trial.fitted.run(nudged(trial.inputs, precision)); });
+  const Worst worst =
+      compare(output_names(trial.fitted.model()), expected, got, precision_of, got,
+              [&](Precision precision) { return trial.fitted.run(nudged(trial.inputs, precision)); });
   check.agrees = worst.agrees();
   check.finding = worst.finding();
 }
@@ -168,13 +180,13 @@ std::vector<std::string> check_regions(const Trial& trial, Check& check) {
   }
   std::unordered_map<const Node*, size_t> order;
   for (const Node* node : trial.original.model().graph().nodes) order.emplace(node, order.size());
-  const Precision precision = precision_of(trial);
+  const PrecisionOf precision_of = precisions_of(trial);
   int64_t room = std::max<int64_t>(MemoryCap::bytes_left() - trial.fitted.needed_bytes(), 0) / 2;
   Worst worst;
   std::vector<std::string> skipped;
   size_t sampled = 0;
   for (Regions left = regions; !left.empty();) {
-    const Regions batch = next_batch(left, trial.original.point(), room);
+    const Regions batch = next_batch(left, trial.original.bounds(), room);
     Arrays activations;
     try {
       activations = activations_around(trial, batch, batch.size() == left.size());
@@ -193,7 +205,8 @@ std::vector<std::string> check_regions(const Trial& trial, Check& check) {
     for (const Region& region : batch) {
       try {
         bool complete = true;
-        worst.add(region.result->name, check_samples(setting, region, activations, precision, complete));
+        worst.add(region.result->name,
+                  check_samples(setting, region, activations, precision_of(region.result->name), complete));
         ++sampled;
         if (!complete)
           skipped.push_back(fmt::format("whole lines of '{}': they would cost more than its region does",
@@ -211,8 +224,12 @@ std::vector<std::string> check_regions(const Trial& trial, Check& check) {
       return skipped;
     }
   }
-  check.finding = fmt::format("Sampled {} of {} changed regions.", sampled, regions.size());
-  if (sampled > 0) check.finding += " At worst, " + worst.finding();
+  if (sampled == 0) {
+    throw NothingSampled(fmt::format("none of the {} changed regions can be sampled, such as {}",
+                                     regions.size(), skipped.front()));
+  }
+  check.finding =
+      fmt::format("Sampled {} of {} changed regions. At worst, {}", sampled, regions.size(), worst.finding());
   return skipped;
 }
 

@@ -8,21 +8,33 @@
 #include "rewrite/decompose.h"
 #include "runtime/libraries.h"
 #include "tune/channels_last.h"
-#include "verify/agreement.h"
+#include "verify/halves.h"
 #include "verify/inputs.h"
 #include "verify/regions.h"
 
 namespace onnxfit {
+namespace {
+
+// Before any operator is spelled out, since a fused kernel rounds only its results.
+Model prepared(Model model, Subject::Halves halves) {
+  if (halves == Subject::Halves::kAsProvided) return model;
+  const Domain domain = infer(model, {});
+  confine_halves(model);
+  return model;
+}
+
+}  // namespace
 
 Model read_as_run(const std::filesystem::path& path) {
   return kernels_library() ? read_model_for_kernels(path) : read_model(path);
 }
 
-Subject::Subject(std::filesystem::path path, Runtime runtime, Progress progress)
+Subject::Subject(std::filesystem::path path, Runtime runtime, Progress progress, Halves halves)
     : path_(std::move(path)),
-      model_(read_as_run(path_)),
+      model_(prepared(read_as_run(path_), halves)),
       options_{.runtime = std::move(runtime), .kernels = uses_kernels(model_), .checking = true},
-      progress_(std::move(progress)) {
+      progress_(std::move(progress)),
+      halves_(halves) {
   Domain domain = infer(model_, {});
   const auto is_missing = [&](const Node& node) {
     return options_.runtime.provider != Provider::kCuda && has_trait(&node, Operator::kOnlyCuda);
@@ -34,10 +46,12 @@ Subject::Subject(std::filesystem::path path, Runtime runtime, Progress progress)
 void Subject::set_shapes(const InputShapes& shapes) {
   const Domain domain = infer(model_, {shapes, shapes, shapes});
   const Measure measure = over_profile(domain);
-  point_ = domain.at_max();
+  bounds_ = domain.at_max();
+  point_ = {};
+  for (const Expr symbol : domain.input_symbols()) point_.set(symbol, bounds_(symbol));
   // The CPU provider computes halves in float32.
-  const bool widens =
-      options_.runtime.provider == Provider::kCpu && bit_width(precision_of(model_, point_).type) == 16;
+  const bool widens = options_.runtime.provider == Provider::kCpu &&
+                      (computes_in(model_, DataType::kFloat16) || computes_in(model_, DataType::kBfloat16));
   const MemoryUse use = memory_use(model_.graph(), measure);
   needed_bytes_ = saturating_mul(use.peak_bytes(), widens ? 2 : 1);
   largest_elements_ = 0;
@@ -48,7 +62,8 @@ void Subject::set_shapes(const InputShapes& shapes) {
 }
 
 Arrays Subject::run(const Arrays& inputs) {
-  if (!spelled_out_.empty()) return run_in_memory(model_.graph().outputs, inputs);
+  if (!spelled_out_.empty() || halves_ == Halves::kConfined)
+    return run_in_memory(model_.graph().outputs, inputs);
   return Session(path_, options_).run(as_inputs_of(model_, inputs), progress_);
 }
 
@@ -59,7 +74,12 @@ Arrays Subject::run_for(const std::vector<std::string>& names, const Arrays& inp
     Value* value = outputs.emplace_back(values.at(name));
     value->declaration = Declaration{value->type()};
   }
-  return run_in_memory(outputs, inputs);
+  Arrays results = run_in_memory(outputs, inputs);
+  // A float16 result is forgiven for overflowing, but here that is what is looked for.
+  for (auto& [name, array] : results) {
+    if (halves_ == Halves::kConfined && array.type == DataType::kFloat16) array = array.as(DataType::kFloat);
+  }
+  return results;
 }
 
 Arrays Subject::run_in_memory(std::vector<Value*> outputs, const Arrays& inputs) {

@@ -14,15 +14,19 @@ Model read_as_run(const std::filesystem::path& path);
 
 class Subject {
  public:
-  Subject(std::filesystem::path path, Runtime runtime, Progress progress);
+  enum class Halves { kAsProvided, kConfined };  // see verify/halves.h
+
+  Subject(std::filesystem::path path, Runtime runtime, Progress progress,
+          Halves halves = Halves::kAsProvided);
 
   Model& model() { return model_; }
   // The operators that the provider lacks, which run in the form of standard ones.
   const std::set<std::string>& spelled_out() const { return spelled_out_; }
 
-  // Infers the facts at these shapes. The next three members speak of the latest ones.
+  // Infers the facts at these shapes. The next four members speak of the latest ones.
   void set_shapes(const InputShapes& shapes);
-  const Point& point() const { return point_; }
+  const Point& point() const { return point_; }           // sizes that depend on data have no value in it
+  const Point& bounds() const { return bounds_; }         // and here their largest
   int64_t needed_bytes() const { return needed_bytes_; }  // an estimate, with the weights
   int64_t largest_elements() const { return largest_elements_; }
 
@@ -38,8 +42,9 @@ class Subject {
   Model model_;
   Session::Options options_;
   Progress progress_;
+  Halves halves_;
   std::set<std::string> spelled_out_;
-  Point point_;
+  Point point_, bounds_;
   int64_t needed_bytes_ = 0;
   int64_t largest_elements_ = 0;
 };

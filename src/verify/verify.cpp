@@ -10,6 +10,7 @@
 #include "runtime/host_memory.h"
 #include "support/units.h"
 #include "verify/checks.h"
+#include "verify/halves.h"
 #include "verify/inputs.h"
 #include "verify/shapes.h"
 
@@ -80,22 +81,26 @@ class Verifier {
     InputShapes shapes;
   };
 
-  // Returns false, with the reason in `refusal_`, if the check could not be made.
   bool attempt(Check check, const Body& body, const Arrays* given = nullptr) {
+    return attempt(original_, fitted_, std::move(check), body, given);
+  }
+
+  // Returns false, with the reason in `refusal_`, if the check could not be made.
+  bool attempt(Subject& original, Subject& fitted, Check check, const Body& body, const Arrays* given) {
     settings_.progress(fmt::format("{} at {} shapes", check.kind, check.label), 0, 0);
-    original_.set_shapes(check.shapes);
+    original.set_shapes(check.shapes);
     const auto fails = [&](const std::exception& error) {
       check.agrees = false;
       check.finding = fmt::format("The fitted model fails: {}", error.what());
     };
     try {
-      fitted_.set_shapes(check.shapes);
+      fitted.set_shapes(check.shapes);
     } catch (const InputError& error) {
       fails(error);
     }
     try {
       const Arrays inputs = given != nullptr ? *given : generate_inputs(original_.model(), original_.point());
-      if (check.agrees) body({original_, fitted_, inputs, settings_}, check);
+      if (check.agrees) body({original, fitted, inputs, settings_}, check);
     } catch (const RunFailed& error) {
       fails(error);
     } catch (const OutOfMemory&) {
@@ -103,6 +108,9 @@ class Verifier {
       return false;
     } catch (const OriginalFails& error) {
       refusal_ = fmt::format("the original fails, perhaps for want of --inputs: {}", error.what());
+      return false;
+    } catch (const NothingSampled& error) {
+      refusal_ = fmt::format("{}; raise --memory until the original can run.", error.what());
       return false;
     }
     result_.agrees = check.agrees;
@@ -116,6 +124,34 @@ class Verifier {
 
   bool whole_model(std::string label, const InputShapes& shapes, const Arrays* given = nullptr) {
     return attempt({"whole model", std::move(label), shapes}, check_whole_model, given);
+  }
+
+  // The CPU hides what float16 does at the ends of its range, so the fitted model runs again with that
+  // spelled out.
+  void check_float16_range(const std::string& label, const InputShapes& shapes,
+                           const Arrays* given = nullptr) {
+    if (!result_.agrees || settings_.runtime.provider != Provider::kCpu ||
+        !computes_in(fitted_.model(), DataType::kFloat16))
+      return;
+    const auto confined = [&](const std::filesystem::path& path) {
+      return Subject(path, settings_.runtime, settings_.progress, Subject::Halves::kConfined);
+    };
+    const auto body = [](const Trial& trial, Check& check) {
+      check_whole_model(trial, check);
+      if (!check.agrees)
+        check.finding +=
+            " A GPU would show this. Keep those nodes in float32 with --keep-nodes, or use --bf16.";
+    };
+    const Check check{"float16 range", label, shapes};
+    Subject fitted = confined(settings_.fitted);
+    refusal_ = "it needs more memory than there is; raise --memory.";
+    if (!can_run(original_, shapes, 1) || !attempt(original_, fitted, check, body, given)) {
+      return skip("The range of float16", shapes);
+    }
+    if (result_.agrees || !computes_in(original_.model(), DataType::kFloat16)) return;
+    // Leaving the range just where the original does is no fault of the rewrite.
+    Subject original = confined(settings_.original);
+    if (attempt(original, fitted, check, body, given)) result_.checks.erase(result_.checks.end() - 2);
   }
 
   bool regions(std::string label, const InputShapes& shapes, const Arrays* given = nullptr) {
@@ -174,11 +210,26 @@ class Verifier {
     return above;
   }
 
+  // Agreement at smaller shapes says nothing of the tiles that only the largest have.
   void check_profile() {
     const ShapePicker picker(original_.model(), settings_.profile);
+    check_up_to_max(picker);
+    const auto is_at_max = [&](const Check& check) { return check.shapes == picker.max(); };
+    if (!result_.agrees || std::ranges::any_of(result_.checks, is_at_max)) return;
+    std::string rest;
+    if (!result_.checks.empty()) {
+      rest = fmt::format(" The models agree at {}; to accept that, give it as --maxShapes.",
+                         format_shapes(result_.checks.back().shapes));
+    }
+    throw InputError("nothing could be checked at the max shapes, {}: {}{}", format_shapes(picker.max()),
+                     refusal_at_max_, rest);
+  }
+
+  void check_up_to_max(const ShapePicker& picker) {
     Pick reached{-1, {}};
     refusal_ = "the original needs more memory than there is.";
     if (can_run(original_, picker.min(), 1) && whole_model("min", picker.min())) {
+      check_float16_range("min", picker.min());
       if (!result_.agrees || picker.min() == picker.max()) return;
       reached = {0, picker.min()};
       const auto awkward = picker.between(kAwkward * largest(picker, original_, 0.6).fraction);
@@ -189,15 +240,25 @@ class Verifier {
                            [&](auto& label, auto& shapes) { return whole_model(label, shapes); });
     } else {
       skip("The whole model", picker.min());
+      check_float16_range("min", picker.min());
     }
     if (!result_.agrees || reached.fraction == 1) return;
-    reached = at_largest(picker, fitted_, reached,
-                         [&](auto& label, auto& shapes) { return regions(label, shapes); });
-    if (!result_.agrees || reached.fraction == 1 || regions_fail_at(picker.max())) return;
-    refusal_ = fmt::format(
-        "the fitted model needs about {} to run, and more to show its activations; raise --memory.",
-        format_bytes(fitted_.needed_bytes()));
-    skip("Anything", picker.max());
+    reached = at_largest(picker, fitted_, reached, [&](auto& label, auto& shapes) {
+      const bool is_checked = regions(label, shapes);
+      if (!is_checked && label == "max") refusal_at_max_ = refusal_;
+      return is_checked;
+    });
+    if (!result_.agrees || reached.fraction == 1 || regions_fail_at(picker.max()) || !refusal_at_max_.empty())
+      return;
+    refusal_at_max_ =
+        fitted_.largest_elements() > kMaxIndexable
+            ? fmt::format(
+                  "the fitted model has a tensor of {} elements, and ONNX Runtime can be trusted with {}; "
+                  "fit it for these shapes.",
+                  format_count(fitted_.largest_elements()), format_count(kMaxIndexable))
+            : fmt::format(
+                  "the fitted model needs about {} to run, and more to show its activations; raise --memory.",
+                  format_bytes(fitted_.needed_bytes()));
   }
 
   // Where the fitted model cannot run, it may still contradict the shapes.
@@ -223,6 +284,7 @@ class Verifier {
         !regions("given", shapes, &given)) {
       skip("The original", shapes);
     }
+    check_float16_range("given", shapes, &given);
     if (!result_.agrees || expected.empty()) return;
     const auto body = [&](const Trial& trial, Check& check) { check_expected(trial, expected, check); };
     if (!attempt({"expected outputs", "given", shapes}, body, &given)) {
@@ -233,7 +295,7 @@ class Verifier {
   const VerifySettings& settings_;
   Subject original_, fitted_;
   Verification result_;
-  std::string refusal_;
+  std::string refusal_, refusal_at_max_;
 };
 
 }  // namespace

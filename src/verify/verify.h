@@ -17,7 +17,7 @@ struct VerifySettings {
 };
 
 struct Check {
-  std::string kind;   // "whole model", "regions" or "expected outputs"
+  std::string kind;   // "whole model", "float16 range", "regions" or "expected outputs"
   std::string label;  // of the shapes: "min", "awkward", "largest", "max" or "given"
   InputShapes shapes;
   bool agrees = true;
@@ -32,7 +32,8 @@ struct Verification {
   std::vector<std::string> not_checked;
 };
 
-// Throws InputError if the models cannot be compared, or nothing could be checked.
+// Throws InputError if the models cannot be compared, or if no disagreement was found but nothing could be
+// checked at the max shapes.
 Verification verify(const VerifySettings& settings);
 
 }  // namespace onnxfit

@@ -27,7 +27,9 @@ def test_picked_shapes_keep_the_ties_between_inputs_and_the_memory(cli, tmp_path
     arguments = ["verify", example("tryon"), tmp_path / "fitted.onnx", *profile, "--memory", "400MiB"]
     checks = cli.json(*arguments)["checks"]
     assert [(c["kind"], c["label"]) for c in checks] == [
-        *[("whole model", label) for label in ("min", "awkward", "largest")],
+        ("whole model", "min"),
+        ("float16 range", "min"),
+        *[("whole model", label) for label in ("awkward", "largest")],
         ("regions", "max"),
     ]
     for shapes in (check["shapes"] for check in checks):
@@ -66,6 +68,50 @@ def test_verdict_knows_float16(cli, tmp_path, error, status, words):
     flags = "--inputs", tmp_path / "in.npz", "--expect", tmp_path / "out.npz"
     finding = cli.json("verify", path, path, *flags, status=status)["checks"][-1]["finding"]
     assert "29% of elements" in finding and words in finding and "float16" in finding
+
+
+def through_bfloat16(g, x):
+    return g.Cast(g.Cast(x, to=16), to=1)
+
+
+def through_a_long_sum(g, x):
+    return g.Add(x, g.ReduceMean(g.Expand(g.ReduceMax(x), [1, 2**22])))
+
+
+@pytest.mark.parametrize(("coarse", "gain"), [(through_bfloat16, 1.02), (through_a_long_sum, 1.0001)])
+@pytest.mark.parametrize(("faulty", "status"), [("exact", 1), ("coarse", 0)])
+def test_each_output_has_the_tolerance_of_its_own_ancestors(cli, tmp_path, coarse, gain, faulty, status):
+    def write(name, gains):
+        g = Graph()
+        x = g.input("x", [16, 16])
+        rounded = coarse(g, x)
+        sources = {"exact": g.Reshape(g.Tanh(x), g.Shape(rounded)), "coarse": rounded}
+        return g.save(tmp_path / name, *(g.Mul(y, gains.get(out, 1.0), out=out) for out, y in sources.items()))
+
+    cli("verify", write("original.onnx", {}), write("fitted.onnx", {faulty: gain}), status=status)
+
+
+def test_agreement_below_the_max_shapes_is_not_agreement(cli, tmp_path):
+    def write(name, rows):
+        g = Graph()
+        first = g.Slice(g.input("x", ["n", 1]), [0], [rows], [0])
+        return g.save(tmp_path / name, g.ReduceMax(g.MatMul(first, np.ones((1, 64))), [0], out="y"))
+
+    flags = "--minShapes=x:1x1", "--maxShapes=x:20000000x1", "--memory=200MiB"
+    done = cli("verify", write("original.onnx", 10**9), write("fitted.onnx", 10**7), *flags, status=2)
+    assert all(words in done.stderr for words in ("max shapes, x:20000000x1", "raise --memory", "--maxShapes"))
+    assert done.stdout == ""
+
+
+def test_running_the_fitted_model_without_a_sample_is_not_agreement(cli, tmp_path):
+    def write(name, copies):
+        g = Graph(name)
+        many = g.Expand(g.input("x", [8, 1]), [1, copies])
+        kept = g.Compress(many, g.Greater(g.ReduceMax("x", [1], keepdims=0), 0.0), axis=0)  # its shape depends on data
+        return g.save(tmp_path / f"{name}.onnx", g.ReduceMax(kept, [1], out="y"))
+
+    done = cli("verify", write("original", 2**40), write("fitted", 1), status=2)
+    assert "none of the 1 changed regions can be sampled" in done.stderr
 
 
 @pytest.mark.parametrize(
