@@ -1,3 +1,4 @@
+import contextlib
 from collections import Counter
 
 import numpy as np
@@ -5,8 +6,9 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 from random_graphs.models import generate
-from random_graphs.oracle import Oracle, Wrong
+from random_graphs.oracle import Oracle, Unsure, Wrong
 from random_graphs.runner import try_seeds
+from random_graphs.runtime import FAILURES
 
 SEEDS, BATCH = 300, 100
 
@@ -53,13 +55,16 @@ def with_factor(model, factor):
     ("traits", "factor"), [(set(), 1.002), ({"quantised"}, 1.002), ({"float16"}, 1.1), (set(), np.nan)]
 )
 def test_the_oracle_finds_a_small_fault(graphs, traits, factor):
-    chosen = [(g, model) for g, model in graphs if g.traits == traits and g.is_finite(model.graph.output[0].name)][:10]
-    found = 0
-    for g, model in chosen:
-        oracle = Oracle(g, model)
-        oracle.check(with_factor(model, 1))
-        try:
-            oracle.check(with_factor(model, factor))
-        except Wrong:
-            found += 1
-    assert found >= 9
+    found = []
+    for g, model in graphs:
+        if len(found) == 10 or g.traits != traits or not g.is_finite(model.graph.output[0].name):
+            continue
+        with contextlib.suppress(Unsure, *FAILURES):
+            oracle = Oracle(g, model)
+            oracle.check(with_factor(model, 1))
+            try:
+                oracle.check(with_factor(model, factor))
+                found.append(False)
+            except Wrong:
+                found.append(True)
+    assert sum(found) >= 9

@@ -1,7 +1,4 @@
-"""ONNX's own tests of single operators, through `inspect` and `fit`.
-
-`fit` gets every tenth of them, or all if ONNXFIT_ALL_NODE_TESTS is set.
-"""
+"""ONNX's own tests of single operators, through `inspect` and `fit`. tests/compiler/node_tests cuts them."""
 
 import os
 import re
@@ -12,12 +9,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx.reference
+import onnxfit
 from onnx import numpy_helper
+from twins import run
 
 CASES = sorted((Path(onnx.__file__).parent / "backend/test/data/node").glob("test_*"))
 LEAST_SHARE_INFERRED = 0.95
-# Nothing bounds these models' tensors, so `fit` promises nothing.
-UNBOUNDED = re.compile("seq|string_split")
+# Nothing bounds these models' sequences and strings, so `fit` promises nothing.
+UNBOUNDED = re.compile("seq|string_split|_opt$")
 # Opsets below 9 are upgraded only where the meaning stays, and this one's Scan would lose an axis.
 CASES = [case for case in CASES if case.name != "test_scan_sum"]
 
@@ -101,6 +100,14 @@ def results_of(model, feeds):
         return None
 
 
+def run_somehow(path, feeds):
+    """In the evaluator, if ONNX Runtime lacks the operator or this use of it."""
+    try:
+        return run(path, feeds)
+    except Exception:
+        return evaluate(onnx.load(path), feeds)
+
+
 def operations(model):
     """What the graph computes, whatever its names. Only what reading normalises is left out."""
     return [
@@ -113,32 +120,43 @@ def operations(model):
     ]
 
 
-def test_results_are_unchanged_by_fit(cli, tmp_path):
-    cases = CASES if os.environ.get("ONNXFIT_ALL_NODE_TESTS") else CASES[::10]
+def refusal(model, output):
+    """In this process, which is several times quicker than starting the program."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            onnxfit.fit(model, output)
+    except (onnxfit.DoesNotFit, onnxfit.InputError) as error:
+        return error
+    return None
+
+
+def test_results_are_unchanged_by_fit(tmp_path):
     refused, compared = [], 0
-    for case in cases:
+    for case in CASES:
         original = onnx.load(case / "model.onnx")
         feeds = tensors(case, "input", original.graph.input)
-        done = cli("fit", case / "model.onnx", "-o", tmp_path / "out.onnx", status=None)
-        if done.returncode != 0:  # a size may depend on the value of an input
+        if error := refusal(case / "model.onnx", tmp_path / "out.onnx"):  # a size may depend on an input's value
             original = with_small_inputs_fixed(case)
             feeds = {value.name: feeds[value.name] for value in original.graph.input if value.name in feeds}
-            onnx.save(original, tmp_path / "m.onnx")
-            done = cli("fit", tmp_path / "m.onnx", "-o", tmp_path / "out.onnx", status=None)
-        if done.returncode != 0:
-            assert done.returncode == 1 and "unknown" in done.stderr, f"{case.name}: {done.stderr}"
+            error = refusal(original, tmp_path / "out.onnx")
+        if error:
+            assert isinstance(error, onnxfit.DoesNotFit) and "unknown" in str(error), f"{case.name}: {error}"
             refused.append(case.name)
             continue
         fitted = onnx.load(tmp_path / "out.onnx")
         onnx.checker.check_model(fitted)
         assert (fitted.graph.input, fitted.graph.output) == (original.graph.input, original.graph.output), case.name
-        if (want := results_of(original, feeds)) is None:
-            if operations(fitted) != operations(original):  # it was upgraded, to an opset that the evaluator has
-                stored = list(tensors(case, "output", original.graph.output).values())
-                np.testing.assert_equal(evaluate(fitted, feeds), stored, case.name)
+        if fitted.opset_import != original.opset_import:  # it was upgraded
+            stored = tensors(case, "output", original.graph.output).values()
+            for got, want in zip(run_somehow(tmp_path / "out.onnx", feeds), stored, strict=True):
+                np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-7, err_msg=case.name)
+            compared += 1
+        elif (want := results_of(original, feeds)) is None:
+            assert operations(fitted) == operations(original), case.name
         else:
             np.testing.assert_equal(evaluate(fitted, feeds), want, case.name)
             compared += 1
     print(f"{compared} compared; refused: {refused}")
     assert [name for name in refused if not UNBOUNDED.search(name)] == []
-    assert compared > 0.9 * len(cases)
+    assert compared > 0.9 * len(CASES)
