@@ -7,8 +7,10 @@ namespace onnxfit {
 namespace {
 
 void compare(const Value& value, const Domain& domain, const Value& fresh, const Domain& fresh_domain) {
-  if (value.type() != fresh.type() && value.type() != DataType::kUndefined && fresh.type() != DataType::kUndefined) {
-    throw InternalError("'{}' is taken for {}, but is {}", value.name, to_string(value.type()), to_string(fresh.type()));
+  if (value.type() != fresh.type() && value.type() != DataType::kUndefined &&
+      fresh.type() != DataType::kUndefined) {
+    throw InternalError("'{}' is taken for {}, but is {}", value.name, to_string(value.type()),
+                        to_string(fresh.type()));
   }
   if (!value.fact.shape || !fresh.fact.shape) return;
   bool agrees = value.rank() == fresh.rank();
@@ -23,7 +25,8 @@ void compare(const Value& value, const Domain& domain, const Value& fresh, const
     }
   }
   if (!agrees) {
-    throw InternalError("'{}' is taken for {}, but is {}", value.name, to_string(value.shape()), to_string(fresh.shape()));
+    throw InternalError("'{}' is taken for {}, but is {}", value.name, to_string(value.shape()),
+                        to_string(fresh.shape()));
   }
 }
 

@@ -238,7 +238,8 @@ class Inference {
                                    most ? std::optional(maximum(*most - 1, 0)) : std::nullopt);
     // A runtime passes these as vectors of one where the body declares them so.
     const auto shape_of = [](const Value* input) {
-      const bool is_vector = input->declaration && input->declaration->dims && !input->declaration->dims->empty();
+      const bool is_vector =
+          input->declaration && input->declaration->dims && !input->declaration->dims->empty();
       return is_vector ? Shape{1} : Shape();
     };
     body.inputs[0]->fact = {DataType::kInt64, shape_of(body.inputs[0]), contents_of({iteration})};
@@ -351,7 +352,8 @@ Domain infer(Model& model, const Profile& profile) {
         (tie.by_name ? by_name : by_need).emplace(domain.source(symbol).value, domain.source(symbol).index);
     }
     if (round < kMaxRounds && solve_ties(domain, substitutions)) continue;
-    std::ranges::set_difference(by_name, by_need, std::inserter(domain.loose_dimensions, domain.loose_dimensions.end()));
+    std::ranges::set_difference(by_name, by_need,
+                                std::inserter(domain.loose_dimensions, domain.loose_dimensions.end()));
     return domain;
   }
 }

@@ -13,7 +13,10 @@ namespace {
 // Every size up to here is tried, and then the multiples of half a power of two.
 constexpr int64_t kDenseSizes = 16;
 
-int64_t next_size(int64_t size) { return size + (size < kDenseSizes ? 1 : static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(size))) / 2); }
+int64_t next_size(int64_t size) {
+  return size +
+         (size < kDenseSizes ? 1 : static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(size))) / 2);
+}
 
 template <typename Visit>
 void for_each_result(Model& model, Visit visit) {
@@ -32,7 +35,9 @@ std::optional<int64_t> count_unknown(Model& model, const Profile& profile) {
     const Domain domain = infer(model, profile);
     int64_t count = 0;
     const auto is_unbounded = [&](Expr size) { return domain.ranges().upper(size) == kUnbounded; };
-    for_each_result(model, [&](const Value& value) { count += !value.fact.shape || std::ranges::any_of(value.shape(), is_unbounded) ? 1 : 0; });
+    for_each_result(model, [&](const Value& value) {
+      count += !value.fact.shape || std::ranges::any_of(value.shape(), is_unbounded) ? 1 : 0;
+    });
     return count;
   } catch (const InputError&) {
     return std::nullopt;
@@ -54,7 +59,8 @@ Profile lowered(Model& model, Profile profile, int64_t floor) {
   std::vector<const Value*> open;
   for (const Value* input : model.graph().inputs) {
     const std::string* key = profile_entry(profile.min, input->name);
-    if (key == nullptr || !input->fact.shape || input->shape().size() != profile.min.at(*key).size()) continue;
+    if (key == nullptr || !input->fact.shape || input->shape().size() != profile.min.at(*key).size())
+      continue;
     const bool is_open = profile.open_below.contains(*key) && !input->initializer;
     if (is_open) open.push_back(input);
     for (int axis = 0; axis < input->rank(); ++axis) {
@@ -66,7 +72,8 @@ Profile lowered(Model& model, Profile profile, int64_t floor) {
   std::erase_if(sizes, [&](Expr size) { return point(size) < 1; });
   const auto runs = [&] {
     return std::ranges::all_of(sizes, [&](Expr size) { return point(size) >= 1; }) &&
-           std::ranges::all_of(domain.ties(), [&](const Tie& tie) { return point(tie.left) == point(tie.right); });
+           std::ranges::all_of(domain.ties(),
+                               [&](const Tie& tie) { return point(tie.left) == point(tie.right); });
   };
   for (const Expr symbol : domain.input_symbols()) {
     const int64_t most = point(symbol);
@@ -93,7 +100,8 @@ Profile lowered(Model& model, Profile profile, int64_t floor) {
 }  // namespace
 
 Profile with_least_shapes(Model& model, Profile profile) {
-  const std::optional<int64_t> unknown = profile.open_below.empty() ? std::nullopt : count_unknown(model, profile);
+  const std::optional<int64_t> unknown =
+      profile.open_below.empty() ? std::nullopt : count_unknown(model, profile);
   if (!unknown) return profile;
   // A size of 1 can make a rank unknown, as for a Squeeze without axes.
   for (const int64_t floor : {1, 2}) {

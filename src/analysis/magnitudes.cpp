@@ -17,10 +17,12 @@ Magnitude of_contents(const Contents& contents, const Domain& domain) {
   for (const Element& element : contents) {
     const Interval range = domain.ranges().bounds(element.numerator);
     const auto real = [&](int64_t bound) {
-      return std::abs(std::max(bound, -kUnbounded)) == kUnbounded ? static_cast<double>(bound) * INFINITY
-                                           : static_cast<double>(bound) / static_cast<double>(element.divisor);
+      return std::abs(std::max(bound, -kUnbounded)) == kUnbounded
+                 ? static_cast<double>(bound) * INFINITY
+                 : static_cast<double>(bound) / static_cast<double>(element.divisor);
     };
-    Magnitude one = element.real ? Magnitude::exactly(*element.real) : Magnitude::between(real(range.low), real(range.high));
+    Magnitude one = element.real ? Magnitude::exactly(*element.real)
+                                 : Magnitude::between(real(range.low), real(range.high));
     if (std::isinf(one.reach)) one.typical = std::max(one.least, 1.0);
     all = all ? either(*all, one) : one;
   }
@@ -29,7 +31,8 @@ Magnitude of_contents(const Contents& contents, const Domain& domain) {
 
 }  // namespace
 
-Magnitudes::Magnitudes(const Model& model, Domain& domain, Options options) : domain_(domain), options_(std::move(options)) {
+Magnitudes::Magnitudes(const Model& model, Domain& domain, Options options)
+    : domain_(domain), options_(std::move(options)) {
   for (const Value* input : model.graph().inputs) {
     // Scalars and vectors are timesteps, scales and lengths.
     const bool is_data = is_floating(input->type()) && (!input->fact.shape || input->rank() > 1);
@@ -48,7 +51,8 @@ Magnitude Magnitudes::operator()(const Value* value) const {
   if (value == nullptr) return Magnitude::exactly(0);
   if (value->type() == DataType::kBool) return Magnitude::between(0, 1);
   if (value->fact.contents && !value->initializer) return of_contents(*value->fact.contents, domain_);
-  if (!is_floating(value->type())) return value->fact.contents ? of_contents(*value->fact.contents, domain_) : Magnitude();
+  if (!is_floating(value->type()))
+    return value->fact.contents ? of_contents(*value->fact.contents, domain_) : Magnitude();
   const auto found = known_.find(value);
   return found != known_.end() ? found->second : Magnitude();
 }
@@ -67,7 +71,8 @@ void Magnitudes::set(const Value* value, Magnitude estimated, bool is_loose) {
 void Magnitudes::estimate(const Graph& graph) {
   for (const Value* weight : graph.initializers) {
     const Tensor& tensor = weight->initializer.value();
-    if (tensor.elements() <= options_.most_scanned && !known_.contains(weight)) known_[weight] = magnitude_of(tensor);
+    if (tensor.elements() <= options_.most_scanned && !known_.contains(weight))
+      known_[weight] = magnitude_of(tensor);
   }
   for (const Node* node : graph.nodes) estimate(*node);
 }
@@ -76,7 +81,8 @@ void Magnitudes::estimate(const Node& node) {
   Estimate estimate{node, domain_, {}};
   for (const Value* input : node.inputs) estimate.operands.push_back((*this)(input));
   const Operator& op = operator_of(node);
-  const Magnitude result = op.magnitude != nullptr && node.output() != nullptr ? op.magnitude(estimate) : Magnitude();
+  const Magnitude result =
+      op.magnitude != nullptr && node.output() != nullptr ? op.magnitude(estimate) : Magnitude();
   for (const Value* output : node.outputs) {
     // Only operators that move elements give several results of one kind.
     const bool is_alike = output == node.output() || has_trait(&node, Operator::kMoves);

@@ -66,10 +66,11 @@ Magnitude magnitude_of(const Tensor& tensor) {
       strongest = std::max(strongest, std::exchange(row, 0) / static_cast<double>(std::exchange(column, 0)));
     }
   }
-  if (!columns.empty()) strongest = std::max(strongest, std::ranges::max(columns) / static_cast<double>(tensor.dims[0]));
+  if (!columns.empty())
+    strongest = std::max(strongest, std::ranges::max(columns) / static_cast<double>(tensor.dims[0]));
   if (low > high) return Magnitude::exactly(NAN);
-  return {low, high, std::sqrt(total / static_cast<double>(elements)), largest, smallest,
-          std::min<double>(std::sqrt(strongest), largest)};
+  return {low,     high,     std::sqrt(total / static_cast<double>(elements)),
+          largest, smallest, std::min<double>(std::sqrt(strongest), largest)};
 }
 
 }  // namespace onnxfit

@@ -78,7 +78,8 @@ InspectResult inspect_job(ModelFile source, const Job& job) {
   return result;
 }
 
-FitResult fit_job(ModelFile source, const fs::path& output, const Job& job, FitOptions options, const Arrays& inputs) {
+FitResult fit_job(ModelFile source, const fs::path& output, const Job& job, FitOptions options,
+                  const Arrays& inputs) {
   options.debugging.check_facts = std::getenv("ONNXFIT_CHECK_PASSES") != nullptr;
   for (const fs::path& written : {output, fs::path(output) += ".data"}) {
     if (job.html &&
@@ -93,14 +94,16 @@ FitResult fit_job(ModelFile source, const fs::path& output, const Job& job, FitO
   options.with_growth = job.html.has_value();
   options.builder_float16 = reading.log.float16;
   if (!inputs.empty()) {
-    if (!options.precision) throw InputError("--inputs shows what --fp16 or --bf16 may convert; add one of them");
+    if (!options.precision)
+      throw InputError("--inputs shows what --fp16 or --bf16 may convert; add one of them");
     options.precision->observed = observe(source.model, inputs, options.progress);
   }
   // A page that cannot be written stops the run while the earlier output is still there.
-  FitResult result = run_fit(std::move(source), output, reading.profile, reading.limits, options, [&](FitResult& staged) {
-    staged.diagnosis = reading.diagnosis;
-    prepare_page(page.get(), staged);
-  });
+  FitResult result =
+      run_fit(std::move(source), output, reading.profile, reading.limits, options, [&](FitResult& staged) {
+        staged.diagnosis = reading.diagnosis;
+        prepare_page(page.get(), staged);
+      });
   if (page) page->commit();
   return result;
 }

@@ -6,8 +6,8 @@
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "report/report.h"
-#include "target/catalog.h"
 #include "runtime/npz.h"
+#include "target/catalog.h"
 
 namespace onnxfit {
 namespace {
@@ -42,7 +42,10 @@ struct PrecisionFlags {
               ->delimiter(',')
               ->allow_extra_args(false)
               ->type_name("OP,"),
-          command.add_option("--inputs", inputs, "A sample on which to measure the values, saved with numpy.savez")->type_name("FILE.npz")}) {
+          command
+              .add_option("--inputs", inputs,
+                          "A sample on which to measure the values, saved with numpy.savez")
+              ->type_name("FILE.npz")}) {
       option->group("Precision");
     }
   }
@@ -106,12 +109,16 @@ void add_fit_command(CLI::App& program, Console& console) {
   command.add_flag("--reuse-data", options.reuse_data,
                    "Refer to the input's data file instead of copying it");
   command.add_flag("--external-data", options.external_data, "Put the weights in OUT.data even below 2 GB");
-  command.add_option("--dump-after", options.debugging.dump_after, "Print the graph after this pass, or after all")
+  command
+      .add_option("--dump-after", options.debugging.dump_after,
+                  "Print the graph after this pass, or after all")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->type_name("PASS,")
       ->group("Debugging");
-  command.add_option("--stop-after", options.debugging.stop_after, "Make only the first N rewrites, and write the result")
+  command
+      .add_option("--stop-after", options.debugging.stop_after,
+                  "Make only the first N rewrites, and write the result")
       ->check(CLI::NonNegativeNumber.description(""))
       ->type_name("N")
       ->group("Debugging");

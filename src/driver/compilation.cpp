@@ -17,7 +17,11 @@ constexpr int64_t kCopiesShare = 8;
 }  // namespace
 
 Compilation::Compilation(Model& model, const FitSettings& settings)
-    : model(model), settings(settings), domain(infer(model, settings.profile)), journal(settings.debugging.stop_after), fits(keeps_limits()) {
+    : model(model),
+      settings(settings),
+      domain(infer(model, settings.profile)),
+      journal(settings.debugging.stop_after),
+      fits(keeps_limits()) {
   pin_declared_values(model, domain);
   int64_t bytes = memory_use(model.graph(), over_profile(domain)).peak_live_bytes;
   if (settings.limits.memory) bytes = std::min(bytes, live_budget(model, settings.limits));

@@ -25,8 +25,8 @@ class Compilation {
   Spellings spellings;
   Namesakes namesakes;
   std::unordered_set<const Graph*> channels_first;  // whose norms are to be cut, which needs that layout
-  bool fits;                  // so that no value is worth a rewrite for its size
-  bool is_converted = false;  // to 16 bits
+  bool fits;                                        // so that no value is worth a rewrite for its size
+  bool is_converted = false;                        // to 16 bits
 };
 
 }  // namespace onnxfit

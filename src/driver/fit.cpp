@@ -20,7 +20,8 @@ void check_names(const std::vector<std::string>& names) {
   for (const CompilerPass& pass : passes()) known.push_back(pass.name);
   for (const std::string& name : names) {
     if (name != kEveryPass && std::ranges::count(known, name) == 0)
-      throw InputError("there is no pass '{}'; give --dump-after all, or one of {}", name, fmt::join(known, ", "));
+      throw InputError("there is no pass '{}'; give --dump-after all, or one of {}", name,
+                       fmt::join(known, ", "));
   }
 }
 
@@ -28,10 +29,13 @@ void run(const CompilerPass& pass, Compilation& compilation) {
   const Debugging& debugging = compilation.settings.debugging;
   try {
     pass.run(compilation);
-    if (std::ranges::count(debugging.dump_after, pass.name) + std::ranges::count(debugging.dump_after, kEveryPass) > 0)
+    if (std::ranges::count(debugging.dump_after, pass.name) +
+            std::ranges::count(debugging.dump_after, kEveryPass) >
+        0)
       debugging.dump(fmt::format("# after {}\n{}", pass.name, print(compilation.model)));
     check_structure(compilation.model.graph());
-    if (debugging.check_facts) check_facts(compilation.model, compilation.domain, compilation.settings.profile);
+    if (debugging.check_facts)
+      check_facts(compilation.model, compilation.domain, compilation.settings.profile);
   } catch (const InternalError& error) {
     throw InternalError("in the pass '{}', {}", pass.name, error.what());
   }

@@ -24,9 +24,11 @@ struct Counted {
 // Whether the target has a kernel for ONNX's own attention operator in the node's type.
 bool avoids_scores(const Node& node, const Target& target) {
   const auto takes = [&](const FusedAttention& form) {
-    return form.form == FusedAttention::Form::kStandard && std::ranges::count(form.types, node.output()->type()) > 0;
+    return form.form == FusedAttention::Form::kStandard &&
+           std::ranges::count(form.types, node.output()->type()) > 0;
   };
-  return node.domain.empty() && (std::ranges::any_of(target.attention, takes) || std::ranges::any_of(target.attention_on_request, takes));
+  return node.domain.empty() && (std::ranges::any_of(target.attention, takes) ||
+                                 std::ranges::any_of(target.attention_on_request, takes));
 }
 
 std::vector<Counted> counted_tensors(Graph& main, const Limits& limits) {
@@ -245,8 +247,8 @@ Inspection inspect_model(Model& model, const Profile& profile, const Limits& lim
   }
   inspection.opaque = opaque_nodes(graph);
   inspection.refusals = refusals(model, limits.target);
-  inspection.fits = inspection.refusals.empty() && inspection.oversize.empty() && inspection.unknown.empty() &&
-                    inspection.peak_bytes <= limits.memory.value_or(kUnbounded);
+  inspection.fits = inspection.refusals.empty() && inspection.oversize.empty() &&
+                    inspection.unknown.empty() && inspection.peak_bytes <= limits.memory.value_or(kUnbounded);
 
   if (!with_growth || !inspection.unprofiled_inputs.empty()) return inspection;
   const Probe probe(graph, domain, counted, limits);

@@ -8,8 +8,8 @@
 #include "ir/graph.h"
 #include "ops/domain.h"
 #include "profile/profile.h"
-#include "target/target.h"
 #include "target/conformance.h"
+#include "target/target.h"
 
 namespace onnxfit {
 
@@ -33,11 +33,11 @@ struct Opaque {
 };
 
 struct Inspection {
-  bool fits = false;                           // nothing oversize, unknown or refused, and the peak within the budget
-  std::vector<TensorSize> tensors;             // every computed tensor of known size, largest first
-  std::vector<TensorSize> oversize;            // those over their limit, largest first
-  std::vector<std::string> unknown;            // computed tensors that nothing bounds
-  std::vector<std::string> declared;           // those whose size is only the file's word
+  bool fits = false;                  // nothing oversize, unknown or refused, and the peak within the budget
+  std::vector<TensorSize> tensors;    // every computed tensor of known size, largest first
+  std::vector<TensorSize> oversize;   // those over their limit, largest first
+  std::vector<std::string> unknown;   // computed tensors that nothing bounds
+  std::vector<std::string> declared;  // those whose size is only the file's word
   std::vector<std::string> unprofiled_inputs;  // dynamic inputs that the profile leaves out
   std::vector<Opaque> opaque;
   std::vector<Refusal> refusals;  // by the target's runtime

@@ -27,7 +27,6 @@ constexpr int64_t kFallbackShare = 64;
 
 const Target& target_of(const Compilation& compilation) { return compilation.settings.limits.target; }
 
-
 // A model that would otherwise be left alone is not changed for speed.
 bool is_tuned(const Compilation& compilation) {
   return !target_of(compilation).channels_last.empty() && !compilation.settings.exact_only &&
@@ -48,11 +47,14 @@ void shapes(Compilation& compilation) {
   detach_shapes(compilation.model, compilation.domain);
 }
 
-void raise(Compilation& compilation) { compilation.spellings = raise_forms(compilation.model, compilation.domain); }
+void raise(Compilation& compilation) {
+  compilation.spellings = raise_forms(compilation.model, compilation.domain);
+}
 
 void precision(Compilation& compilation) {
   const std::optional<PrecisionOptions>& options = compilation.settings.precision;
-  compilation.is_converted = options && lower_precision(compilation.context(), compilation.spellings, *options);
+  compilation.is_converted =
+      options && lower_precision(compilation.context(), compilation.spellings, *options);
   if (!compilation.is_converted) return;
   compilation.spellings = {};
   compilation.infer_again();
@@ -136,7 +138,8 @@ void guard(Compilation& compilation) {
 void fallbacks(Compilation& compilation) {
   const Limits& limits = compilation.settings.limits;
   const int64_t bytes = limits.memory ? live_budget(compilation.model, limits) / kFallbackShare : kUnbounded;
-  add_attention_fallbacks(compilation.model, compilation.domain, std::min(limits.element_limit(""), bytes / 4));
+  add_attention_fallbacks(compilation.model, compilation.domain,
+                          std::min(limits.element_limit(""), bytes / 4));
 }
 
 constexpr CompilerPass kPasses[] = {

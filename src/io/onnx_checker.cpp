@@ -37,7 +37,8 @@ void prepare(onnx::ModelProto& model) {
 
   std::ranges::for_each(*graph.mutable_initializer(), hide_data);
   for_each_node(*graph.mutable_node(), [](onnx::NodeProto& node) {
-    if (node.domain().empty() && onnx::OpSchemaRegistry::Schema(node.op_type()) == nullptr) node.set_domain(kUnknownDomain);
+    if (node.domain().empty() && onnx::OpSchemaRegistry::Schema(node.op_type()) == nullptr)
+      node.set_domain(kUnknownDomain);
     for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
       if (attribute.has_t()) hide_data(*attribute.mutable_t());
       if (attribute.has_g()) std::ranges::for_each(*attribute.mutable_g()->mutable_initializer(), hide_data);

@@ -33,7 +33,8 @@ class StagedModel {
   std::vector<std::filesystem::path> files() const;
   const std::vector<std::string>& warnings() const { return warnings_; }
 
-  Model read_back();  // its weights can be read until the commit
+  Model read_back();                     // its weights can be read until the commit
+  std::shared_ptr<const Bytes> bytes();  // of the model's own file, likewise
   // At every instant the path holds the whole earlier model or the whole new one; the earlier if this throws.
   void commit();
 

@@ -8,7 +8,8 @@ class Copier {
   explicit Copier(Model& into) : model_(into) {}
 
   void copy(const Graph& from, Graph& to) {
-    to = {from.name, twins(from.inputs), twins(from.outputs), twins(from.initializers), {}, from.other_fields};
+    to = {from.name, twins(from.inputs), twins(from.outputs), twins(from.initializers),
+          {},        from.other_fields};
     for (const Node* original : from.nodes) {
       Node node = *original;
       node.tile_of = nullptr;

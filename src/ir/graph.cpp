@@ -135,7 +135,8 @@ void remove_unused(Graph& graph) {
   };
   const auto is_needed = [&](const Value* value) { return needed.contains(value); };
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (std::ranges::none_of((*node)->outputs, is_needed) && std::ranges::none_of((*node)->subgraphs(), has_pins)) {
+    if (std::ranges::none_of((*node)->outputs, is_needed) &&
+        std::ranges::none_of((*node)->subgraphs(), has_pins)) {
       *node = nullptr;
       continue;
     }

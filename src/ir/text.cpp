@@ -83,10 +83,10 @@ class Printer {
       if (!std::holds_alternative<Graph*>(value)) attributes.push_back(name + "=" + attribute(value));
     }
     const bool is_known = node.output() != nullptr && is_short(node.output()->fact);
-    line(fmt::format("{} = {}{}{}({}){}", list(node.outputs, definition),
-                     node.domain.empty() ? "" : node.domain + ".", node.op,
-                     attributes.empty() ? "" : fmt::format("<{}>", fmt::join(attributes, ", ")),
-                     list(node.inputs, reference), is_known ? "  # " + contents_of(node.output()->fact) : ""));
+    line(fmt::format(
+        "{} = {}{}{}({}){}", list(node.outputs, definition), node.domain.empty() ? "" : node.domain + ".",
+        node.op, attributes.empty() ? "" : fmt::format("<{}>", fmt::join(attributes, ", ")),
+        list(node.inputs, reference), is_known ? "  # " + contents_of(node.output()->fact) : ""));
     ++depth_;
     for (const auto& [name, value] : node.attributes) {
       if (Graph* const* body = std::get_if<Graph*>(&value)) graph(name, **body);

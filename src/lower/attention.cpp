@@ -21,7 +21,8 @@ constexpr double kReplacing = -1e30;
 bool has_masks(const Mask& mask) { return mask.bias != nullptr || mask.keep != nullptr; }
 
 bool was(const Attention& attention, Form form) {
-  return attention.origin == (form == Form::kStandard ? Attention::Origin::kStandard : Attention::Origin::kMultiHeadAttention) &&
+  return attention.origin == (form == Form::kStandard ? Attention::Origin::kStandard
+                                                      : Attention::Origin::kMultiHeadAttention) &&
          form != Form::kOnnxfit;
 }
 
@@ -44,7 +45,9 @@ bool suits(const FusedAttention& form, const Attention& attention, int opset, co
          std::ranges::all_of(scores, [&](Expr one) { return domain.ranges().lower(one) > 0; }) &&
          (!mask.causal || (form.causal && (!is_multi_head || scores[2] == scores[3]))) &&
          (!has_masks(mask) || (form.masks && mask.fill <= Mask::kHiding)) &&
-         opset >= (form.form == Form::kStandard ? FusedAttention::kOpsetOfStandard : is_multi_head ? 0 : kOpsetOfFallback);
+         opset >= (form.form == Form::kStandard ? FusedAttention::kOpsetOfStandard
+                   : is_multi_head              ? 0
+                                                : kOpsetOfFallback);
 }
 
 class Fuser {
@@ -55,11 +58,14 @@ class Fuser {
   Value* emit(const FusedAttention& form, bool may_be_blind) {
     const bool is_multi_head = form.form == Form::kMultiHeadAttention;
     unite_masks(is_multi_head);
-    Value* result = is_multi_head ? multi_head(form.widens) : form.form == Form::kOnnxfit ? own() : standard();
+    Value* result = is_multi_head                 ? multi_head(form.widens)
+                    : form.form == Form::kOnnxfit ? own()
+                                                  : standard();
     // The other two give such a query zeros, and this one's answer depends on the kernel.
     if (!may_be_blind || (attention_.mask.zeroes && !is_multi_head)) return result;
     const Shape shape = result->shape();
-    result = build_.op("Where", {attention_.blind_queries(build_), build_.real(type(), attention_.mask.zeroes ? 0 : NAN), result});
+    result = build_.op("Where", {attention_.blind_queries(build_),
+                                 build_.real(type(), attention_.mask.zeroes ? 0 : NAN), result});
     result->fact.shape = shape;
     return result;
   }
@@ -73,8 +79,10 @@ class Fuser {
   void unite_masks(bool needs_bias) {
     Mask& mask = attention_.mask;
     const bool is_soft = mask.keep != nullptr && std::isfinite(mask.fill);
-    const bool adds_alike = mask.bias == nullptr && mask.fill <= kReplacing && mask.fill >= -largest_finite(type());
-    const bool is_wider = mask.bias != nullptr && mask.bias->type() != type() && bit_width(mask.bias->type()) >= bit_width(type());
+    const bool adds_alike =
+        mask.bias == nullptr && mask.fill <= kReplacing && mask.fill >= -largest_finite(type());
+    const bool is_wider = mask.bias != nullptr && mask.bias->type() != type() &&
+                          bit_width(mask.bias->type()) >= bit_width(type());
     if (is_wider || (is_soft && !adds_alike)) attention_ = attention_.with_one_bias(build_);
     if (mask.bias != nullptr) mask.bias = build_.cast(mask.bias, type());
     if (mask.keep == nullptr || (mask.bias == nullptr && !is_soft && !needs_bias)) return;
@@ -84,19 +92,22 @@ class Fuser {
 
   Values operands() const {
     Values inputs = {attention_.query, attention_.key, attention_.value};
-    if (const Mask& mask = attention_.mask; has_masks(mask)) inputs.push_back(mask.bias != nullptr ? mask.bias : mask.keep);
+    if (const Mask& mask = attention_.mask; has_masks(mask))
+      inputs.push_back(mask.bias != nullptr ? mask.bias : mask.keep);
     return inputs;
   }
 
   // ONNX's and ONNX Runtime's operators broadcast a mask only over the batch and the heads.
   Value* for_each_score(Value* mask) {
-    return build_.expand(mask, joined(dims_between(mask->shape(), 0, 2), dims_between(attention_.scores(), 2, 4)));
+    return build_.expand(mask,
+                         joined(dims_between(mask->shape(), 0, 2), dims_between(attention_.scores(), 2, 4)));
   }
 
   Value* standard() {
     Values inputs = operands();
     if (inputs.size() > 3) inputs[3] = for_each_score(inputs[3]);
-    Attributes attributes = {{"scale", static_cast<float>(attention_.scale)}, {"is_causal", int64_t{attention_.mask.causal}}};
+    Attributes attributes = {{"scale", static_cast<float>(attention_.scale)},
+                             {"is_causal", int64_t{attention_.mask.causal}}};
     if (attention_.softcap != 0) attributes["softcap"] = static_cast<float>(attention_.softcap);
     return build_.op("Attention", inputs, attributes);
   }
@@ -109,19 +120,23 @@ class Fuser {
       input = build_.reshape(build_.transpose(input, kSwap), {dims[0], dims[2], dims[1] * dims[3]});
     }
     for (Value*& input : inputs) input = build_.cast(input, widens ? DataType::kFloat : type());
-    if (inputs.size() > 3) inputs = {inputs[0], inputs[1], inputs[2], nullptr, nullptr, for_each_score(inputs[3])};
+    if (inputs.size() > 3)
+      inputs = {inputs[0], inputs[1], inputs[2], nullptr, nullptr, for_each_score(inputs[3])};
 
     // A kernel for compute capability 7.5 ignores the attribute `scale`, so the default stays and the query
     // takes the rest. A scale that only rounding sets apart from the default is the default.
-    const double rest = attention_.scale * std::sqrt(static_cast<double>(attention_.query->shape()[3].constant().value()));
+    const double rest =
+        attention_.scale * std::sqrt(static_cast<double>(attention_.query->shape()[3].constant().value()));
     if (round_to(type(), 1 + std::abs(rest - 1) / 4) != 1)
       inputs[0] = build_.op("Mul", {inputs[0], build_.real(inputs[0]->type(), rest)});
 
     build_.model().opsets.try_emplace(kMicrosoftDomain, 1);
     Attributes attributes = {{"num_heads", scores[1].constant().value()}};
     if (attention_.mask.causal) attributes["unidirectional"] = int64_t{1};
-    Value* result = build_.cast(build_.multiple("MultiHeadAttention", inputs, attributes, 1, kMicrosoftDomain)[0], type());
-    return build_.transpose(build_.reshape(result, {scores[0], scores[2], scores[1], attention_.value->shape()[3]}), kSwap);
+    Value* result = build_.cast(
+        build_.multiple("MultiHeadAttention", inputs, attributes, 1, kMicrosoftDomain)[0], type());
+    return build_.transpose(
+        build_.reshape(result, {scores[0], scores[2], scores[1], attention_.value->shape()[3]}), kSwap);
   }
 
   // Each operand goes in as it lies in memory, if that is either of the two layouts.
@@ -156,7 +171,10 @@ RewriteRecord describe(const Node& node, Form form, const Domain& domain) {
                                                        : "onnxfit's kernel";
   return {.kind = "attention",
           .description = fmt::format("fused {}attention into {}",
-                                     attention.mask.causal ? "causal " : has_masks(attention.mask) ? "masked " : "", name),
+                                     attention.mask.causal       ? "causal "
+                                     : has_masks(attention.mask) ? "masked "
+                                                                 : "",
+                                     name),
           .numerics = Numerics::kReassociated,
           .tensor = node.name,
           .elements_before = elements_of(attention.scores(), over_profile(domain)),
@@ -179,7 +197,8 @@ FusedAttention own_attention() {
           .faster = true};
 }
 
-void fuse_attention(const Context& context, const Spellings& spellings, const std::vector<FusedAttention>& forms, int64_t max_elements) {
+void fuse_attention(const Context& context, const Spellings& spellings,
+                    const std::vector<FusedAttention>& forms, int64_t max_elements) {
   Domain& domain = context.domain;
   std::optional<Magnitudes> magnitudes;
   const auto may_be_blind = [&](const Mask& mask) {
@@ -191,7 +210,8 @@ void fuse_attention(const Context& context, const Spellings& spellings, const st
     // A fallback cuts only the queries.
     const bool has_fallback = domain.ranges().upper(scores[0] * scores[1] * scores[3]) <= max_elements;
     for (const FusedAttention& form : forms) {
-      if ((form.faster || context.is_large(hidden_value(node))) && suits(form, attention, context.model.opset(), domain) &&
+      if ((form.faster || context.is_large(hidden_value(node))) &&
+          suits(form, attention, context.model.opset(), domain) &&
           (form.form != Form::kOnnxfit || has_fallback))
         return &form;
     }
@@ -215,14 +235,16 @@ void fuse_attention(const Context& context, const Spellings& spellings, const st
     replace_nodes(context.model, domain, *graph, [&](const Node& node, Builder& build) {
       const auto found = chosen.find(&node);
       if (found == chosen.end()) return Values();
-      return Values{Fuser(Attention::of(&node).value(), build).emit(*found->second.first, found->second.second)};
+      return Values{
+          Fuser(Attention::of(&node).value(), build).emit(*found->second.first, found->second.second)};
     });
   }
 }
 
 bool is_fused_as_standard(const Node& form, const Context& context, const Target& target) {
   return std::ranges::any_of(target.attention, [&](const FusedAttention& fused) {
-    return fused.form == Form::kStandard && suits(fused, Attention::of(&form).value(), context.model.opset(), context.domain);
+    return fused.form == Form::kStandard &&
+           suits(fused, Attention::of(&form).value(), context.model.opset(), context.domain);
   });
 }
 
@@ -232,7 +254,8 @@ Value* as_original_operator(const Node& form, Builder& build, const Target& targ
   const bool is_standard = was(*attention, Form::kStandard);
   // ONNX Runtime's own operator has no bfloat16 on most providers.
   if (!is_standard && attention->query->type() == DataType::kBfloat16) return nullptr;
-  return Fuser(*attention, build).emit({.form = is_standard ? Form::kStandard : Form::kMultiHeadAttention}, false);
+  return Fuser(*attention, build)
+      .emit({.form = is_standard ? Form::kStandard : Form::kMultiHeadAttention}, false);
 }
 
 }  // namespace onnxfit

@@ -11,8 +11,8 @@ namespace onnxfit {
 FusedAttention own_attention();
 
 // Uses the first of `forms` that suits. One that the model already had is left as it was.
-void fuse_attention(const Context& context, const Spellings& spellings, const std::vector<FusedAttention>& forms,
-                    int64_t max_elements);
+void fuse_attention(const Context& context, const Spellings& spellings,
+                    const std::vector<FusedAttention>& forms, int64_t max_elements);
 
 // Whether the target runs ONNX's own operator for this form without building the scores.
 bool is_fused_as_standard(const Node& form, const Context& context, const Target& target);

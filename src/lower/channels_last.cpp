@@ -33,8 +33,7 @@ Value* from_channels_last(Builder& build, const Value& original, Value* twin) {
   return build.transpose(named, to_channels_first(original.rank()));
 }
 
-void move_channels_last(const Context& context, Graph& graph,
-                                              const std::vector<DataType>& types) {
+void move_channels_last(const Context& context, Graph& graph, const std::vector<DataType>& types) {
   std::map<std::pair<const Value*, int>, Value*> twins;
   replace_nodes(context.model, context.domain, graph, [&](const Node& node, Builder& build) {
     const Operator& op = operator_of(node);
@@ -54,7 +53,8 @@ void move_channels_last(const Context& context, Graph& graph,
       return moved = build.transpose(build.reshape(input, padded), to_channels_last(rank));
     });
     if (twin == nullptr) return Values();
-    if (leads) context.journal.admit({.kind = "layout", .description = "moved a convolution's channels last"});
+    if (leads)
+      context.journal.admit({.kind = "layout", .description = "moved a convolution's channels last"});
     return Values{from_channels_last(build, *node.output(), twin)};
   });
 }

@@ -9,8 +9,7 @@
 
 namespace onnxfit {
 
-void move_channels_last(const Context& context, Graph& graph,
-                                              const std::vector<DataType>& types);
+void move_channels_last(const Context& context, Graph& graph, const std::vector<DataType>& types);
 
 // `original` again, from its twin with the channels last. The twin is named after it.
 Value* from_channels_last(Builder& build, const Value& original, Value* twin);

@@ -55,7 +55,8 @@ class Body {
       pieces.push_back(build_.op("MatMul", {weights, value}));
       // The next tile waits for this one.
       begin =
-          build_.op("Add", {end, build_.op("Mul", {build_.op("Size", {build_.corner_of(pieces.back(), 4)}), build_.integer(0)})});
+          build_.op("Add", {end, build_.op("Mul", {build_.op("Size", {build_.corner_of(pieces.back(), 4)}),
+                                                   build_.integer(0)})});
     }
     Value* shape = build_.op("Concat", {size(query, 0), size(query, 1), queries, size(value, 3)},
                              {{"axis", int64_t{0}}});

@@ -18,7 +18,10 @@ Value* match(Value* result, Domain& domain) {
     const std::optional<Gelu> gelu = Gelu::of(value->producer);
     return gelu && !gelu->by_tanh && gate(gelu->x, rest);
   });
-  return product_of(1, {gated, half_of(slot(whole), 0, false, domain)}).matches(result) && whole->rank() == result->rank() ? whole : nullptr;
+  return product_of(1, {gated, half_of(slot(whole), 0, false, domain)}).matches(result) &&
+                 whole->rank() == result->rank()
+             ? whole
+             : nullptr;
 }
 
 Value* emit(Value* whole, const Shape& shape, Builder& build) {
@@ -44,9 +47,11 @@ void fuse_gated_gelus(const Context& context, Graph& graph, const Target& target
     const bool applies = arithmetic_of(&node) == Operator::Arithmetic::kMultiply && shapes_known(node) &&
                          std::ranges::count(target.channels_last, result->type()) > 0;
     Value* whole = applies ? match(result, context.domain) : nullptr;
-    if (whole == nullptr || std::ranges::count(target.gated_gelu_widths, whole->shape().back().constant().value_or(-1)) == 0 ||
+    if (whole == nullptr ||
+        std::ranges::count(target.gated_gelu_widths, whole->shape().back().constant().value_or(-1)) == 0 ||
         elements_of(whole->fact, over_profile(context.domain)) > std::numeric_limits<int32_t>::max() ||
-        !context.journal.admit({"fusion", "fused a gated GELU into com.microsoft.BiasSplitGelu", Numerics::kReassociated}))
+        !context.journal.admit(
+            {"fusion", "fused a gated GELU into com.microsoft.BiasSplitGelu", Numerics::kReassociated}))
       return Values();
     return Values{emit(whole, result->shape(), build)};
   });

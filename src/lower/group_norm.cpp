@@ -29,8 +29,11 @@ bool suits_kernel(const Norm& norm, const Domain& domain) {
 Value* activation_of(Value* x, const Uses& uses) {
   using namespace pattern;
   const std::vector<Node*>& readers = uses.of(x);
-  const bool is_private = readers.size() == 2 && !uses.is_output(x) && uses.only(readers[0]->output()) == readers[1];
-  return is_private && op("Mul", {slot(x), op("Sigmoid", {slot(x)})}).matches(readers[1]->output()) ? readers[1]->output() : nullptr;
+  const bool is_private =
+      readers.size() == 2 && !uses.is_output(x) && uses.only(readers[0]->output()) == readers[1];
+  return is_private && op("Mul", {slot(x), op("Sigmoid", {slot(x)})}).matches(readers[1]->output())
+             ? readers[1]->output()
+             : nullptr;
 }
 
 Value* emit(const Norm& norm, const Value& result, bool activates, Builder& build) {
@@ -38,13 +41,17 @@ Value* emit(const Norm& norm, const Value& result, bool activates, Builder& buil
   const int rank = norm.x->rank();
   // A runtime folds these when it loads the model.
   const auto parameter = [&](Value* value, double otherwise) {
-    return value != nullptr ? build.cast(value, DataType::kFloat) : build.filled(DataType::kFloat, shape.back().constant().value(), otherwise);
+    return value != nullptr ? build.cast(value, DataType::kFloat)
+                            : build.filled(DataType::kFloat, shape.back().constant().value(), otherwise);
   };
-  Value* data = build.reshape(build.transpose(norm.x, to_channels_last(rank)),
-                              {shape[0], product(dims_between(shape, 1, rank - 2)), shape[rank - 2], shape.back()});
+  Value* data =
+      build.reshape(build.transpose(norm.x, to_channels_last(rank)),
+                    {shape[0], product(dims_between(shape, 1, rank - 2)), shape[rank - 2], shape.back()});
   build.model().opsets.try_emplace(kMicrosoftDomain, 1);
-  const Attributes attributes = {{"groups", norm.groups}, {"epsilon", norm.epsilon}, {"activation", int64_t{activates}}};
-  Value* y = build.multiple("GroupNorm", {data, parameter(norm.scale, 1), parameter(norm.bias, 0)}, attributes, 1, kMicrosoftDomain)[0];
+  const Attributes attributes = {
+      {"groups", norm.groups}, {"epsilon", norm.epsilon}, {"activation", int64_t{activates}}};
+  Value* y = build.multiple("GroupNorm", {data, parameter(norm.scale, 1), parameter(norm.bias, 0)},
+                            attributes, 1, kMicrosoftDomain)[0];
   return from_channels_last(build, result, build.reshape(y, shape));
 }
 
@@ -63,14 +70,16 @@ void fuse_group_norms(const Context& context, Graph& graph, const std::vector<Da
   for (const Node* node : graph.nodes) {
     const std::optional<Norm> norm = Norm::of(node);
     if (!norm || std::ranges::count(types, norm->x->type()) == 0 || !suits_kernel(*norm, context.domain) ||
-        !context.journal.admit({"fusion", "fused a normalisation into com.microsoft.GroupNorm", Numerics::kReassociated}))
+        !context.journal.admit(
+            {"fusion", "fused a normalisation into com.microsoft.GroupNorm", Numerics::kReassociated}))
       continue;
     const Value* activated = activation_of(node->output(), uses);
     by_last_node.emplace(activated != nullptr ? activated->producer : node, *norm);
   }
   replace_nodes(context.model, context.domain, graph, [&](const Node& node, Builder& build) {
     const auto found = by_last_node.find(&node);
-    return found == by_last_node.end() ? Values() : Values{emit(found->second, *node.output(), !Norm::of(&node), build)};
+    return found == by_last_node.end() ? Values()
+                                       : Values{emit(found->second, *node.output(), !Norm::of(&node), build)};
   });
 }
 

@@ -10,7 +10,9 @@
 namespace onnxfit {
 namespace {
 
-bool is_refused(const Node& node, const Target& target) { return target.tensorrt && refusal_of(node, *target.tensorrt); }
+bool is_refused(const Node& node, const Target& target) {
+  return target.tensorrt && refusal_of(node, *target.tensorrt);
+}
 
 RewriteRecord spelled_out(const Node& node, std::string_view why) {
   return {"decomposition", fmt::format("{} spelled out {}", node.op, why)};
@@ -26,17 +28,20 @@ void lower_forms(const Context& context, Spellings& spellings, const Target& tar
   std::unordered_set<const Node*> opened;
   spellings.restore(context.model, [&](const Node& form, const Node& node) {
     const Operator& op = operator_of(node);
-    const bool must_open = hides_large(node, form) || (op.signature == nullptr && context.is_large(*node.output()));
+    const bool must_open =
+        hides_large(node, form) || (op.signature == nullptr && context.is_large(*node.output()));
     const bool needs_form = op.decompose == nullptr && is_refused(node, target);
     if (!must_open && !needs_form) return false;
-    return context.journal.admit(spelled_out(node, must_open ? "for tiles" : "for this parser")) && opened.insert(&form).second;
+    return context.journal.admit(spelled_out(node, must_open ? "for tiles" : "for this parser")) &&
+           opened.insert(&form).second;
   });
 
   for (Graph* graph : all_graphs(context.model.graph())) {
     replace_nodes(context.model, context.domain, *graph, [&](const Node& node, Builder& build) {
       const auto attention = Attention::of(&node);
       const bool may_stay = attention && !opened.contains(&node) &&
-                            (attention->origin == Attention::Origin::kMultiHeadAttention || !context.is_large(hidden_value(node)));
+                            (attention->origin == Attention::Origin::kMultiHeadAttention ||
+                             !context.is_large(hidden_value(node)));
       Value* fused = may_stay ? as_original_operator(node, build, target) : nullptr;
       return fused != nullptr ? Values{fused} : Values();
     });
@@ -48,7 +53,9 @@ void lower_forms(const Context& context, Spellings& spellings, const Target& tar
 }
 
 bool spell_out_refused(const Context& context, const Target& target) {
-  const auto is_wanted = [&](const Node& node) { return context.journal.room() > 0 && is_refused(node, target); };
+  const auto is_wanted = [&](const Node& node) {
+    return context.journal.room() > 0 && is_refused(node, target);
+  };
   const auto note = [&](const Node& node) { context.journal.admit(spelled_out(node, "for this parser")); };
   return target.tensorrt && !decompose(context.model, context.domain, is_wanted, note).empty();
 }

@@ -39,7 +39,8 @@ Magnitude of_logarithm(const Estimate& estimate) {
 // For those that are about linear, with a slope that an attribute may set.
 Magnitude of_leaky(const Estimate& estimate) {
   const Node& node = estimate.node;
-  const double slope = std::max({std::abs(node.get<float>("alpha")), std::abs(node.get<float>("gamma")), 1.0F});
+  const double slope =
+      std::max({std::abs(node.get<float>("alpha")), std::abs(node.get<float>("gamma")), 1.0F});
   return of_gated(estimate) * Magnitude::exactly(slope);
 }
 
@@ -117,9 +118,10 @@ void register_activations(Registry& registry) {
   registry.add({"Floor"}, elementwise({.magnitude = of_rising<std::floor>, .sensitivity = kExact}));
   registry.add({"Round"}, elementwise({.magnitude = of_rising<std::nearbyint>, .sensitivity = kExact}));
   registry.add({"Cosh", "Sinh"}, elementwise({.magnitude = of_hyperbolic}));
-  registry.add({"Log"}, elementwise({.magnitude = of_logarithm, .sensitivity = sensitive<Sensitivity::kLogarithm>}));
-  registry.add({"Celu alpha", "Elu alpha", "HardSwish", "LeakyRelu alpha", "Selu alpha gamma", "Shrink bias lambd",
-                "ThresholdedRelu alpha"},
+  registry.add({"Log"},
+               elementwise({.magnitude = of_logarithm, .sensitivity = sensitive<Sensitivity::kLogarithm>}));
+  registry.add({"Celu alpha", "Elu alpha", "HardSwish", "LeakyRelu alpha", "Selu alpha gamma",
+                "Shrink bias lambd", "ThresholdedRelu alpha"},
                elementwise({.magnitude = of_leaky}));
   registry.add({"Gelu approximate=none|tanh"},
                elementwise({.decompose = decompose_gelu, .raise = raise_gelu, .magnitude = of_gated}));
@@ -127,9 +129,12 @@ void register_activations(Registry& registry) {
   registry.add({"Swish alpha"}, elementwise({.decompose = decompose_swish, .magnitude = of_gated}));
 
   registry.add({"BiasGelu(2)", "FastGelu(2)", "Gelu"},
-               of_runtime({.decompose = decompose_gelu, .raise = raise_gelu, .magnitude = of_gated}), kMicrosoftDomain);
-  registry.add({"QuickGelu alpha"}, of_runtime({.decompose = decompose_swish, .magnitude = of_gated}), kMicrosoftDomain);
-  registry.add({"BiasAdd(3)"}, of_runtime({.magnitude = [](const Estimate& of) { return of[0] + of[1] + of[2]; }}),
+               of_runtime({.decompose = decompose_gelu, .raise = raise_gelu, .magnitude = of_gated}),
+               kMicrosoftDomain);
+  registry.add({"QuickGelu alpha"}, of_runtime({.decompose = decompose_swish, .magnitude = of_gated}),
+               kMicrosoftDomain);
+  registry.add({"BiasAdd(3)"},
+               of_runtime({.magnitude = [](const Estimate& of) { return of[0] + of[1] + of[2]; }}),
                kMicrosoftDomain);
   registry.add({"BiasSplitGelu(2)"},
                {.infer = infer_bias_split_gelu,

@@ -139,7 +139,8 @@ Value* Builder::reshape_weight(Value* value, const Shape& shape) {
   return constant(std::move(tensor));
 }
 
-Values Builder::once(const Values& operands, const std::string& purpose, const std::function<Values()>& make) {
+Values Builder::once(const Values& operands, const std::string& purpose,
+                     const std::function<Values()>& make) {
   const auto [entry, added] = made_.try_emplace({operands, purpose});
   if (added) entry->second = make();
   for (const Value* value : entry->second) renamable_.erase(value);
@@ -199,7 +200,8 @@ Value* Builder::zero_after(const Values& values) {
   const std::string prefix = std::exchange(prefix_, "onnxfit/order");
   Value* zero = integer(0);
   for (Value* value : values) {
-    const bool has_kernel = opset() < kOpsetWithoutSize && !(is_floating(value->type()) && bit_width(value->type()) == 16);
+    const bool has_kernel =
+        opset() < kOpsetWithoutSize && !(is_floating(value->type()) && bit_width(value->type()) == 16);
     zero = shaped("Mul", {zero, op("Size", {has_kernel ? value : corner_of(value, value->rank())})}, {}, {1});
   }
   prefix_ = prefix;

@@ -166,7 +166,8 @@ Magnitude of_contraction(const Estimate& estimate) {
   Estimate scaled = estimate;
   scaled.operands[0] = estimate[0] * Magnitude::exactly(node.get<float>("alpha", 1));
   scaled.operands[0].strongest = estimate[0].strongest * std::abs(node.get<float>("alpha", 1));
-  if (node.input(2) != nullptr) scaled.operands[2] = estimate[2] * Magnitude::exactly(node.get<float>("beta", 1));
+  if (node.input(2) != nullptr)
+    scaled.operands[2] = estimate[2] * Magnitude::exactly(node.get<float>("beta", 1));
   return of_products(scaled);
 }
 
@@ -210,22 +211,26 @@ void register_contractions(Registry& registry) {
   registry.add({"Einsum(N) equation"}, contraction<einsum_indices>(Operator::kContracts));
   registry.add({"Gemm(3) alpha beta transA transB"}, contraction<gemm_indices, 2>(Operator::kNone));
   registry.add({"MatMulInteger(4)"}, {[](Infer& infer) {
-                                     infer.set_type(DataType::kInt32);
-                                     infer_contraction<matmul_indices>(infer);
-                                   },
-                                   quantized_factors<matmul_indices>});
+                                        infer.set_type(DataType::kInt32);
+                                        infer_contraction<matmul_indices>(infer);
+                                      },
+                                      quantized_factors<matmul_indices>});
   registry.add({"QLinearMatMul(8)"}, {[](Infer& infer) {
-                                     infer.set_type(infer.fact(7).type);
-                                     infer_contraction<quantized_matmul_indices>(infer);
-                                   },
-                                   quantized_factors<quantized_matmul_indices>});
+                                        infer.set_type(infer.fact(7).type);
+                                        infer_contraction<quantized_matmul_indices>(infer);
+                                      },
+                                      quantized_factors<quantized_matmul_indices>});
   registry.add({"Det"},
                {[](Infer& infer) { infer.set(dims_between(infer.shape(0, 2), 0, infer.rank(0) - 2)); },
                 leading_factors<2>});
-  registry.add({"FusedMatMul(2) alpha transA transB transBatchA transBatchB"}, contraction<fused_matmul_indices>(Operator::kTakesHalves), kMicrosoftDomain);
-  registry.add({"FusedGemm(3) activation activation_alpha activation_beta activation_gamma alpha beta transA transB"}, {infer_contraction<gemm_indices>}, kMicrosoftDomain);
+  registry.add({"FusedMatMul(2) alpha transA transB transBatchA transBatchB"},
+               contraction<fused_matmul_indices>(Operator::kTakesHalves), kMicrosoftDomain);
+  registry.add(
+      {"FusedGemm(3) activation activation_alpha activation_beta activation_gamma alpha beta transA transB"},
+      {infer_contraction<gemm_indices>}, kMicrosoftDomain);
   registry.add({"DynamicQuantizeMatMul(5)"}, {infer_contraction<matmul_indices>}, kMicrosoftDomain);
-  registry.add({"MatMulNBits(6) K N accuracy_level bits block_size"}, {infer_packed_matmul, leading_factors<1>}, kMicrosoftDomain);
+  registry.add({"MatMulNBits(6) K N accuracy_level bits block_size"},
+               {infer_packed_matmul, leading_factors<1>}, kMicrosoftDomain);
 }
 
 }  // namespace onnxfit

@@ -54,7 +54,8 @@ bool is_pool(const Node& node) { return node.op.ends_with("Pool"); }
 
 Expr slid_size(const Infer& infer, Expr size, const Slide& slide, int axis) {
   // ONNX Runtime pads a pool as if it had no dilation, and the standard does not.
-  if (slide.same && slide.is_dilated && is_pool(infer.node)) return infer.runtime_size(axis, ceil_div(size, slide.stride));
+  if (slide.same && slide.is_dilated && is_pool(infer.node))
+    return infer.runtime_size(axis, ceil_div(size, slide.stride));
   if (slide.same) return ceil_div(size, slide.stride);
   const Expr room = size + slide.before + slide.after - slide.reach;
   // No window starts in the trailing padding.
@@ -130,7 +131,8 @@ Values retile_conv(Tile& tile) {
 }
 
 Values fold_conv(const Tile& tile, const Values& state) {
-  return fold_linear<2>({with_kernel_shape(tile.node), tile.factor, tile.build, tile.inputs, tile.offset, tile.length}, state);
+  return fold_linear<2>(
+      {with_kernel_shape(tile.node), tile.factor, tile.build, tile.inputs, tile.offset, tile.length}, state);
 }
 
 // The bias is added apart, which ONNX Runtime does in half the time.
@@ -262,20 +264,22 @@ Operator quantized_conv(void (*infer)(Infer&)) {
 }  // namespace
 
 void register_convolutions(Registry& registry) {
-  const std::string window = " auto_pad=NOTSET|SAME_LOWER|SAME_UPPER|VALID dilations kernel_shape pads strides";
+  const std::string window =
+      " auto_pad=NOTSET|SAME_LOWER|SAME_UPPER|VALID dilations kernel_shape pads strides";
   const std::string filters = window + " group";
   // No neutral state: a Loop's last tile may be shorter, and a runtime would choose its kernel again each
   // time.
   const Fold sum = {fold_conv, finish_narrowed};
-  registry.add({"Conv(3)" + filters}, {.infer = infer_conv,
-                          .signature = [](const Node& node,
-                                          Domain&) { return with_channels(sliding_factors(node), node, 0); },
-                          .retile = retile_conv,
-                          .fold = sum,
-                          .traits = Operator::kRearranges | Operator::kPrepared,
-                          .work = conv_work,
-                          .channels_last = conv_channels_last,
-                          .magnitude = of_products});
+  registry.add(
+      {"Conv(3)" + filters},
+      {.infer = infer_conv,
+       .signature = [](const Node& node, Domain&) { return with_channels(sliding_factors(node), node, 0); },
+       .retile = retile_conv,
+       .fold = sum,
+       .traits = Operator::kRearranges | Operator::kPrepared,
+       .work = conv_work,
+       .channels_last = conv_channels_last,
+       .magnitude = of_products});
   registry.add(
       {"NhwcConv(3)" + filters},
       {.infer = [](Infer& infer) { infer.set(with_channels_last(slid_shape(infer, infer.shape(1, 3)[0]))); },
@@ -286,13 +290,14 @@ void register_convolutions(Registry& registry) {
        .decompose = decompose_nhwc_conv,
        .magnitude = of_products},
       kMicrosoftDomain);
-  registry.add({"ConvTranspose(3) output_padding output_shape" + filters}, {.infer = infer_conv_transpose,
-                                   .signature = conv_transpose_factors,
-                                   .retile = retile_conv,
-                                   .fold = sum,
-                                   .traits = Operator::kRearranges | Operator::kPrepared,
-                                   .work = conv_transpose_work,
-                                   .magnitude = of_products});
+  registry.add({"ConvTranspose(3) output_padding output_shape" + filters},
+               {.infer = infer_conv_transpose,
+                .signature = conv_transpose_factors,
+                .retile = retile_conv,
+                .fold = sum,
+                .traits = Operator::kRearranges | Operator::kPrepared,
+                .work = conv_transpose_work,
+                .magnitude = of_products});
   registry.add({"ConvInteger(4)" + filters}, quantized_conv([](Infer& infer) {
                  infer.set_type(DataType::kInt32);
                  infer_conv(infer);
@@ -302,20 +307,27 @@ void register_convolutions(Registry& registry) {
                  infer_conv(infer);
                }));
   registry.add({"FusedConv(4) activation activation_params" + filters}, {infer_conv}, kMicrosoftDomain);
-  registry.add({"AveragePool ceil_mode count_include_pad" + window, "MaxPool(1->2) ceil_mode storage_order" + window},
-               {.infer = infer_pool, .signature = pool_factors, .magnitude = of_any_or_zero});
+  registry.add(
+      {"AveragePool ceil_mode count_include_pad" + window, "MaxPool(1->2) ceil_mode storage_order" + window},
+      {.infer = infer_pool, .signature = pool_factors, .magnitude = of_any_or_zero});
   registry.add({"LpPool ceil_mode p" + window}, {infer_pool, pool_factors});
-  registry.add({"MaxUnpool(3) kernel_shape pads strides"}, {.infer = infer_unpool, .magnitude = of_any_or_zero});
+  registry.add({"MaxUnpool(3) kernel_shape pads strides"},
+               {.infer = infer_unpool, .magnitude = of_any_or_zero});
   registry.add({"DeformConv(5) dilations group kernel_shape offset_group pads strides"},
                {.infer = infer_deform_conv,
-                .signature = [](const Node&, Domain&) { return Signature{map_factor({0, kNoAxis, 0, kNoAxis, 0}, {0})}; },
+                .signature =
+                    [](const Node&, Domain&) {
+                      return Signature{map_factor({0, kNoAxis, 0, kNoAxis, 0}, {0})};
+                    },
                 .work = conv_work,
                 .magnitude = of_products});
   registry.add({"Col2Im(3) dilations pads strides"}, {infer_col_to_image, batch_factor});
-  registry.add({"LRN alpha beta bias size"}, {.infer = [](Infer& infer) { infer.set(infer.shape(0, 2)); },
-                                              .signature = response_factors,
-                                              .traits = Operator::kWantsFloat32,
-                                              .magnitude = [](const Estimate& of) { return Magnitude::about(of[0].typical, of[0].reach); }});
+  registry.add(
+      {"LRN alpha beta bias size"},
+      {.infer = [](Infer& infer) { infer.set(infer.shape(0, 2)); },
+       .signature = response_factors,
+       .traits = Operator::kWantsFloat32,
+       .magnitude = [](const Estimate& of) { return Magnitude::about(of[0].typical, of[0].reach); }});
 }
 
 }  // namespace onnxfit

@@ -29,7 +29,8 @@ size_t used(const std::vector<Value*>& values) {
 int newest_opset(std::string_view domain) {
   if (domain.empty() || domain == kFormDomain) return 26;
   if (domain == "ai.onnx.ml") return 5;
-  return domain == kMicrosoftDomain || domain == kOnnxfitDomain || domain == "ai.onnx.preview.training" ? 1 : 0;
+  return domain == kMicrosoftDomain || domain == kOnnxfitDomain || domain == "ai.onnx.preview.training" ? 1
+                                                                                                        : 0;
 }
 
 Coverage::Coverage(std::string_view text) {
@@ -50,14 +51,16 @@ Coverage::Coverage(std::string_view text) {
 std::optional<std::string> Coverage::gap(const Node& node) const {
   if (const int newest = newest_opset(node.domain); node.opset > newest)
     return fmt::format("is of opset {}, and the newest known is {}", node.opset, newest);
-  if (used(node.inputs) > inputs) return fmt::format("has {} inputs, and {} are known", used(node.inputs), inputs);
+  if (used(node.inputs) > inputs)
+    return fmt::format("has {} inputs, and {} are known", used(node.inputs), inputs);
   if (used(node.outputs) > outputs)
     return fmt::format("has {} outputs, and {} are known", used(node.outputs), outputs);
   for (const auto& [name, attribute] : node.attributes) {
     const auto known = attributes.find(name);
     if (known == attributes.end()) return fmt::format("has the unknown attribute '{}'", name);
     const auto* text = std::get_if<std::string>(&attribute);
-    if (text != nullptr && !text->empty() && !known->second.empty() && std::ranges::count(known->second, *text) == 0)
+    if (text != nullptr && !text->empty() && !known->second.empty() &&
+        std::ranges::count(known->second, *text) == 0)
       return fmt::format("has the unknown {} '{}'", name, *text);
   }
   return std::nullopt;

@@ -1,11 +1,11 @@
 // The symbols of one model under one profile, and what inference has learnt or assumed about them.
 #pragma once
 
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
-#include <set>
 
 #include "ir/graph.h"
 #include "sym/ranges.h"
@@ -72,7 +72,9 @@ class Domain {
   bool declared_equal(Expr a, Expr b) const;
 
   // Whether that dimension of an input was found equal to others by its name alone, and may be 1.
-  bool may_be_broadcast(const Value* input, int axis) const { return loose_dimensions.contains({input, axis}); }
+  bool may_be_broadcast(const Value* input, int axis) const {
+    return loose_dimensions.contains({input, axis});
+  }
   std::set<std::pair<const Value*, int>> loose_dimensions;
 
   // Counts the branches and loop bodies that inference is in. What they need may never be asked for.

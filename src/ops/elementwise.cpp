@@ -61,9 +61,10 @@ void infer_dropout(Infer& infer) {
   infer.set_all(infer.shape(0));
 }
 
-
 // In training it is random, and a tile that is computed twice would differ.
-bool is_off(const Node& dropout) { return dropout.input(2) == nullptr || dropout.inputs[2]->fact.constant_scalar() == 0.0; }
+bool is_off(const Node& dropout) {
+  return dropout.input(2) == nullptr || dropout.inputs[2]->fact.constant_scalar() == 0.0;
+}
 
 Signature dropout_factors(const Node& node, Domain& domain) {
   return is_off(node) ? elementwise_factors(node, domain) : Signature();
@@ -83,12 +84,6 @@ Values decompose_cast_like(const Node& node, Builder& build) {
   return {build.op("Cast", {node.inputs[0]}, attributes)};
 }
 
-
-
-
-
-
-
 template <typename Combine>
 Magnitude combined(const Estimate& estimate, Combine combine) {
   return std::accumulate(estimate.operands.begin() + 1, estimate.operands.end(), estimate[0], combine);
@@ -97,7 +92,8 @@ Magnitude combined(const Estimate& estimate, Combine combine) {
 Magnitude of_sum(const Estimate& estimate) { return combined(estimate, std::plus()); }
 
 Magnitude of_product(const Estimate& estimate) {
-  return estimate.node.inputs[0] == estimate.node.inputs[1] ? power(estimate[0], 2) : estimate[0] * estimate[1];
+  return estimate.node.inputs[0] == estimate.node.inputs[1] ? power(estimate[0], 2)
+                                                            : estimate[0] * estimate[1];
 }
 
 Magnitude of_power(const Estimate& estimate) {
@@ -173,35 +169,46 @@ Operator elementwise(Operator own) {
 void register_elementwise(Registry& registry) {
   using enum Operator::Arithmetic;
   constexpr unsigned kMoves = Operator::kMoves;
-  registry.add({"And(2)", "BitShift(2) direction", "BitwiseAnd(2)", "BitwiseNot", "BitwiseOr(2)", "BitwiseXor(2)", "Not",
-                "Or(2)", "StringConcat(2)", "Xor(2)"},
+  registry.add({"And(2)", "BitShift(2) direction", "BitwiseAnd(2)", "BitwiseNot", "BitwiseOr(2)",
+                "BitwiseXor(2)", "Not", "Or(2)", "StringConcat(2)", "Xor(2)"},
                elementwise({}));
   registry.add({"Identity"}, elementwise({.traits = kMoves, .magnitude = of_first, .arithmetic = kIdentity}));
   registry.add({"Abs"}, elementwise({.magnitude = [](const Estimate& of) { return absolute(of[0]); }}));
-  registry.add({"Neg"}, elementwise({.magnitude = [](const Estimate& of) { return -of[0]; }, .arithmetic = kNegate}));
+  registry.add({"Neg"},
+               elementwise({.magnitude = [](const Estimate& of) { return -of[0]; }, .arithmetic = kNegate}));
   registry.add({"Add(2)"}, elementwise({.magnitude = of_sum, .arithmetic = kAdd}));
-  registry.add({"Mean(N)", "Sum(N)"}, elementwise({.magnitude = [](const Estimate& of) { return either(of_sum(of), of_any(of)); }}));
-  registry.add({"Sub(2)"}, elementwise({.magnitude = [](const Estimate& of) { return of[0] + -of[1]; }, .arithmetic = kSubtract}));
+  registry.add({"Mean(N)", "Sum(N)"},
+               elementwise({.magnitude = [](const Estimate& of) { return either(of_sum(of), of_any(of)); }}));
+  registry.add({"Sub(2)"}, elementwise({.magnitude = [](const Estimate& of) { return of[0] + -of[1]; },
+                                        .arithmetic = kSubtract}));
   registry.add({"Mul(2)"}, elementwise({.magnitude = of_product, .arithmetic = kMultiply}));
-  registry.add({"Div(2)"}, elementwise({.magnitude = [](const Estimate& of) { return of[0] * reciprocal(of[1]); },
-                                        .sensitivity = sensitive<Sensitivity::kDivisor, 1>,
-                                        .arithmetic = kDivide}));
+  registry.add({"Div(2)"},
+               elementwise({.magnitude = [](const Estimate& of) { return of[0] * reciprocal(of[1]); },
+                            .sensitivity = sensitive<Sensitivity::kDivisor, 1>,
+                            .arithmetic = kDivide}));
   registry.add({"Reciprocal"}, elementwise({.magnitude = [](const Estimate& of) { return reciprocal(of[0]); },
                                             .sensitivity = sensitive<Sensitivity::kDivisor>}));
   registry.add({"Pow(2)"}, elementwise({.magnitude = of_power, .sensitivity = sensitivity_of_power}));
-  registry.add({"Mod(2) fmod"}, elementwise({.magnitude = [](const Estimate& of) { return either(of[1], -of[1]); },
-                                             .sensitivity = sensitive<Sensitivity::kExact>}));
+  registry.add({"Mod(2) fmod"},
+               elementwise({.magnitude = [](const Estimate& of) { return either(of[1], -of[1]); },
+                            .sensitivity = sensitive<Sensitivity::kExact>}));
   registry.add({"PRelu(2)"}, elementwise({.magnitude = [](const Estimate& of) {
                  return either(rising(of[0], [](double x) { return std::max(x, 0.0); }), of[0] * of[1]);
                }}));
-  registry.add({"Max(N)"}, elementwise({.traits = kMoves, .magnitude = [](const Estimate& of) { return combined(of, larger); }}));
-  registry.add({"Min(N)"}, elementwise({.traits = kMoves, .magnitude = [](const Estimate& of) { return combined(of, smaller); }}));
+  registry.add(
+      {"Max(N)"},
+      elementwise({.traits = kMoves, .magnitude = [](const Estimate& of) { return combined(of, larger); }}));
+  registry.add(
+      {"Min(N)"},
+      elementwise({.traits = kMoves, .magnitude = [](const Estimate& of) { return combined(of, smaller); }}));
   registry.add({"Clip(3)"}, elementwise({.traits = kMoves | Operator::kClamps, .magnitude = of_clip}));
-  registry.add({"Equal(2)", "Greater(2)", "GreaterOrEqual(2)", "IsInf detect_negative detect_positive", "IsNaN", "Less(2)",
-                "LessOrEqual(2)", "RegexFullMatch pattern"},
+  registry.add({"Equal(2)", "Greater(2)", "GreaterOrEqual(2)", "IsInf detect_negative detect_positive",
+                "IsNaN", "Less(2)", "LessOrEqual(2)", "RegexFullMatch pattern"},
                elementwise({.infer = infer_predicate, .magnitude = of_no_reals}));
-  registry.add({"Where(3)"}, elementwise({.infer = infer_typed_by_second, .traits = kMoves, .magnitude = of_any}));
-  registry.add({"BitCast to"}, elementwise({.infer = infer_cast, .sensitivity = sensitive<Sensitivity::kExact>}));
+  registry.add({"Where(3)"},
+               elementwise({.infer = infer_typed_by_second, .traits = kMoves, .magnitude = of_any}));
+  registry.add({"BitCast to"},
+               elementwise({.infer = infer_cast, .sensitivity = sensitive<Sensitivity::kExact>}));
   Operator cast = elementwise({.infer = infer_cast,
                                .traits = kMoves | Operator::kConverts,
                                .magnitude = of_cast,
@@ -210,11 +217,13 @@ void register_elementwise(Registry& registry) {
   cast.infer = infer_typed_by_second;
   cast.decompose = decompose_cast_like;
   registry.add({"CastLike(2) round_mode saturate"}, cast);
-  registry.add({"Dropout(3->2) ratio seed"},
-               {.infer = infer_dropout,
-                .signature = dropout_factors,
-                .magnitude = [](const Estimate& of) { return is_off(of.node) ? of[0] : Magnitude(); },
-                .sensitivity = [](const Node&, size_t input) { return input > 0 ? Sensitivity::kFixedType : Sensitivity::kNone; }});
+  registry.add(
+      {"Dropout(3->2) ratio seed"},
+      {.infer = infer_dropout,
+       .signature = dropout_factors,
+       .magnitude = [](const Estimate& of) { return is_off(of.node) ? of[0] : Magnitude(); },
+       .sensitivity = [](const Node&,
+                         size_t input) { return input > 0 ? Sensitivity::kFixedType : Sensitivity::kNone; }});
 }
 
 }  // namespace onnxfit

@@ -241,15 +241,24 @@ void register_indexing(Registry& registry) {
                                     .stretches = gather_stretches,
                                     .selections = gather_selections,
                                     .magnitude = of_gathered});
-  registry.add({"GatherElements(2) axis"},
-               {.infer = infer_gather_elements, .signature = gather_elements_factors, .traits = kMoves, .magnitude = of_gathered});
-  registry.add({"GatherND(2) batch_dims"},
-               {.infer = infer_gather_nd, .signature = gather_nd_factors, .traits = kMoves, .magnitude = of_gathered});
+  registry.add({"GatherElements(2) axis"}, {.infer = infer_gather_elements,
+                                            .signature = gather_elements_factors,
+                                            .traits = kMoves,
+                                            .magnitude = of_gathered});
+  registry.add(
+      {"GatherND(2) batch_dims"},
+      {.infer = infer_gather_nd, .signature = gather_nd_factors, .traits = kMoves, .magnitude = of_gathered});
   registry.add({"Scatter(3) axis", "ScatterElements(3) axis" + reduction},
-               {.infer = infer_scatter_elements, .signature = scatter_elements_factors, .traits = kMoves, .magnitude = of_scattered});
-  registry.add({"ScatterND(3)" + reduction},
-               {.infer = infer_same_shape, .signature = scatter_nd_factors, .traits = kMoves, .magnitude = of_scattered});
-  registry.add({"TensorScatter(3) axis mode"}, {.infer = infer_same_shape, .traits = kMoves, .magnitude = of_any});
+               {.infer = infer_scatter_elements,
+                .signature = scatter_elements_factors,
+                .traits = kMoves,
+                .magnitude = of_scattered});
+  registry.add({"ScatterND(3)" + reduction}, {.infer = infer_same_shape,
+                                              .signature = scatter_nd_factors,
+                                              .traits = kMoves,
+                                              .magnitude = of_scattered});
+  registry.add({"TensorScatter(3) axis mode"},
+               {.infer = infer_same_shape, .traits = kMoves, .magnitude = of_any});
   registry.add({"OneHot(3) axis"}, {.infer = infer_one_hot,
                                     .signature = one_hot_factors,
                                     .magnitude = [](const Estimate& of) { return of[2]; },
@@ -257,7 +266,8 @@ void register_indexing(Registry& registry) {
   registry.add({"NonZero"}, {infer_non_zero});
   registry.add({"Compress(2) axis"}, {.infer = infer_compress, .traits = kMoves, .magnitude = of_first});
   registry.add({"Unique(1->4) axis sorted"}, {.infer = infer_unique, .sensitivity = kExact});
-  registry.add({"NonMaxSuppression(5) center_point_box"}, {.infer = infer_suppression, .sensitivity = kExact});
+  registry.add({"NonMaxSuppression(5) center_point_box"},
+               {.infer = infer_suppression, .sensitivity = kExact});
   registry.add({"NegativeLogLikelihoodLoss(3) ignore_index reduction=none|sum|mean",
                 "SoftmaxCrossEntropyLoss(3->2) ignore_index reduction=none|sum|mean"},
                {infer_loss, loss_factors});

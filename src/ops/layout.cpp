@@ -26,7 +26,6 @@ void refine_joined(const Infer& infer, const Shape& target) {
   if (!shape[axis].constant()) data.fact.shape = target;
 }
 
-
 // A target may take its batch from another input, whose dimension has the same name.
 void tie_namesakes(const Infer& infer, Expr count, Expr divisor) {
   if (!infer.domain.may_assume || infer.domain.conditional_depth > 0) return;
@@ -215,7 +214,10 @@ Signature block_factors(const Node& node, Domain& /*domain*/) {
 }
 
 Operator reshaping(void (*infer)(Infer&)) {
-  return {.infer = infer, .retile = retile_reshape, .traits = Operator::kReshapes | Operator::kMoves, .magnitude = of_first};
+  return {.infer = infer,
+          .retile = retile_reshape,
+          .traits = Operator::kReshapes | Operator::kMoves,
+          .magnitude = of_first};
 }
 
 }  // namespace
@@ -226,18 +228,30 @@ void register_layouts(Registry& registry) {
   registry.add({"Flatten axis"}, reshaping(infer_flatten));
   registry.add({"Squeeze(2) axes"}, reshaping(infer_squeeze));
   registry.add({"Unsqueeze(2) axes"}, reshaping(infer_unsqueeze));
-  registry.add({"Transpose perm"},
-               {.infer = infer_transpose, .signature = transpose_factors, .traits = kMoves | Operator::kPermutes, .magnitude = of_first});
-  registry.add({"Expand(2)"}, {.infer = infer_expand,
-                               .signature = expand_factors,
-                               .retile = [](Tile& tile) { return Values{tile.build.expand(tile.inputs[0], tile.shapes[0])}; },
-                               .traits = kMoves | Operator::kRepeats,
-                               .magnitude = of_first});
-  registry.add({"Tile(2)"}, {.infer = infer_tile, .signature = tile_factors, .retile = retile_tile, .traits = kMoves, .magnitude = of_first});
-  registry.add({"DepthToSpace blocksize mode=CRD|DCR"},
-               {.infer = infer_blocks<true>, .signature = block_factors<true>, .traits = kMoves, .magnitude = of_first});
-  registry.add({"SpaceToDepth blocksize"},
-               {.infer = infer_blocks<false>, .signature = block_factors<false>, .traits = kMoves, .magnitude = of_first});
+  registry.add({"Transpose perm"}, {.infer = infer_transpose,
+                                    .signature = transpose_factors,
+                                    .traits = kMoves | Operator::kPermutes,
+                                    .magnitude = of_first});
+  registry.add(
+      {"Expand(2)"},
+      {.infer = infer_expand,
+       .signature = expand_factors,
+       .retile = [](Tile& tile) { return Values{tile.build.expand(tile.inputs[0], tile.shapes[0])}; },
+       .traits = kMoves | Operator::kRepeats,
+       .magnitude = of_first});
+  registry.add({"Tile(2)"}, {.infer = infer_tile,
+                             .signature = tile_factors,
+                             .retile = retile_tile,
+                             .traits = kMoves,
+                             .magnitude = of_first});
+  registry.add({"DepthToSpace blocksize mode=CRD|DCR"}, {.infer = infer_blocks<true>,
+                                                         .signature = block_factors<true>,
+                                                         .traits = kMoves,
+                                                         .magnitude = of_first});
+  registry.add({"SpaceToDepth blocksize"}, {.infer = infer_blocks<false>,
+                                            .signature = block_factors<false>,
+                                            .traits = kMoves,
+                                            .magnitude = of_first});
 }
 
 }  // namespace onnxfit

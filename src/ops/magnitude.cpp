@@ -52,7 +52,9 @@ Magnitude either(const Magnitude& a, const Magnitude& b) {
           std::max(a.reach, b.reach), std::min(a.least, b.least), std::max(a.strongest, b.strongest)};
 }
 
-Magnitude operator-(const Magnitude& a) { return {-a.high, -a.low, a.typical, a.reach, a.least, a.strongest}; }
+Magnitude operator-(const Magnitude& a) {
+  return {-a.high, -a.low, a.typical, a.reach, a.least, a.strongest};
+}
 
 Magnitude operator+(const Magnitude& a, const Magnitude& b) {
   const bool same_sign = (a.low >= 0 && b.low >= 0) || (a.high <= 0 && b.high <= 0);
@@ -70,7 +72,8 @@ Magnitude operator*(const Magnitude& a, const Magnitude& b) {
   const auto peak = [](const Magnitude& first, const Magnitude& second) {
     // A weight's peak is always there.
     const bool is_stored = first.strongest > 0 || second.strongest > 0;
-    return times(first.reach, is_stored ? second.reach : std::min(second.reach, kPeakOfSecondFactor * second.typical));
+    return times(first.reach,
+                 is_stored ? second.reach : std::min(second.reach, kPeakOfSecondFactor * second.typical));
   };
   return tightened({round_to(DataType::kFloat, low), round_to(DataType::kFloat, high), a.typical * b.typical,
                     std::max(peak(a, b), peak(b, a)), a.least * b.least});
@@ -90,35 +93,41 @@ Magnitude reciprocal(const Magnitude& a) {
 Magnitude power(const Magnitude& a, double exponent) {
   if (exponent < 0) return reciprocal(power(a, -exponent));
   const Magnitude size = rising(absolute(a), [&](double x) { return std::pow(x, exponent); });
-  return std::fmod(exponent, 2) == 1 && a.low < 0 ? Magnitude{-size.high, size.high, size.typical, size.reach} : size;
+  return std::fmod(exponent, 2) == 1 && a.low < 0 ? Magnitude{-size.high, size.high, size.typical, size.reach}
+                                                  : size;
 }
 
 Magnitude rising(const Magnitude& a, const std::function<double(double)>& function) {
   const double from = a.low >= 0 ? std::max(a.low, a.least) : std::max(a.low, -a.reach);
   const double to = std::max(from, std::min(a.high, a.reach));
   const auto at = [&](double x) { return function(std::clamp(x, from, to)); };
-  const double typical = a.low >= 0 ? std::abs(at(a.typical)) : std::hypot(at(a.typical), at(-a.typical)) / std::sqrt(2);
-  return tightened({function(a.low), function(a.high), typical, std::max(std::abs(at(from)), std::abs(at(to))),
-                    std::max(at(from), 0.0)});
+  const double typical =
+      a.low >= 0 ? std::abs(at(a.typical)) : std::hypot(at(a.typical), at(-a.typical)) / std::sqrt(2);
+  return tightened({function(a.low), function(a.high), typical,
+                    std::max(std::abs(at(from)), std::abs(at(to))), std::max(at(from), 0.0)});
 }
 
 Magnitude mean_of(const Magnitude& a) {
-  return {a.low, a.high, a.typical, a.reach, a.low >= 0 ? std::max(a.least, a.typical / kSpreadOfStatistics) : 0};
+  return {a.low, a.high, a.typical, a.reach,
+          a.low >= 0 ? std::max(a.least, a.typical / kSpreadOfStatistics) : 0};
 }
 
 Magnitude sum_of(const Magnitude& a, double terms) {
   const Magnitude mean = mean_of(a);
   // There may be fewer terms than at the largest shape.
   return tightened({a.low >= 0 ? 0 : -INFINITY, a.high <= 0 ? 0 : INFINITY,
-                    a.typical * (a.low >= 0 ? terms : std::sqrt(terms)), std::max(a.typical * terms, a.reach) + a.reach,
-                    mean.least});
+                    a.typical * (a.low >= 0 ? terms : std::sqrt(terms)),
+                    std::max(a.typical * terms, a.reach) + a.reach, mean.least});
 }
 
 // Typically the terms are independent. At worst one operand lies along the other, and Cauchy-Schwarz applies.
 Magnitude sum_of_products(const Magnitude& a, const Magnitude& b, double terms) {
-  const auto length = [&](const Magnitude& one) { return std::max(one.strongest, one.typical) * std::sqrt(terms); };
+  const auto length = [&](const Magnitude& one) {
+    return std::max(one.strongest, one.typical) * std::sqrt(terms);
+  };
   const double reach = times(length(a), length(b));
-  if (a.low < 0 || b.low < 0) return Magnitude::about(std::min(a.typical * b.typical * std::sqrt(terms), reach), reach);
+  if (a.low < 0 || b.low < 0)
+    return Magnitude::about(std::min(a.typical * b.typical * std::sqrt(terms), reach), reach);
   // Powers and magnitudes are far from even, so their peaks count.
   const double typical = std::min(a.typical * b.typical * terms, reach);
   return tightened({0, INFINITY, typical, reach + (a * b).reach, typical / kSpreadOfStatistics});
@@ -135,7 +144,8 @@ Magnitude of_any(const Estimate& estimate) {
   std::optional<Magnitude> all;
   for (size_t i = 0; i < estimate.operands.size(); ++i) {
     const Value* input = estimate.node.inputs[i];
-    if (input != nullptr && estimate.node.output() != nullptr && input->type() == estimate.node.output()->type())
+    if (input != nullptr && estimate.node.output() != nullptr &&
+        input->type() == estimate.node.output()->type())
       all = all ? either(*all, estimate[i]) : estimate[i];
   }
   return all.value_or(Magnitude());

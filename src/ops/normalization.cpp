@@ -119,7 +119,9 @@ Values decompose_layer_norm(const Node& node, Builder& build) {
   return results;
 }
 
-bool has_one_result(const Node& node) { return std::ranges::count(node.outputs, nullptr) + 1 == std::ssize(node.outputs); }
+bool has_one_result(const Node& node) {
+  return std::ranges::count(node.outputs, nullptr) + 1 == std::ssize(node.outputs);
+}
 
 bool has_one_type(const Node& node) {
   return std::ranges::all_of(node.inputs, [&](const Value* input) {
@@ -147,7 +149,8 @@ Values raise_channel_norm(const Node& node, Builder& build) {
 // The last result is the sum that is normalised.
 Values raise_skip_norm(const Node& node, Builder& build) {
   const bool centred = node.op == "SkipLayerNormalization";
-  if (node.output(1) != nullptr || node.output(2) != nullptr || node.input(2) == nullptr || !has_one_type(node))
+  if (node.output(1) != nullptr || node.output(2) != nullptr || node.input(2) == nullptr ||
+      !has_one_type(node))
     return {};
   const Shape& shape = node.inputs[0]->shape();
   Value* sum = build.shaped("Add", {node.inputs[0], node.inputs[1]}, {}, shape);
@@ -279,7 +282,9 @@ Magnitude of_norm(const Estimate& estimate) {
 // Its statistics are those of the data, so they say more than the data's own estimate does.
 Magnitude of_batch_norm(const Estimate& estimate) {
   const double spread = estimate[0].reach / std::max(estimate[0].typical, 1e-30);
-  return Magnitude::about(1, std::isfinite(spread) ? spread : estimate.count(*estimate.node.inputs[0])) * estimate[1] + estimate[2];
+  return Magnitude::about(1, std::isfinite(spread) ? spread : estimate.count(*estimate.node.inputs[0])) *
+             estimate[1] +
+         estimate[2];
 }
 
 Operator norm(void (*infer)(Infer&), Signature (*signature)(const Node&, Domain&),
@@ -298,10 +303,12 @@ Operator norm(void (*infer)(Infer&), Signature (*signature)(const Node&, Domain&
 void register_normalizations(Registry& registry) {
   registry.add({"GroupNormalization(3) epsilon num_groups stash_type"},
                norm(infer_channel_norm, instance_factors, decompose_group_norm, raise_channel_norm));
-  registry.add({"InstanceNormalization(3) epsilon"}, norm(infer_channel_norm, instance_factors, nullptr, raise_channel_norm));
-  registry.add({"LayerNormalization(3->3) axis epsilon stash_type", "RMSNormalization(2) axis epsilon stash_type",
-                "SimplifiedLayerNormalization(2->2) axis epsilon stash_type"},
-               norm(infer_layer_norm, layer_factors, decompose_layer_norm, raise_layer_norm));
+  registry.add({"InstanceNormalization(3) epsilon"},
+               norm(infer_channel_norm, instance_factors, nullptr, raise_channel_norm));
+  registry.add(
+      {"LayerNormalization(3->3) axis epsilon stash_type", "RMSNormalization(2) axis epsilon stash_type",
+       "SimplifiedLayerNormalization(2->2) axis epsilon stash_type"},
+      norm(infer_layer_norm, layer_factors, decompose_layer_norm, raise_layer_norm));
   registry.add({"BatchNormalization(5->5) epsilon momentum training_mode"},
                {.infer = infer_batch_norm, .signature = batch_norm_factors, .magnitude = of_batch_norm});
   registry.add({"LpNormalization axis p"},
@@ -316,8 +323,10 @@ void register_normalizations(Registry& registry) {
                 .magnitude = [](const Estimate& of) { return normalized(of.count(*of.node.inputs[0])); }});
 
   registry.add({"SkipLayerNormalization(5->4) epsilon", "SkipSimplifiedLayerNormalization(4->4) epsilon"},
-               {.infer = infer_skip_norm, .signature = skip_layer_factors, .raise = raise_skip_norm}, kMicrosoftDomain);
-  registry.add({"SkipGroupNorm(5->2) activation channels_last epsilon groups"}, {infer_skip_norm}, kMicrosoftDomain);
+               {.infer = infer_skip_norm, .signature = skip_layer_factors, .raise = raise_skip_norm},
+               kMicrosoftDomain);
+  registry.add({"SkipGroupNorm(5->2) activation channels_last epsilon groups"}, {infer_skip_norm},
+               kMicrosoftDomain);
   registry.add({"GroupNorm(3) activation channels_last epsilon groups"},
                {.infer = infer_same_shape,
                 .signature = batch_factor,

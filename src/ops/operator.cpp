@@ -12,10 +12,11 @@ const Registry& registry() {
   static const Registry kRegistry = [] {
     Registry all;
     for (const auto family :
-         {register_activations, register_attention, register_classical, register_contractions, register_control_flow, register_convolutions,
-          register_elementwise, register_forms, register_generators, register_indexing, register_layouts,
-          register_normalizations, register_quantization, register_reductions, register_resampling,
-          register_rotary, register_sequential, register_slicing, register_softmax}) {
+         {register_activations, register_attention, register_classical, register_contractions,
+          register_control_flow, register_convolutions, register_elementwise, register_forms,
+          register_generators, register_indexing, register_layouts, register_normalizations,
+          register_quantization, register_reductions, register_resampling, register_rotary,
+          register_sequential, register_slicing, register_softmax}) {
       family(all);
     }
     return all;
@@ -87,7 +88,9 @@ bool shapes_known(const Node& node) {
 }
 
 Value hidden_value(const Node& node) {
-  return {.name = node.output()->name + " (scores)", .producer = node.output()->producer, .fact = {node.output()->type(), operator_of(node).hidden(node)}};
+  return {.name = node.output()->name + " (scores)",
+          .producer = node.output()->producer,
+          .fact = {node.output()->type(), operator_of(node).hidden(node)}};
 }
 
 Signature signature_of(const Node& node, Domain& domain) {

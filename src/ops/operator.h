@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "ops/builder.h"
-#include "ops/infer.h"
-#include "ops/signature.h"
 #include "ops/coverage.h"
+#include "ops/infer.h"
 #include "ops/magnitude.h"
+#include "ops/signature.h"
 
 namespace onnxfit {
 
@@ -69,20 +69,21 @@ struct Operator {
   enum Trait : unsigned {
     kNone = 0,
     kElementwise = 1U << 0U,
-    kReshapes = 1U << 1U,    // the first result is the first operand's elements in the same order
-    kContracts = 1U << 2U,   // a sum of products of its two operands, which its signature fully describes
-    kRearranges = 1U << 3U,  // runtimes work on copies of its first operand and result, in another layout
-    kOnlyCuda = 1U << 4U,    // ONNX Runtime has no kernel for it on a CPU
-    kPrepared = 1U << 5U,    // runtimes choose a kernel and repack the weights for each such node
-    kMoves = 1U << 6U,       // its results are elements of its operands
-    kRepeats = 1U << 7U,     // it broadcasts its first operand
-    kPermutes = 1U << 8U,    // it reorders the axes of its first operand, as its signature says
-    kMeasures = 1U << 9U,    // it reads only its operand's shape
-    kConverts = 1U << 10U,   // it changes only the type of its first operand
+    kReshapes = 1U << 1U,      // the first result is the first operand's elements in the same order
+    kContracts = 1U << 2U,     // a sum of products of its two operands, which its signature fully describes
+    kRearranges = 1U << 3U,    // runtimes work on copies of its first operand and result, in another layout
+    kOnlyCuda = 1U << 4U,      // ONNX Runtime has no kernel for it on a CPU
+    kPrepared = 1U << 5U,      // runtimes choose a kernel and repack the weights for each such node
+    kMoves = 1U << 6U,         // its results are elements of its operands
+    kRepeats = 1U << 7U,       // it broadcasts its first operand
+    kPermutes = 1U << 8U,      // it reorders the axes of its first operand, as its signature says
+    kMeasures = 1U << 9U,      // it reads only its operand's shape
+    kConverts = 1U << 10U,     // it changes only the type of its first operand
     kQuantizes = 1U << 11U,    // runtimes fuse it with the node that makes its operand
     kDequantizes = 1U << 12U,  // and this with the nodes that read its result
     kClamps = 1U << 13U,       // and this with a quantisation after it
-    kTakesHalves = 1U << 14U,  // it takes float16 wherever it takes float32, though ONNX has no schema to say so
+    kTakesHalves =
+        1U << 14U,  // it takes float16 wherever it takes float32, though ONNX has no schema to say so
     kWantsFloat32 = 1U << 15U,  // some runtimes accumulate it in its own type
   };
 

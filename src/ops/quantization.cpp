@@ -54,7 +54,10 @@ Magnitude of_dequantized(const Estimate& estimate) {
 
 void register_quantization(Registry& registry) {
   constexpr auto kExact = [](const Node&, size_t) { return Sensitivity::kExact; };
-  const Operator quantize = {.infer = infer_quantize, .signature = quantization_factors, .traits = Operator::kQuantizes, .sensitivity = kExact};
+  const Operator quantize = {.infer = infer_quantize,
+                             .signature = quantization_factors,
+                             .traits = Operator::kQuantizes,
+                             .sensitivity = kExact};
   const Operator dequantize = {.infer = infer_dequantize,
                                .signature = quantization_factors,
                                .traits = Operator::kDequantizes,

@@ -217,7 +217,8 @@ double terms_of(const Estimate& estimate) {
 
 template <int kPower, bool kRoot = false>
 Magnitude of_sum(const Estimate& estimate) {
-  const Magnitude sum = sum_of(kPower == 0 ? estimate[0] : power(absolute(estimate[0]), kPower), terms_of(estimate));
+  const Magnitude sum =
+      sum_of(kPower == 0 ? estimate[0] : power(absolute(estimate[0]), kPower), terms_of(estimate));
   return kRoot ? power(sum, 0.5) : sum;
 }
 
@@ -251,33 +252,52 @@ Fold extremum(Values (*step)(const Tile&, const Values&) = fold_extremum<kLarges
 void register_reductions(Registry& registry) {
   using enum Operator::Arithmetic;
   constexpr unsigned kWide = Operator::kWantsFloat32;
-  const auto over_axes = [](const std::string& name) { return name + "(2) axes keepdims noop_with_empty_axes"; };
+  const auto over_axes = [](const std::string& name) {
+    return name + "(2) axes keepdims noop_with_empty_axes";
+  };
   const Fold recipe = {fold_recipe, finish_recipe, neutral_sum};
   const Fold mean = {fold_mean, finish_narrowed, neutral_sum};
   registry.add({over_axes("ReduceL1")}, reduction({.fold = recipe, .traits = kWide, .magnitude = of_sum<1>}));
-  registry.add({over_axes("ReduceL2")}, reduction({.fold = recipe, .traits = kWide, .magnitude = of_sum<2, true>}));
-  registry.add({over_axes("ReduceSumSquare")}, reduction({.fold = recipe, .traits = kWide, .magnitude = of_sum<2>}));
-  registry.add({over_axes("ReduceLogSum")},
-               reduction({.fold = recipe, .traits = kWide, .magnitude = of_logarithm, .sensitivity = sensitive<Sensitivity::kLogarithm>}));
+  registry.add({over_axes("ReduceL2")},
+               reduction({.fold = recipe, .traits = kWide, .magnitude = of_sum<2, true>}));
+  registry.add({over_axes("ReduceSumSquare")},
+               reduction({.fold = recipe, .traits = kWide, .magnitude = of_sum<2>}));
+  registry.add({over_axes("ReduceLogSum")}, reduction({.fold = recipe,
+                                                       .traits = kWide,
+                                                       .magnitude = of_logarithm,
+                                                       .sensitivity = sensitive<Sensitivity::kLogarithm>}));
   registry.add({over_axes("ReduceProd")}, reduction({.infer = infer_reduce_with_contents, .fold = recipe}));
-  registry.add({over_axes("ReduceSum")},
-               reduction({.infer = infer_reduce_with_contents, .fold = recipe, .traits = kWide, .magnitude = of_sum<0>, .arithmetic = kSum}));
-  registry.add({over_axes("ReduceMean")}, reduction({.fold = mean, .traits = kWide, .magnitude = of_mean, .arithmetic = kMean}));
-  registry.add({over_axes("ReduceMax")}, reduction({.infer = infer_reduce_with_contents, .fold = extremum<true>(), .magnitude = of_extremum}));
-  registry.add({over_axes("ReduceMin")}, reduction({.infer = infer_reduce_with_contents, .fold = extremum<false>(), .magnitude = of_extremum}));
+  registry.add({over_axes("ReduceSum")}, reduction({.infer = infer_reduce_with_contents,
+                                                    .fold = recipe,
+                                                    .traits = kWide,
+                                                    .magnitude = of_sum<0>,
+                                                    .arithmetic = kSum}));
+  registry.add({over_axes("ReduceMean")},
+               reduction({.fold = mean, .traits = kWide, .magnitude = of_mean, .arithmetic = kMean}));
+  registry.add(
+      {over_axes("ReduceMax")},
+      reduction({.infer = infer_reduce_with_contents, .fold = extremum<true>(), .magnitude = of_extremum}));
+  registry.add(
+      {over_axes("ReduceMin")},
+      reduction({.infer = infer_reduce_with_contents, .fold = extremum<false>(), .magnitude = of_extremum}));
   registry.add({over_axes("ReduceLogSumExp")},
-               reduction({.fold = {fold_log_sum_exp, finish_log_sum_exp, neutral_exponentials}, .traits = kWide, .magnitude = of_logarithm}));
+               reduction({.fold = {fold_log_sum_exp, finish_log_sum_exp, neutral_exponentials},
+                          .traits = kWide,
+                          .magnitude = of_logarithm}));
   registry.add({"GlobalMaxPool"}, reduction({.fold = extremum<true>(), .magnitude = of_extremum}));
   registry.add({"GlobalAveragePool"}, reduction({.fold = mean, .magnitude = of_mean}));
   registry.add({"GlobalLpPool p"}, reduction({}));
-  registry.add({"ArgMax axis keepdims select_last_index"}, reduction({.fold = extremum<true>(fold_arg<true>), .magnitude = of_no_reals}));
-  registry.add({"ArgMin axis keepdims select_last_index"}, reduction({.fold = extremum<false>(fold_arg<false>), .magnitude = of_no_reals}));
+  registry.add({"ArgMax axis keepdims select_last_index"},
+               reduction({.fold = extremum<true>(fold_arg<true>), .magnitude = of_no_reals}));
+  registry.add({"ArgMin axis keepdims select_last_index"},
+               reduction({.fold = extremum<false>(fold_arg<false>), .magnitude = of_no_reals}));
   registry.add({"TopK(2->2) axis largest sorted"},
                {.infer = infer_top_k,
                 .signature = top_k_factors,
                 .fold = {.step = fold_top_k, .finish = keep_state, .accepts_empty = true, .exact = true},
                 .magnitude = of_extremum});
-  registry.add({"CumProd(2) exclusive reverse", "CumSum(2) exclusive reverse"}, {infer_same_shape, cumulative_factors});
+  registry.add({"CumProd(2) exclusive reverse", "CumSum(2) exclusive reverse"},
+               {infer_same_shape, cumulative_factors});
 }
 
 }  // namespace onnxfit

@@ -124,7 +124,8 @@ bool scale_shows(const Node& node, int axis, Domain& domain) {
 // A tile of this axis is gathered, and a Resize then does the other axes.
 bool can_gather(const Node& node, int cut, Domain& domain) {
   const auto mode = node.get<std::string>("mode", "nearest");
-  if (mode != "nearest" && (mode != "linear" || node.get<int64_t>("antialias") != 0 || !is_floating(node.output()->type())))
+  if (mode != "nearest" &&
+      (mode != "linear" || node.get<int64_t>("antialias") != 0 || !is_floating(node.output()->type())))
     return false;
   // Positions pass through float32.
   if (!domain.assume_at_most(node.inputs[0]->shape()[cut], 1 << 24)) return false;
@@ -261,7 +262,8 @@ Value* resize_channels_last(const Node& node, Builder& build, const MoveChannels
 
 // A cubic overshoots, and a region or a grid may reach outside.
 Magnitude of_interpolated(const Estimate& estimate) {
-  if (estimate.node.get<std::string>("mode").ends_with("cubic")) return Magnitude::about(estimate[0].typical, 2 * estimate[0].reach);
+  if (estimate.node.get<std::string>("mode").ends_with("cubic"))
+    return Magnitude::about(estimate[0].typical, 2 * estimate[0].reach);
   return either(estimate[0], Magnitude::exactly(estimate.node.get<float>("extrapolation_value")));
 }
 
@@ -298,30 +300,40 @@ Signature region_factors(const Node& /*node*/, Domain& /*domain*/) {
 }  // namespace
 
 void register_resampling(Registry& registry) {
-  registry.add({"Resize(4) antialias axes cubic_coeff_a exclude_outside extrapolation_value mode=nearest|linear|cubic "
-                "coordinate_transformation_mode=align_corners|asymmetric|half_pixel|half_pixel_symmetric|"
-                "pytorch_half_pixel|tf_crop_and_resize|tf_half_pixel_for_nn "
-                "keep_aspect_ratio_policy=stretch|not_larger|not_smaller "
-                "nearest_mode=ceil|floor|round_prefer_ceil|round_prefer_floor"},
-               {.infer = infer_resize,
-                .signature = resize_factors,
-                .retile = retile_resize,
-                .decompose = decompose_resize,
-                // TensorRT-RTX cannot build a Resize of a dynamic tile.
-                .hinders_tiles = [](const Node&, bool for_tensorrt) { return for_tensorrt; },
-                .channels_last = resize_channels_last,
-                .magnitude = of_interpolated,
-                .sensitivity = [](const Node&, size_t input) { return input > 0 ? Sensitivity::kFixedType : Sensitivity::kNone; }});
+  registry.add(
+      {"Resize(4) antialias axes cubic_coeff_a exclude_outside extrapolation_value mode=nearest|linear|cubic "
+       "coordinate_transformation_mode=align_corners|asymmetric|half_pixel|half_pixel_symmetric|"
+       "pytorch_half_pixel|tf_crop_and_resize|tf_half_pixel_for_nn "
+       "keep_aspect_ratio_policy=stretch|not_larger|not_smaller "
+       "nearest_mode=ceil|floor|round_prefer_ceil|round_prefer_floor"},
+      {.infer = infer_resize,
+       .signature = resize_factors,
+       .retile = retile_resize,
+       .decompose = decompose_resize,
+       // TensorRT-RTX cannot build a Resize of a dynamic tile.
+       .hinders_tiles = [](const Node&, bool for_tensorrt) { return for_tensorrt; },
+       .channels_last = resize_channels_last,
+       .magnitude = of_interpolated,
+       .sensitivity = [](const Node&,
+                         size_t input) { return input > 0 ? Sensitivity::kFixedType : Sensitivity::kNone; }});
   constexpr auto kPositions = sensitive<Sensitivity::kExact, 1>;
   for (const char* domain : {"", kMicrosoftDomain}) {
     registry.add({"GridSample(2) align_corners mode padding_mode"},
-                 {.infer = infer_grid_sample, .signature = grid_sample_factors, .magnitude = of_interpolated, .sensitivity = kPositions},
+                 {.infer = infer_grid_sample,
+                  .signature = grid_sample_factors,
+                  .magnitude = of_interpolated,
+                  .sensitivity = kPositions},
                  domain);
   }
-  registry.add({"AffineGrid(2) align_corners"}, {.infer = infer_affine_grid, .sensitivity = sensitive<Sensitivity::kExact>});
+  registry.add({"AffineGrid(2) align_corners"},
+               {.infer = infer_affine_grid, .sensitivity = sensitive<Sensitivity::kExact>});
   registry.add({"MaxRoiPool(2) pooled_shape spatial_scale",
-                "RoiAlign(3) coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale"},
-               {.infer = infer_regions, .signature = region_factors, .magnitude = of_interpolated, .sensitivity = kPositions});
+                "RoiAlign(3) coordinate_transformation_mode mode output_height output_width sampling_ratio "
+                "spatial_scale"},
+               {.infer = infer_regions,
+                .signature = region_factors,
+                .magnitude = of_interpolated,
+                .sensitivity = kPositions});
 }
 
 }  // namespace onnxfit

@@ -33,7 +33,8 @@ Values raise_rotary(const Node& node, Builder& build) {
   // ONNX Runtime takes one position as that of the first token.
   if (positions != nullptr && positions->rank() < 2) {
     if (product(positions->shape()) != 1) return {};
-    positions = build.unsqueeze(build.op("Add", {build.range(0, length), build.cast(positions, DataType::kInt64)}), {0});
+    positions = build.unsqueeze(
+        build.op("Add", {build.range(0, length), build.cast(positions, DataType::kInt64)}), {0});
   }
   const bool interleaved = node.get<int64_t>("interleaved") != 0;
   const auto for_each_head = [&, at = positions](Value* table) {
@@ -41,7 +42,8 @@ Values raise_rotary(const Node& node, Builder& build) {
     return build.unsqueeze(for_both_of_each_pair(build, table, interleaved), {heads_first ? 1 : 2});
   };
   if (!heads_first) x = build.reshape(x, {shape[0], length, floor_div(shape[2], size), size});
-  Value* y = Rotary{build.slice(x, 3, 0, turned), for_each_head(cos), for_each_head(sin), interleaved}.emit(build);
+  Value* y =
+      Rotary{build.slice(x, 3, 0, turned), for_each_head(cos), for_each_head(sin), interleaved}.emit(build);
   if (turned != size) y = build.concat({y, build.slice(x, 3, turned, size - turned)}, 3, size);
   return {build.reshape(y, shape)};
 }
@@ -51,8 +53,8 @@ Values raise_rotary(const Node& node, Builder& build) {
 void register_rotary(Registry& registry) {
   const Operator rotary = {.infer = infer_same_shape, .raise = raise_rotary};
   registry.add({"RotaryEmbedding(4) interleaved num_heads rotary_embedding_dim"}, rotary);
-  registry.add({"RotaryEmbedding(4) interleaved is_packed_batching num_heads rotary_embedding_dim scale"}, rotary,
-               kMicrosoftDomain);
+  registry.add({"RotaryEmbedding(4) interleaved is_packed_batching num_heads rotary_embedding_dim scale"},
+               rotary, kMicrosoftDomain);
 }
 
 }  // namespace onnxfit

@@ -20,7 +20,6 @@ std::optional<int64_t> assume_bounded(Domain& domain, Expr size) {
   return most != kUnbounded && domain.assume_at_most(size, most) ? std::optional(most) : std::nullopt;
 }
 
-
 Expr from_the_end(Domain& domain, Expr index, Expr size) {
   if (const auto known = index.constant()) {
     if (*known >= kEndOfAxis && (*known > kUnbounded / 4 || domain.assume_at_most(size, *known))) return size;
@@ -45,7 +44,9 @@ Stretch stretch_of(Domain& domain, Expr size, Expr start, Expr end, int64_t step
 }
 
 // ONNX Runtime then runs to the first element, and the standard takes none.
-bool runs_back_to_the_end(Expr end, int64_t step) { return step < 0 && (end == kEndOfAxis || end == kUnbounded); }
+bool runs_back_to_the_end(Expr end, int64_t step) {
+  return step < 0 && (end == kEndOfAxis || end == kUnbounded);
+}
 
 // One for each axis of the data; nothing where the bounds depend on data.
 std::vector<std::optional<Stretch>> stretches_of(const Node& node, Domain& domain) {
@@ -199,7 +200,8 @@ std::vector<Stretch> split_stretches(const Node& node, size_t output, Domain& /*
   const int axis = axis_attribute(node, 0, node.inputs[0]->rank());
   std::vector<Stretch> stretches;
   for (const Expr size : node.outputs[output]->shape()) stretches.push_back({0, size});
-  for (size_t i = 0; i < output; ++i) stretches[axis].start = stretches[axis].start + node.outputs[i]->shape()[axis];
+  for (size_t i = 0; i < output; ++i)
+    stretches[axis].start = stretches[axis].start + node.outputs[i]->shape()[axis];
   return stretches;
 }
 
@@ -369,12 +371,12 @@ void infer_center_crop_pad(Infer& infer) {
 void register_slicing(Registry& registry) {
   constexpr unsigned kMoves = Operator::kMoves;
   registry.add({"Slice(5)"}, {.infer = infer_slice,
-                           .signature = slice_factors,
-                           .retile = retile_slice,
-                           .traits = kMoves,
-                           .stretches = slice_stretches,
-                           .selections = slice_selections,
-                           .magnitude = of_first});
+                              .signature = slice_factors,
+                              .retile = retile_slice,
+                              .traits = kMoves,
+                              .stretches = slice_stretches,
+                              .selections = slice_selections,
+                              .magnitude = of_first});
   registry.add({"Split(2->N) axis num_outputs split"},
                {.infer = infer_split,
                 .signature = split_factors,
@@ -385,14 +387,15 @@ void register_slicing(Registry& registry) {
                 .stretches = split_stretches,
                 .magnitude = of_first});
   registry.add({"Concat(N) axis"}, {.infer = infer_concat,
-                            .signature = concat_factors,
-                            .retile = retile_concat,
-                            .traits = kMoves,
-                            .channels_last = concat_channels_last,
-                            .magnitude = of_any});
+                                    .signature = concat_factors,
+                                    .retile = retile_concat,
+                                    .traits = kMoves,
+                                    .channels_last = concat_channels_last,
+                                    .magnitude = of_any});
   registry.add({"Pad(4) mode=constant|edge|reflect|wrap"},
                {.infer = infer_pad, .signature = pad_factors, .traits = kMoves, .magnitude = of_any_or_zero});
-  registry.add({"CenterCropPad(2) axes"}, {.infer = infer_center_crop_pad, .traits = kMoves, .magnitude = of_any_or_zero});
+  registry.add({"CenterCropPad(2) axes"},
+               {.infer = infer_center_crop_pad, .traits = kMoves, .magnitude = of_any_or_zero});
 }
 
 }  // namespace onnxfit

@@ -4,14 +4,14 @@
 
 #include <algorithm>
 
+#include "analysis/least_shapes.h"
+#include "io/onnx_checker.h"
 #include "io/read.h"
 #include "io/write.h"
 #include "pipeline/trtexec.h"
+#include "profile/parse.h"
 #include "support/units.h"
 #include "tile/plan.h"
-#include "analysis/least_shapes.h"
-#include "io/onnx_checker.h"
-#include "profile/parse.h"
 
 namespace onnxfit {
 namespace {
@@ -78,7 +78,9 @@ void check_options(const FitOptions& options, const Target& target) {
 }
 
 FitSettings settings_for(const Profile& profile, const Limits& limits, const FitOptions& options) {
-  FitSettings settings{profile, limits, options.kernels, options.exact_only, options.precision, options.debugging, options.progress};
+  FitSettings settings{
+      profile,           limits,          options.kernels, options.exact_only, options.precision,
+      options.debugging, options.progress};
   if (options.attention_operator) {
     std::vector<FusedAttention>& forms = settings.limits.target.attention;
     const std::vector<FusedAttention>& requested = limits.target.attention_on_request;
@@ -91,15 +93,17 @@ DoesNotFit unknown_size(const Inspection& inspection) {
   std::string cause;
   if (!inspection.opaque.empty())
     cause = fmt::format(" ({} {})", inspection.opaque.front().node, inspection.opaque.front().reason);
-  return DoesNotFit(fmt::format("the size of '{}' is unknown{}, so no limit can be promised for it; declare its shape in the "
-                  "model's value_info",
-                  inspection.unknown.front(), cause));
+  return DoesNotFit(fmt::format(
+      "the size of '{}' is unknown{}, so no limit can be promised for it; declare its shape in the "
+      "model's value_info",
+      inspection.unknown.front(), cause));
 }
 
 void require_loadable(const FitResult& result) {
   if (result.after.refusals.empty()) return;
   const Refusal& refusal = result.after.refusals.front();
-  throw DoesNotFit(fmt::format("in {}, {}; {}", result.limits.target.name, to_string(refusal), refusal.advice));
+  throw DoesNotFit(
+      fmt::format("in {}, {}; {}", result.limits.target.name, to_string(refusal), refusal.advice));
 }
 
 // The planner works on the model in memory; this is the check on what was really written.
@@ -122,25 +126,32 @@ void require_fit(const FitResult& result) {
 void require_valid(const Bytes& written, const Bytes& original, FitResult& result) {
   const std::optional<std::string> fault = onnx_checker_fault(written);
   if (!fault) return;
-  if (!onnx_checker_fault(original)) throw InternalError("ONNX's checker refuses the rewritten model: {}", *fault);
+  if (!onnx_checker_fault(original))
+    throw InternalError("ONNX's checker refuses the rewritten model: {}", *fault);
   result.warnings.push_back("ONNX's checker refuses this model, as it does the original: " + *fault);
 }
 
-std::vector<RewriteRecord> rewrite(Model& model, const Profile& given, const FitResult& result, const FitOptions& options) {
+std::vector<RewriteRecord> rewrite(Model& model, const Profile& given, const FitResult& result,
+                                   const FitOptions& options) {
   try {
     return fit_model(model, settings_for(result.profile, result.limits, options));
   } catch (const DoesNotFit& error) {
     if (result.profile.min == given.min) throw;
-    throw DoesNotFit(fmt::format("{}. With no --minShapes, that is for all shapes from {}; larger ones may fit", error.what(),
-                                 format_shapes(result.profile.min)));
+    throw DoesNotFit(
+        fmt::format("{}. With no --minShapes, that is for all shapes from {}; larger ones may fit",
+                    error.what(), format_shapes(result.profile.min)));
   }
 }
 
 void warn_of_one_shape(const Model& model, FitResult& result) {
   const Profile& profile = result.profile;
-  const auto is_dynamic = [](const Value* input) { return input->fact.shape && !constant_dims(input->shape()); };
-  if (!profile.open_below.empty() && profile.min == profile.max && !result.rewrites.empty() && std::ranges::any_of(model.graph().inputs, is_dynamic))
-    result.warnings.emplace_back("no smaller shapes were found at which the model runs; give them with --minShapes");
+  const auto is_dynamic = [](const Value* input) {
+    return input->fact.shape && !constant_dims(input->shape());
+  };
+  if (!profile.open_below.empty() && profile.min == profile.max && !result.rewrites.empty() &&
+      std::ranges::any_of(model.graph().inputs, is_dynamic))
+    result.warnings.emplace_back(
+        "no smaller shapes were found at which the model runs; give them with --minShapes");
 }
 
 }  // namespace
@@ -165,7 +176,8 @@ InspectResult run_inspect(ModelFile& source, const Profile& given, const Limits&
 }
 
 FitResult run_fit(ModelFile source, const std::filesystem::path& output, const Profile& given,
-                  const Limits& limits, const FitOptions& options, const std::function<void(FitResult&)>& before_commit) {
+                  const Limits& limits, const FitOptions& options,
+                  const std::function<void(FitResult&)>& before_commit) {
   check_options(options, limits.target);
   require_distinct(output, source.files);
   { const OutputFile probe(output); }  // a path that cannot be written fails before the work, not after it

@@ -53,7 +53,8 @@ struct FitResult {
   Profile profile;
   Limits limits;
   Inspection before;
-  Inspection after;  // of the written file, read back; it fits unless a model was only converted, or the run stopped early
+  Inspection after;  // of the written file, read back; it fits unless a model was only converted, or the run
+                     // stopped early
   std::vector<RewriteRecord> rewrites;
   std::vector<std::filesystem::path> files;  // those written: the model's, then its data file if it has one
   std::vector<std::string> warnings;
@@ -62,7 +63,8 @@ struct FitResult {
 };
 
 // Throws DoesNotFit or InputError, and then has written nothing. `before_commit` may still throw to stop it.
-FitResult run_fit(ModelFile source, const std::filesystem::path& output, const Profile& profile,
-                  const Limits& limits, const FitOptions& options, const std::function<void(FitResult&)>& before_commit = [](FitResult&) {});
+FitResult run_fit(
+    ModelFile source, const std::filesystem::path& output, const Profile& profile, const Limits& limits,
+    const FitOptions& options, const std::function<void(FitResult&)>& before_commit = [](FitResult&) {});
 
 }  // namespace onnxfit

@@ -22,7 +22,8 @@ bool matches(std::string_view pattern, std::string_view text) {
 
 }  // namespace
 
-std::unordered_set<const Node*> kept_nodes(const Model& model, const Spellings& spellings, const PrecisionOptions& options) {
+std::unordered_set<const Node*> kept_nodes(const Model& model, const Spellings& spellings,
+                                           const PrecisionOptions& options) {
   std::unordered_set<const Node*> kept;
   if (options.keep_nodes.empty() && options.keep_ops.empty()) return kept;
   std::unordered_set<const std::string*> matched;

@@ -84,8 +84,7 @@ const Block& convert(const Bytes& source, int64_t first, int64_t count, DataType
 
 class NarrowBytes final : public Bytes {
  public:
-  NarrowBytes(std::shared_ptr<const Bytes> source, DataType type, 
-              std::string name)
+  NarrowBytes(std::shared_ptr<const Bytes> source, DataType type, std::string name)
       : source_(std::move(source)), type_(type), name_(std::move(name)) {}
 
   int64_t size() const override { return source_->size() / 2; }
@@ -95,8 +94,7 @@ class NarrowBytes final : public Bytes {
     while (!into.empty()) {
       const int64_t skipped = offset % 2;
       const int64_t length = std::min(std::ssize(into), 2 * kBlockElements - skipped);
-      const Block& block =
-          convert(*source_, offset / 2, (skipped + length + 1) / 2, type_, limit);
+      const Block& block = convert(*source_, offset / 2, (skipped + length + 1) / 2, type_, limit);
       if (block.largest > limit) {
         throw InputError("the weight '{0}' holds {1}, but {2} ends at {3}; drop --convert-io", name_,
                          block.largest, to_string(type_), limit);
@@ -115,9 +113,7 @@ class NarrowBytes final : public Bytes {
 
 }  // namespace
 
-
-
-Tensor narrowed(const Tensor& tensor, DataType type,  std::string name) {
+Tensor narrowed(const Tensor& tensor, DataType type, std::string name) {
   return {type, tensor.dims, std::make_shared<NarrowBytes>(tensor.bytes, type, std::move(name)),
           tensor.other_fields};
 }

@@ -19,9 +19,9 @@ constexpr double kLeastNormal = 0x1p-14;
 
 // How far a value is from the model's inputs.
 enum class Origin {
-  kScalars,     // constants, shapes, integers and scalar inputs alone: it costs little
-  kInput,       // an input's own numbers, at most moved, shifted and scaled
-  kLinear,      // those, through products with weights
+  kScalars,  // constants, shapes, integers and scalar inputs alone: it costs little
+  kInput,    // an input's own numbers, at most moved, shifted and scaled
+  kLinear,   // those, through products with weights
   kActivation,
 };
 
@@ -33,12 +33,15 @@ Sensitivity sensitivity_of(const Node& node, size_t input) {
 }
 
 bool is_product(const Node& node) { return operator_of(node).work != nullptr; }
-bool adds(const Node& node) { return arithmetic_of(&node) == Arithmetic::kAdd || arithmetic_of(&node) == Arithmetic::kSubtract; }
+bool adds(const Node& node) {
+  return arithmetic_of(&node) == Arithmetic::kAdd || arithmetic_of(&node) == Arithmetic::kSubtract;
+}
 
 std::vector<const Node*> nodes_in_order(const Graph& graph) {
   std::vector<const Node*> all;
   for (const Node* node : graph.nodes) {
-    for (const Graph* body : node->subgraphs()) std::ranges::copy(nodes_in_order(*body), std::back_inserter(all));
+    for (const Graph* body : node->subgraphs())
+      std::ranges::copy(nodes_in_order(*body), std::back_inserter(all));
     all.push_back(node);
   }
   return all;
@@ -48,8 +51,10 @@ std::vector<const Node*> nodes_in_order(const Graph& graph) {
 std::unordered_set<const Value*> find_logits(const std::vector<const Node*>& nodes) {
   std::unordered_set<const Value*> logits;
   for (const Node* node : nodes | std::views::reverse) {
-    const bool is_logit = std::ranges::any_of(node->outputs, [&](const Value* one) { return logits.contains(one); });
-    const bool passes = is_logit && (has_trait(node, Operator::kMoves) || arithmetic_of(node) != Arithmetic::kOther);
+    const bool is_logit =
+        std::ranges::any_of(node->outputs, [&](const Value* one) { return logits.contains(one); });
+    const bool passes =
+        is_logit && (has_trait(node, Operator::kMoves) || arithmetic_of(node) != Arithmetic::kOther);
     for (size_t i = 0; i < node->inputs.size(); ++i) {
       const Sensitivity kind = sensitivity_of(*node, i);
       if (is_float(node->inputs[i]) && (passes || kind == Sensitivity::kLogits || kind == Sensitivity::kMask))
@@ -67,7 +72,8 @@ class Planner {
         magnitudes_(model, domain, {.observed = options.observed, .masks = find_logits(nodes_)}) {
     for (const Value* input : model.graph().inputs) {
       // Scalars and vectors are timesteps, scales and lengths.
-      const bool is_data = is_floating(input->type()) && !input->initializer && (!input->fact.shape || input->rank() > 1);
+      const bool is_data =
+          is_floating(input->type()) && !input->initializer && (!input->fact.shape || input->rank() > 1);
       origins_[input] = is_data ? Origin::kInput : Origin::kScalars;
     }
     for (const Node* node : nodes_) find_origin(*node);
@@ -78,7 +84,9 @@ class Planner {
     PrecisionPlan plan;
     for (const Node* node : nodes_) {
       plan.float_nodes += std::ranges::any_of(node->outputs, is_float) ? 1 : 0;
-      if (kept.contains(node) || wide_.contains(node) || !is_worth_it(*node) || !takes_type(*node) || !has_room(*node)) continue;
+      if (kept.contains(node) || wide_.contains(node) || !is_worth_it(*node) || !takes_type(*node) ||
+          !has_room(*node))
+        continue;
       plan.narrow.insert(node);
       for (size_t i = 0; i < node->inputs.size(); ++i) {
         if (stays_wide(*node, i)) plan.wide_operands.emplace(node, i);
@@ -103,18 +111,22 @@ class Planner {
     int varying = 0;
     for (const Value* input : node.inputs) {
       if (input == nullptr || !is_floating(input->type())) continue;
-      if (input->initializer && std::ranges::count_if(input->initializer->dims, [](int64_t dim) { return dim > 1; }) >= 2)
+      if (input->initializer &&
+          std::ranges::count_if(input->initializer->dims, [](int64_t dim) { return dim > 1; }) >= 2)
         matrices_.insert(input);
       furthest = std::max(furthest, origin(input));
       varying += origin(input) != Origin::kScalars ? 1 : 0;
     }
     const bool moves = has_trait(&node, Operator::kMoves);
-    const bool has_weights = std::ranges::any_of(node.inputs, [&](const Value* input) { return is_matrix(input); });
+    const bool has_weights =
+        std::ranges::any_of(node.inputs, [&](const Value* input) { return is_matrix(input); });
     // Rows of a table, chosen by data, are the first activations of a language model.
     const bool looks_up = moves && has_weights && std::ranges::any_of(node.inputs, [](const Value* input) {
-      return input != nullptr && is_integer(input->type()) && !input->fact.contents && !input->initializer;
-    });
-    const bool is_linear = moves || adds(node) || (varying <= 1 && (is_product(node) || arithmetic_of(&node) != Arithmetic::kOther));
+                            return input != nullptr && is_integer(input->type()) && !input->fact.contents &&
+                                   !input->initializer;
+                          });
+    const bool is_linear = moves || adds(node) ||
+                           (varying <= 1 && (is_product(node) || arithmetic_of(&node) != Arithmetic::kOther));
     Origin result = furthest == Origin::kScalars || is_linear ? furthest : Origin::kActivation;
     if (is_product(node) && result == Origin::kInput) result = Origin::kLinear;
     if (looks_up || operator_of(node).magnitude == nullptr || has_trait(&node, Operator::kDequantizes) ||
@@ -135,7 +147,9 @@ class Planner {
     if (result.low == result.high) return Sensitivity::kNone;
     // Only a value that cannot be negative has small elements for a reason, and not by chance.
     const bool keeps_size = has_trait(&node, Operator::kMoves) || result.low >= 0;
-    if (keeps_size && (magnitudes_(operand).low >= 0 || has_trait(&node, Operator::kConverts | Operator::kReshapes))) return demand;
+    if (keeps_size &&
+        (magnitudes_(operand).low >= 0 || has_trait(&node, Operator::kConverts | Operator::kReshapes)))
+      return demand;
     return demand == Sensitivity::kLogarithm && is_signal ? demand : Sensitivity::kNone;
   }
 
@@ -146,16 +160,20 @@ class Planner {
   void find_demands(const Node& node) {
     Sensitivity own = Sensitivity::kNone;
     for (const Value* output : node.outputs) {
-      if (const auto found = demands_.find(output); found != demands_.end()) own = std::max(own, found->second);
+      if (const auto found = demands_.find(output); found != demands_.end())
+        own = std::max(own, found->second);
     }
     // An input's own numbers may lie close together, far from 0, so arithmetic on them keeps its digits.
-    if (origin(node.output()) == Origin::kInput && !has_trait(&node, Operator::kMoves)) own = Sensitivity::kExact;
+    if (origin(node.output()) == Origin::kInput && !has_trait(&node, Operator::kMoves))
+      own = Sensitivity::kExact;
     // What a loop carries may be a running sum.
     for (const Graph* body : node.subgraphs()) {
-      for (const Value* output : body->outputs) demand(output, body->inputs.empty() ? own : Sensitivity::kExact);
+      for (const Value* output : body->outputs)
+        demand(output, body->inputs.empty() ? own : Sensitivity::kExact);
     }
     // Phases and positions that a deep network computes are no more exact than its other activations.
-    const bool ends_here = own == Sensitivity::kExact && is_product(node) && origin(node.output()) == Origin::kActivation;
+    const bool ends_here =
+        own == Sensitivity::kExact && is_product(node) && origin(node.output()) == Origin::kActivation;
     if (own != Sensitivity::kNone && !ends_here) wide_.insert(&node);
 
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -166,7 +184,8 @@ class Planner {
       const bool needs_digits = kind == Sensitivity::kDivisor || kind == Sensitivity::kLogarithm;
       const Magnitude size = absolute(magnitudes_(operand));
       // A logarithm turns a rounding near 1 into a large relative error, wherever its operand is bounded.
-      if (kind == Sensitivity::kExact || (needs_digits && (size.low < kLeastNormal || kind == Sensitivity::kLogarithm))) {
+      if (kind == Sensitivity::kExact ||
+          (needs_digits && (size.low < kLeastNormal || kind == Sensitivity::kLogarithm))) {
         wide_.insert(&node);
         demand(operand, kind);
       }
@@ -174,7 +193,9 @@ class Planner {
   }
 
   bool is_worth_it(const Node& node) const {
-    const auto is_varying = [&](const Value* value) { return is_float(value) && origin(value) != Origin::kScalars; };
+    const auto is_varying = [&](const Value* value) {
+      return is_float(value) && origin(value) != Origin::kScalars;
+    };
     return std::ranges::any_of(node.inputs, is_float) &&
            (std::ranges::any_of(node.inputs, is_varying) || std::ranges::any_of(node.outputs, is_varying));
   }
@@ -189,14 +210,16 @@ class Planner {
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       const Value* output = node.outputs[i];
       if (output == nullptr) continue;
-      if (output->type() == DataType::kUndefined || output->fact.declared || (is_float(output) && !gives_type(node, i, type_)))
+      if (output->type() == DataType::kUndefined || output->fact.declared ||
+          (is_float(output) && !gives_type(node, i, type_)))
         return false;
     }
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const Value* input = node.inputs[i];
       if (input != nullptr && input->type() == DataType::kUndefined) return false;
       if (!is_float(input) || stays_wide(node, i)) continue;
-      if (has_trait(input->producer, Operator::kDequantizes) || !onnxfit::takes_type(node, i, type_)) return false;
+      if (has_trait(input->producer, Operator::kDequantizes) || !onnxfit::takes_type(node, i, type_))
+        return false;
     }
     return true;
   }
@@ -231,7 +254,8 @@ bool PrecisionPlan::narrows(const Node& node, size_t input) const {
   return narrow.contains(&node) && is_float(node.inputs[input]) && !wide_operands.contains({&node, input});
 }
 
-PrecisionPlan plan_precision(const Model& model, Domain& domain, const Spellings& spellings, const PrecisionOptions& options) {
+PrecisionPlan plan_precision(const Model& model, Domain& domain, const Spellings& spellings,
+                             const PrecisionOptions& options) {
   const std::unordered_set<const Node*> kept = kept_nodes(model, spellings, options);
   return Planner(model, domain, options).plan(kept);
 }

@@ -18,6 +18,7 @@ struct PrecisionPlan {
 };
 
 // Throws InputError if a name in the options matches nothing.
-PrecisionPlan plan_precision(const Model& model, Domain& domain, const Spellings& spellings, const PrecisionOptions& options);
+PrecisionPlan plan_precision(const Model& model, Domain& domain, const Spellings& spellings,
+                             const PrecisionOptions& options);
 
 }  // namespace onnxfit

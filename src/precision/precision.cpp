@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "ops/operator.h"
 #include "precision/narrow_bytes.h"
 #include "precision/plan.h"
-#include "ops/operator.h"
 #include "support/error.h"
 
 namespace onnxfit {
@@ -147,12 +147,13 @@ class Converter {
         Value* source = find(&Converter::sources_, input);
         input = source != nullptr ? source : wide(input);
       } else {
-        input =
-            plan_.narrows(node, i) ? narrow(input) : wide(input);
+        input = plan_.narrows(node, i) ? narrow(input) : wide(input);
       }
     }
     for (Graph* body : node.subgraphs()) Converter(model_, *body, plan_, type_, this, false).convert();
-    if (narrows && has_trait(&node, Operator::kConverts) && node.inputs.size() == 1 && drop_cast(node, outputs)) return;
+    if (narrows && has_trait(&node, Operator::kConverts) && node.inputs.size() == 1 &&
+        drop_cast(node, outputs))
+      return;
     graph_.nodes.push_back(&node);
     for (Value*& output : node.outputs) {
       if (!narrows || output == nullptr || output->type() != kWide) continue;
@@ -186,9 +187,9 @@ class Converter {
   Converter* outer_;
   bool with_io_;
   std::unordered_set<const Value*> weights_;
-  Twins sources_;        // of the values that are now computed in 16 bits
-  Twins stand_ins_;      // what is read in place of those, or of a dropped cast, in their original type
-  Twins twins_;  // the 16-bit copies of the other values
+  Twins sources_;    // of the values that are now computed in 16 bits
+  Twins stand_ins_;  // what is read in place of those, or of a dropped cast, in their original type
+  Twins twins_;      // the 16-bit copies of the other values
 };
 
 }  // namespace
@@ -198,10 +199,12 @@ bool lower_precision(const Context& context, const Spellings& spellings, const P
   const PrecisionPlan plan = plan_precision(model, context.domain, spellings, options);
   if (plan.narrow.empty() && !options.convert_io) return false;
   const auto narrow_nodes = std::ranges::count_if(plan.narrow, [](const Node* node) {
-    return std::ranges::any_of(node->outputs, [](const Value* value) { return value != nullptr && value->type() == kWide; });
+    return std::ranges::any_of(node->outputs,
+                               [](const Value* value) { return value != nullptr && value->type() == kWide; });
   });
   if (!context.journal.admit({"precision",
-                              fmt::format("converted {} of {} float32 nodes to {}", narrow_nodes, plan.float_nodes, to_string(options.type)),
+                              fmt::format("converted {} of {} float32 nodes to {}", narrow_nodes,
+                                          plan.float_nodes, to_string(options.type)),
                               Numerics::kLowerPrecision}))
     return false;
   Converter converter(model, model.graph(), plan, options.type, nullptr, options.convert_io);

@@ -9,7 +9,6 @@
 namespace onnxfit {
 namespace {
 
-
 // A form is spelled with operators that all take float16, and bfloat16 from these opsets.
 bool has_kernels(const Node& form, DataType type) {
   const std::optional<Norm> norm = Norm::of(&form);

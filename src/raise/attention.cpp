@@ -33,7 +33,8 @@ Shape batch_of(const Shape& scores) { return dims_between(scores, 0, static_cast
 // Changes nothing but the precision, or how the batch is laid out.
 bool passes_through(const Node& node, Domain& domain) {
   const Value* from = node.input(0);
-  if (from == nullptr || !is_floating(from->type()) || from->rank() < 2 || node.output()->rank() < 2) return false;
+  if (from == nullptr || !is_floating(from->type()) || from->rank() < 2 || node.output()->rank() < 2)
+    return false;
   return has_trait(&node, Operator::kConverts) || arithmetic_of(&node) == Arithmetic::kIdentity ||
          (node.is("Dropout") && !signature_of(node, domain).empty()) ||
          (has_trait(&node, Operator::kReshapes) &&
@@ -61,7 +62,8 @@ class Match {
     size_t readers = 1;
     for (int step = 0; step < kMaxChain; ++step) {
       const Node* node = weights->producer;
-      if (node == nullptr || !shapes_known(*node) || data_readers(weights, site.uses).size() != std::exchange(readers, 1))
+      if (node == nullptr || !shapes_known(*node) ||
+          data_readers(weights, site.uses).size() != std::exchange(readers, 1))
         return false;
       if (is_softmax_of_rows(node, site.domain)) {
         softmax_type_ = weights->type();
@@ -81,14 +83,17 @@ class Match {
   }
 
   Value* operator()(Builder& build) const {
-    const auto arrange_mask = [&](Value* mask, const Shape& scores) { return build.reshape(mask, mask_shape(*mask, scores).value()); };
+    const auto arrange_mask = [&](Value* mask, const Shape& scores) {
+      return build.reshape(mask, mask_shape(*mask, scores).value());
+    };
     const Attention attention{.query = arranged(build, query_),
                               .key = arranged(build, key_),
                               .value = arranged(build, value_),
                               .mask = masks_.emit(build, arrange_mask),
                               .scale = scale_,
                               .softmax_type = softmax_type_};
-    Value* result = build.reshape(attention.emit(build), joined(result_.batch, {result_.length(), result_.size()}));
+    Value* result =
+        build.reshape(attention.emit(build), joined(result_.batch, {result_.length(), result_.size()}));
     Integers order = axes_between(0, result->rank());
     std::ranges::sort(order, {}, [&](int64_t axis) { return result_.axes[axis]; });
     return build.reshape(build.transpose(result, order), result_.value->shape());
@@ -106,7 +111,8 @@ class Match {
       if ((factor.kind == Factor::Kind::kReduce) != (axis == rank - 1)) return false;
       if (axis == rank - 2 && factor.input(1 - side) != kNoAxis) return false;
       if (axis == kNoAxis && result_.axes.back() != kNoAxis) return false;
-      if (axis != rank - 2) value_.axes[axis == kNoAxis ? rank - 1 : std::min(axis, rank - 2)] = factor.input(1 - side);
+      if (axis != rank - 2)
+        value_.axes[axis == kNoAxis ? rank - 1 : std::min(axis, rank - 2)] = factor.input(1 - side);
       if (axis != rank - 1) result_.axes[axis == kNoAxis ? rank - 1 : axis] = factor.output();
     }
     return value_.is_covered() && result_.is_covered() && std::ranges::count(result_.axes, kNoAxis) == 0;
@@ -115,7 +121,8 @@ class Match {
   bool find_scores(const Site& site, Value* scores) {
     for (int step = 0; step < kMaxChain && scores != nullptr; ++step) {
       const Node* node = scores->producer;
-      if (node == nullptr || !shapes_known(*node) || data_readers(scores, site.uses).size() != 1) return false;
+      if (node == nullptr || !shapes_known(*node) || data_readers(scores, site.uses).size() != 1)
+        return false;
       if (has_trait(node, Operator::kContracts)) return find_comparing(*node, site.domain);
       scores = passes_through(*node, site.domain) ? node->inputs[0] : unscaled(*node);
       if (scores == nullptr && scale_ == 1) scores = masks_.take(*node);
@@ -129,7 +136,8 @@ class Match {
     if (!multiplies && arithmetic_of(&node) != Arithmetic::kDivide) return nullptr;
     for (size_t side = multiplies ? 0 : 1; side < 2; ++side) {
       const std::optional<double> by = node.inputs[side]->fact.constant_scalar();
-      if (!by || !(*by > 0) || std::isinf(*by) || node.inputs[1 - side]->shape() != node.output()->shape()) continue;
+      if (!by || !(*by > 0) || std::isinf(*by) || node.inputs[1 - side]->shape() != node.output()->shape())
+        continue;
       scale_ *= multiplies ? *by : 1 / *by;
       return node.inputs[1 - side];
     }
@@ -139,10 +147,12 @@ class Match {
   bool find_comparing(const Node& node, Domain& domain) {
     const Signature factors = signature_of(node, domain);
     const int rank = node.output()->rank();
-    const auto keys = std::ranges::find(factors, rank - 1, [](const Factor& factor) { return factor.output(); });
+    const auto keys =
+        std::ranges::find(factors, rank - 1, [](const Factor& factor) { return factor.output(); });
     if (node.inputs.size() != 2 || keys == factors.end() || std::ssize(factors) != rank + 1) return false;
     const size_t key_side = keys->input(0) == kNoAxis ? 1 : 0;
-    for (const auto& [operand, side, own] : {std::tuple(&query_, 1 - key_side, rank - 2), {&key_, key_side, rank - 1}}) {
+    for (const auto& [operand, side, own] :
+         {std::tuple(&query_, 1 - key_side, rank - 2), {&key_, key_side, rank - 1}}) {
       *operand = {node.inputs[side], std::vector<int>(rank, kNoAxis), batch_of(node.output()->shape())};
       for (const Factor& factor : factors) {
         const int axis = factor.output();
@@ -159,12 +169,14 @@ class Match {
 
   bool find_heads() {
     const std::vector<MaskReading::Operand> masks = masks_.operands();
-    const Shape batch = !masks.empty() && masks.front().scores.size() > 3 ? batch_of(masks.front().scores) : query_.batch;
+    const Shape batch =
+        !masks.empty() && masks.front().scores.size() > 3 ? batch_of(masks.front().scores) : query_.batch;
     heads_ = batch.size() > 1 && batch.back().constant() ? batch.back() : folded_heads(query_);
     const std::optional<Expr> rest = heads_ != 0 ? exact_div(product(query_.batch), heads_) : std::nullopt;
     batch_ = rest.value_or(0);
     return rest && product(value_.batch) == batch_ * heads_ &&
-           std::ranges::all_of(masks, [&](const auto& mask) { return mask_shape(*mask.value, mask.scores).has_value(); });
+           std::ranges::all_of(
+               masks, [&](const auto& mask) { return mask_shape(*mask.value, mask.scores).has_value(); });
   }
 
   // The mask's shape over batch, heads, queries and keys, if it can be broadcast that way as it is.
@@ -207,7 +219,8 @@ class Match {
 
 Raising match_attention(const Site& site) {
   const Node& node = site.node;
-  if (!has_trait(&node, Operator::kContracts) || node.inputs.size() != 2 || node.inputs[0] == node.inputs[1]) return {};
+  if (!has_trait(&node, Operator::kContracts) || node.inputs.size() != 2 || node.inputs[0] == node.inputs[1])
+    return {};
   for (const size_t side : {0, 1}) {
     if (Match match; match.find(site, side)) return match;
   }

@@ -24,7 +24,8 @@ class Reader {
   std::optional<Zones> zones(const Value* value) {
     if (const auto scalar = value->fact.constant_scalar()) return Zones{*scalar, *scalar};
     const Node* node = value->producer;
-    if (node == nullptr || !node->domain.empty() || why_opaque(*node) || !shapes_known(*node) || ++visits_ > kMaxVisits)
+    if (node == nullptr || !node->domain.empty() || why_opaque(*node) || !shapes_known(*node) ||
+        ++visits_ > kMaxVisits)
       return std::nullopt;
     if (node->is("ConstantOfShape")) {
       const auto* fill = node->find<Tensor>("value");

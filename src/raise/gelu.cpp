@@ -21,7 +21,8 @@ Raising match_gelu(const Site& site) {
                         product_of(slope, {x, op("Add", {about(1), power(2, kCubic)})}) |
                         product_of(1, {x, op("Add", {about(slope), power(2, slope * kCubic)})});
   for (const bool by_tanh : {false, true}) {
-    const Pattern gate = by_tanh ? op("Tanh", {cubic}) : op("Erf", {product_of(1 / std::numbers::sqrt2, {x})});
+    const Pattern gate =
+        by_tanh ? op("Tanh", {cubic}) : op("Erf", {product_of(1 / std::numbers::sqrt2, {x})});
     const Pattern whole = product_of(0.5, {op("Add", {gate, about(1)}), x}) |
                           product_of(1, {op("Add", {product_of(0.5, {gate}), about(0.5)}), x});
     gelu.by_tanh = by_tanh;

@@ -28,7 +28,8 @@ bool leads_to_contraction(const Value* value) {
 std::vector<const Node*> data_readers(const Value* value, const Uses& uses) {
   std::vector<const Node*> all;
   for (const Node* node : uses.of(value)) {
-    if (!has_trait(node, Operator::kMeasures) && !(has_trait(node, Operator::kConverts) && node->inputs[0] != value))
+    if (!has_trait(node, Operator::kMeasures) &&
+        !(has_trait(node, Operator::kConverts) && node->inputs[0] != value))
       all.push_back(node);
   }
   return uses.is_output(value) ? std::vector<const Node*>() : all;
@@ -54,12 +55,15 @@ Value* MaskReading::take(const Node& node) {
   if (!adds && !(node.is("Where") && has_trait(&node, Operator::kElementwise))) return nullptr;
   const Shape& shape = node.output()->shape();
   const size_t last = node.inputs.size() - 1;
-  const auto rating = [&](const Value* value) { return value->shape() != shape ? 0 : leads_to_contraction(value) ? 2 : 1; };
+  const auto rating = [&](const Value* value) {
+    return value->shape() != shape ? 0 : leads_to_contraction(value) ? 2 : 1;
+  };
   const bool is_first = rating(node.inputs[last - 1]) >= rating(node.inputs[last]);
   Value* scores = node.inputs[is_first ? last - 1 : last];
   Value* other = node.inputs[is_first ? last : last - 1];
   const std::optional<double> fill = adds ? 0 : other->fact.constant_scalar();
-  if (scores->shape() != shape || !fill || !(*fill <= 0) || static_cast<float>(*fill) != *fill) return nullptr;
+  if (scores->shape() != shape || !fill || !(*fill <= 0) || static_cast<float>(*fill) != *fill)
+    return nullptr;
 
   const Operand operand{adds ? other : node.inputs[0], shape, adds, is_first};
   bool is_triangle = false;
@@ -78,7 +82,9 @@ Value* MaskReading::take(const Node& node) {
     }
   }
   // A Mask fills last, and with one number. Only -inf stays what it is when a bias is added.
-  const auto commutes = [&](const Operand& after) { return after.is_bias ? std::isinf(*fill) : *fill == fill_; };
+  const auto commutes = [&](const Operand& after) {
+    return after.is_bias ? std::isinf(*fill) : *fill == fill_;
+  };
   if (!adds && !std::ranges::all_of(operands_, commutes)) return nullptr;
   if (!adds) fill_ = *fill;
   has_soft_triangle_ = has_soft_triangle_ || is_triangle;
@@ -117,7 +123,8 @@ Raising match_mask(const Site& site) {
     softmax = weights->producer;
     reading.zeroes = true;
   } else if (const auto& readers = site.uses.of(site.node.output());
-             readers.size() == 2 && readers[1]->output() != nullptr && weights_without_nan(readers[1]->output()) != nullptr) {
+             readers.size() == 2 && readers[1]->output() != nullptr &&
+             weights_without_nan(readers[1]->output()) != nullptr) {
     return {};
   }
   if (!is_softmax_of_rows(softmax, site.domain)) return {};
@@ -125,12 +132,16 @@ Raising match_mask(const Site& site) {
   Value* scores = softmax->inputs[0];
   for (int step = 0; step < kMaxChain; ++step) {
     const Node* node = scores->producer;
-    Value* before = node != nullptr && shapes_known(*node) && data_readers(scores, site.uses).size() == 1 ? reading.take(*node) : nullptr;
+    Value* before = node != nullptr && shapes_known(*node) && data_readers(scores, site.uses).size() == 1
+                        ? reading.take(*node)
+                        : nullptr;
     if (before == nullptr) break;
     scores = before;
   }
   if (reading.is_empty()) return {};
-  return [=](Builder& build) { return reading.emit(build, [](Value* value, const Shape&) { return value; }).emit(build, scores); };
+  return [=](Builder& build) {
+    return reading.emit(build, [](Value* value, const Shape&) { return value; }).emit(build, scores);
+  };
 }
 
 }  // namespace onnxfit

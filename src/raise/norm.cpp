@@ -45,26 +45,33 @@ Value* unless_all(Value* parameter, double neutral) {
 Raising match_norm(const Site& site) {
   const Arithmetic last = arithmetic_of(&site.node);
   Value* result = site.node.output();
-  if ((last != Arithmetic::kMultiply && last != Arithmetic::kDivide) || result->type() == DataType::kDouble) return {};
+  if ((last != Arithmetic::kMultiply && last != Arithmetic::kDivide) || result->type() == DataType::kDouble)
+    return {};
 
   for (const bool centred : {true, false}) {
     Norm norm{.centred = centred};
     std::vector<const Value*> means(2);
     double epsilon = 0;
     const auto mean = [&](const Pattern& of, size_t which) {
-      return op("ReduceMean", {of}).where([&means, which](const Value* value) { return (means[which] = value) != nullptr; });
+      return op("ReduceMean", {of}).where([&means, which](const Value* value) {
+        return (means[which] = value) != nullptr;
+      });
     };
     const Pattern x = slot(norm.x);
     Value* centre = nullptr;
     const Pattern deviations =
-        !centred ? x : op("Sub", {x, slot(centre).where([&](Value* value) { return mean(x, 0).matches(value); })});
+        !centred
+            ? x
+            : op("Sub", {x, slot(centre).where([&](Value* value) { return mean(x, 0).matches(value); })});
     const Pattern variance = op("Add", {mean(power_of(deviations, 2), 1), number(epsilon)});
     const Pattern root = op("Sqrt", {variance}) | op("Pow", {variance, about(0.5)});
-    const Pattern inverse = op("Reciprocal", {root}) | op("Div", {about(1), root}) | op("Pow", {variance, about(-0.5)});
-    const Pattern whole = (op("Div", {deviations, root}) | op("Mul", {deviations, inverse})).where([&](Value*) {
-      norm.axes = reduced_axes(means[1], site.domain);
-      return !norm.axes.empty() && (!centred || reduced_axes(means[0], site.domain) == norm.axes);
-    });
+    const Pattern inverse =
+        op("Reciprocal", {root}) | op("Div", {about(1), root}) | op("Pow", {variance, about(-0.5)});
+    const Pattern whole =
+        (op("Div", {deviations, root}) | op("Mul", {deviations, inverse})).where([&](Value*) {
+          norm.axes = reduced_axes(means[1], site.domain);
+          return !norm.axes.empty() && (!centred || reduced_axes(means[0], site.domain) == norm.axes);
+        });
     if (!whole.matches(result) || norm.x->shape() != result->shape()) continue;
     norm.epsilon = static_cast<float>(epsilon);
     return [norm](Builder& build) { return norm.emit(build); };
@@ -73,22 +80,27 @@ Raising match_norm(const Site& site) {
 }
 
 Raising match_groups(const Site& site) {
-  const std::optional<Norm> inner =
-      has_trait(&site.node, Operator::kReshapes) ? private_norm(site.node.inputs[0], site.uses) : std::nullopt;
+  const std::optional<Norm> inner = has_trait(&site.node, Operator::kReshapes)
+                                        ? private_norm(site.node.inputs[0], site.uses)
+                                        : std::nullopt;
   if (!inner || !inner->centred || inner->x->rank() < 3) return {};
   const Shape& view = inner->x->shape();
   const Shape& shape = site.node.output()->shape();
   const int64_t groups = view[1].constant().value_or(0);
   const int64_t channels = shape.size() > 2 ? shape[1].constant().value_or(0) : 0;
   const bool is_by_channel = inner->groups > 0 ? inner->groups == groups
-                                               : inner->axes == axes_between(2, inner->x->rank()) && inner->scale == nullptr && inner->bias == nullptr;
-  if (groups == 0 || channels == 0 || channels % groups != 0 || !is_by_channel || view[0] != shape[0]) return {};
+                                               : inner->axes == axes_between(2, inner->x->rank()) &&
+                                                     inner->scale == nullptr && inner->bias == nullptr;
+  if (groups == 0 || channels == 0 || channels % groups != 0 || !is_by_channel || view[0] != shape[0])
+    return {};
 
   Value* x = nullptr;
-  if (!reshaped(slot(x).where([&](const Value* value) { return value->shape() == shape; })).matches(inner->x)) return {};
+  if (!reshaped(slot(x).where([&](const Value* value) { return value->shape() == shape; })).matches(inner->x))
+    return {};
   return [=](Builder& build) {
     const auto spread = [&](Value* parameter, double neutral) {
-      return unless_all(parameter, neutral) != nullptr ? for_each_channel(build, parameter, channels) : nullptr;
+      return unless_all(parameter, neutral) != nullptr ? for_each_channel(build, parameter, channels)
+                                                       : nullptr;
     };
     return Norm{x, spread(inner->scale, 1), spread(inner->bias, 0), {}, groups, inner->epsilon}.emit(build);
   };

@@ -12,28 +12,34 @@ using Rest = Pattern::Rest;
 constexpr int kMaxSteps = 6;
 
 const Node* producer_of(const Value* value) {
-  return value->producer != nullptr && operator_of(*value->producer).infer != nullptr && shapes_known(*value->producer)
+  return value->producer != nullptr && operator_of(*value->producer).infer != nullptr &&
+                 shapes_known(*value->producer)
              ? value->producer
              : nullptr;
 }
 
 bool is_about(double found, double wanted, DataType type) {
-  const double tolerance = type == DataType::kBfloat16 ? 0x1p-7 : type == DataType::kFloat16 ? 0x1p-10 : 0x1p-14;
+  const double tolerance = type == DataType::kBfloat16  ? 0x1p-7
+                           : type == DataType::kFloat16 ? 0x1p-10
+                                                        : 0x1p-14;
   return std::abs(found - wanted) <= tolerance * std::abs(wanted);
 }
 
 bool all_match(std::span<const Pattern> patterns, std::span<Value* const> values, const Rest& rest) {
   if (patterns.empty()) return rest();
-  return !values.empty() &&
-         patterns.front()(values.front(), [&] { return all_match(patterns.subspan(1), values.subspan(1), rest); });
+  return !values.empty() && patterns.front()(values.front(), [&] {
+    return all_match(patterns.subspan(1), values.subspan(1), rest);
+  });
 }
 
 // Each value of `open` is a constant, is taken by one of the factors, or is a product itself.
-bool factorize(Values open, std::vector<Pattern> factors, double constant, int steps, const std::function<bool(double)>& done) {
+bool factorize(Values open, std::vector<Pattern> factors, double constant, int steps,
+               const std::function<bool(double)>& done) {
   if (open.empty()) return factors.empty() && done(constant);
   Value* value = plain(open.back());
   open.pop_back();
-  if (const auto scalar = value->fact.constant_scalar()) return factorize(open, factors, constant * *scalar, steps, done);
+  if (const auto scalar = value->fact.constant_scalar())
+    return factorize(open, factors, constant * *scalar, steps, done);
   for (size_t i = 0; i < factors.size(); ++i) {
     const auto others = [&] {
       std::vector<Pattern> left = factors;
@@ -47,7 +53,8 @@ bool factorize(Values open, std::vector<Pattern> factors, double constant, int s
     open.insert(open.end(), node->inputs.begin(), node->inputs.end());
     return factorize(open, factors, constant, steps - 1, done);
   }
-  const auto divisor = arithmetic_of(node) == Arithmetic::kDivide ? node->inputs[1]->fact.constant_scalar() : std::nullopt;
+  const auto divisor =
+      arithmetic_of(node) == Arithmetic::kDivide ? node->inputs[1]->fact.constant_scalar() : std::nullopt;
   if (!divisor) return false;
   open.push_back(node->inputs[0]);
   return factorize(open, factors, constant / *divisor, steps - 1, done);
@@ -118,16 +125,20 @@ Pattern about(double number) {
   return Pattern([number](const Value* value, const Rest& rest) {
     const std::optional<double> scalar = value->fact.constant_scalar();
     // Every type holds small whole numbers exactly.
-    return scalar && (number == std::round(number) ? *scalar == number : is_about(*scalar, number, value->type())) && rest();
+    return scalar &&
+           (number == std::round(number) ? *scalar == number : is_about(*scalar, number, value->type())) &&
+           rest();
   });
 }
 
 Pattern op(std::string_view name, std::vector<Pattern> operands) {
   return Pattern([name, operands = std::move(operands)](const Value* value, const Rest& rest) {
-    if (value->producer == nullptr || !value->producer->is(name) || value->producer->output() != value) return false;
+    if (value->producer == nullptr || !value->producer->is(name) || value->producer->output() != value)
+      return false;
     const Node* node = producer_of(value);
     if (node == nullptr) return false;
-    const bool commutes = arithmetic_of(node) == Arithmetic::kAdd || arithmetic_of(node) == Arithmetic::kMultiply;
+    const bool commutes =
+        arithmetic_of(node) == Arithmetic::kAdd || arithmetic_of(node) == Arithmetic::kMultiply;
     return all_match(operands, node->inputs, rest) ||
            (commutes && all_match(operands, Values{node->inputs[1], node->inputs[0]}, rest));
   });

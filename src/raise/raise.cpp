@@ -9,11 +9,12 @@ namespace onnxfit {
 namespace {
 
 // A norm takes in its scale before its bias. A softmax is a Mask only if it is no part of an Attention.
-constexpr Matcher kMatchers[] = {match_norm,   match_groups,    match_affine, match_affine,
+constexpr Matcher kMatchers[] = {match_norm, match_groups, match_affine,    match_affine,
                                  match_gelu, match_rotary, match_attention, match_mask};
 
 // Runs `raise` on every node that is understood and has a floating result.
-void sweep(Model& model, Domain& domain, Graph& graph, Spellings& spellings, bool of_operators, const Replacement& raise) {
+void sweep(Model& model, Domain& domain, Graph& graph, Spellings& spellings, bool of_operators,
+           const Replacement& raise) {
   const size_t before = spellings.size();
   Builder build(model, domain, graph);
   for (Node* node : build.original()) {

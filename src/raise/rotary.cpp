@@ -9,7 +9,8 @@ using namespace pattern;
 // Two halves side by side, or as the two columns of a view.
 Pattern pairs(const Pattern& first, const Pattern& second, bool interleaved) {
   const auto column = [&](const Pattern& half) {
-    return interleaved ? reshaped(half).where([](const Value* one) { return one->shape().back() == 1; }) : half;
+    return interleaved ? reshaped(half).where([](const Value* one) { return one->shape().back() == 1; })
+                       : half;
   };
   const Pattern both = op("Concat", {column(first), column(second)}).where([](const Value* value) {
     const Node& node = *value->producer;
@@ -32,7 +33,8 @@ Raising match_rotary(const Site& site) {
 
   for (const bool interleaved : {false, true}) {
     Rotary rotary{.interleaved = interleaved};
-    const Pattern x = slot(rotary.x).where([&](const Value* value) { return value->shape() == result->shape(); });
+    const Pattern x =
+        slot(rotary.x).where([&](const Value* value) { return value->shape() == result->shape(); });
     const Pattern a = half_of(x, 0, interleaved, site.domain);
     const Pattern b = half_of(x, 1, interleaved, site.domain);
     const Pattern cos = slot(rotary.cos);
@@ -47,13 +49,19 @@ Raising match_rotary(const Site& site) {
     // Each half by itself, with tables of half the width.
     const auto times = [&](const Pattern& half, const Pattern& table) {
       const auto is_half = [&](const Value* value) { return value->shape() == half_shape; };
-      const auto is_row = [&](const Value* value) { return value->rank() > 0 && value->shape().back() == half_shape.back(); };
+      const auto is_row = [&](const Value* value) {
+        return value->rank() > 0 && value->shape().back() == half_shape.back();
+      };
       return op("Mul", {half.where(is_half), table.where(is_row)}).where(is_half);
     };
-    if (!pairs(op("Sub", {times(a, cos), times(b, sin)}), op("Add", {times(b, cos), times(a, sin)}), interleaved).matches(result))
+    if (!pairs(op("Sub", {times(a, cos), times(b, sin)}), op("Add", {times(b, cos), times(a, sin)}),
+               interleaved)
+             .matches(result))
       continue;
     return [rotary](Builder& build) {
-      const auto widened = [&](Value* table) { return for_both_of_each_pair(build, table, rotary.interleaved); };
+      const auto widened = [&](Value* table) {
+        return for_both_of_each_pair(build, table, rotary.interleaved);
+      };
       return Rotary{rotary.x, widened(rotary.cos), widened(rotary.sin), rotary.interleaved}.emit(build);
     };
   }

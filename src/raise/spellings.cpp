@@ -8,7 +8,8 @@ namespace {
 
 std::vector<const Node*> producers_of(const Node& node) {
   std::vector<const Node*> producers;
-  for (const Value* output : node.outputs) producers.push_back(output != nullptr ? output->producer : nullptr);
+  for (const Value* output : node.outputs)
+    producers.push_back(output != nullptr ? output->producer : nullptr);
   return producers;
 }
 
@@ -31,7 +32,8 @@ const Node* Spellings::operator_of(const Node* form) const {
 
 std::unordered_map<const Node*, std::vector<const Node*>> Spellings::replaced(const Model& model) const {
   std::unordered_set<const Node*> present = {nullptr};
-  for (const Graph* graph : all_graphs(model.graph())) present.insert(graph->nodes.begin(), graph->nodes.end());
+  for (const Graph* graph : all_graphs(model.graph()))
+    present.insert(graph->nodes.begin(), graph->nodes.end());
   std::unordered_map<const Node*, const Node*> lasts;
   for (const Entry& entry : entries_) lasts[entry.form] = entry.last;
 
@@ -44,7 +46,8 @@ std::unordered_map<const Node*, std::vector<const Node*>> Spellings::replaced(co
       // A form that a later one took in has a spelling of its own.
       if (const auto inner = lasts.find(nodes[next]); inner != lasts.end()) nodes.push_back(inner->second);
       for (const Value* input : values_read(*nodes[next])) {
-        if (!present.contains(input->producer) && seen.insert(input->producer).second) nodes.push_back(input->producer);
+        if (!present.contains(input->producer) && seen.insert(input->producer).second)
+          nodes.push_back(input->producer);
       }
     }
   }
@@ -54,7 +57,8 @@ std::unordered_map<const Node*, std::vector<const Node*>> Spellings::replaced(co
 void Spellings::restore(Model& model, const std::function<bool(const Node&, const Node&)>& unwanted) {
   if (entries_.empty()) return;
   for (const Entry& entry : entries_ | std::views::reverse) {
-    const bool is_untouched = entry.form->output()->producer == entry.form && producers_of(*entry.last) == entry.producers;
+    const bool is_untouched =
+        entry.form->output()->producer == entry.form && producers_of(*entry.last) == entry.producers;
     if (!is_untouched || (operators_.contains(entry.form) && unwanted(*entry.form, *entry.last))) continue;
     for (Value* output : entry.last->outputs) {
       if (output != nullptr) output->producer = entry.last;

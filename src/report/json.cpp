@@ -30,7 +30,8 @@ template <typename Entry>
 Json reasons_json(const std::vector<Entry>& entries) {
   Json list = Json::array();
   for (const Entry& entry : entries)
-    list.push_back({{"op", entry.op}, {"reason", entry.reason}, {"node", entry.node}, {"count", entry.count}});
+    list.push_back(
+        {{"op", entry.op}, {"reason", entry.reason}, {"node", entry.node}, {"count", entry.count}});
   return list;
 }
 
@@ -47,7 +48,8 @@ Json inspection_json(const Inspection& inspection) {
 }
 
 // What a log may have supplied.
-void add_settings(Json& json, const Profile& profile, const Limits& limits, const std::optional<Diagnosis>& diagnosis) {
+void add_settings(Json& json, const Profile& profile, const Limits& limits,
+                  const std::optional<Diagnosis>& diagnosis) {
   json["profile"] = {{"min", profile.min}, {"opt", profile.opt}, {"max", profile.max}};
   json["target"] = limits.target.name;
   json["memory"] = limits.memory ? Json(*limits.memory) : Json();

@@ -146,7 +146,8 @@ void show_memory(Page& page, const Inspection& inspection) {
 void show_opaque(Page& page, const Inspection& inspection) {
   if (!inspection.opaque.empty()) page.heading("Not understood, and so never cut, fused or converted:");
   for (const Opaque& one : inspection.opaque)
-    page.line("  {} {}{}", one.node, one.reason, one.count > 1 ? fmt::format(", like {} more", one.count - 1) : "");
+    page.line("  {} {}{}", one.node, one.reason,
+              one.count > 1 ? fmt::format(", like {} more", one.count - 1) : "");
 }
 
 void show_rewrites(Page& page, const std::vector<RewriteRecord>& rewrites) {
@@ -214,7 +215,8 @@ std::string to_text(const InspectResult& result) {
     page.heading(fmt::format("Nothing bounds the size of {}.", some_names(inspection.unknown)));
   }
   show_opaque(page, inspection);
-  if (!inspection.refusals.empty()) page.heading(fmt::format("The target {} would refuse:", result.limits.target.name));
+  if (!inspection.refusals.empty())
+    page.heading(fmt::format("The target {} would refuse:", result.limits.target.name));
   for (const Refusal& refusal : inspection.refusals) page.line("  {}", to_string(refusal));
   if (inspection.largest_fitting_shapes) {
     page.heading("Unchanged, it fits up to " + format_shapes(*inspection.largest_fitting_shapes));
@@ -240,7 +242,8 @@ std::string to_text(const FitResult& result) {
     show_change(page, result);
   }
   show_opaque(page, result.after);
-  if (!result.profile.open_below.empty() && result.profile.min != result.profile.max && !result.rewrites.empty())
+  if (!result.profile.open_below.empty() && result.profile.min != result.profile.max &&
+      !result.rewrites.empty())
     page.heading("It serves shapes from " + format_shapes(result.profile.min));
   const std::vector<std::string> files(result.files.begin(), result.files.end());
   page.heading(fmt::format(

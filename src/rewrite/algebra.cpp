@@ -3,18 +3,18 @@
 #include <algorithm>
 #include <set>
 
-#include "analysis/memory.h"
-#include "ops/folds.h"
 #include "analysis/inference.h"
 #include "analysis/magnitudes.h"
+#include "analysis/memory.h"
+#include "ops/folds.h"
 
 namespace onnxfit {
 namespace {
 
 constexpr int kMaxDepth = 12;
 constexpr size_t kMaxFactors = 6;
-// Centres that are subtracted after the sum cost digits in proportion to their size. So they must be no larger
-// than activations are, and not lie this many times further from 0 than from each other.
+// Centres that are subtracted after the sum cost digits in proportion to their size. So they must be no
+// larger than activations are, and not lie this many times further from 0 than from each other.
 constexpr double kLargestCentre = 16;
 constexpr double kMostOffset = 8;
 
@@ -70,8 +70,9 @@ class Contraction {
       LabelSet present = kept_;
       for (const Leaf& leaf : product.leaves) present.merge(leaf.set());
       // Only one matrix product adds up in 32 bits by itself, and gives no larger a value than the result.
-      const bool is_one_product = sum_.size() == 1 && !is_mean() && product.leaves.size() == 2 && size_outside(present) == 1 &&
-                                  !sums_alone(product.leaves, 0) && !sums_alone(product.leaves, 1);
+      const bool is_one_product = sum_.size() == 1 && !is_mean() && product.leaves.size() == 2 &&
+                                  size_outside(present) == 1 && !sums_alone(product.leaves, 0) &&
+                                  !sums_alone(product.leaves, 1);
       for (Leaf& leaf : product.leaves) leaf.value = is_one_product ? leaf.value : widened(build, leaf.value);
       Value* term = arrange(build, contract(product.leaves, &build), singles(kept_));
       if (const Expr repeats = size_outside(present); repeats != 1)
@@ -82,8 +83,7 @@ class Contraction {
         total = build.op(product.negative ? "Sub" : "Add", {total, term});
       }
     }
-    if (is_mean())
-      total = build.op("Div", {total, build.scalar(size_outside(kept_), total->type())});
+    if (is_mean()) total = build.op("Div", {total, build.scalar(size_outside(kept_), total->type())});
     Shape shape;
     for (const int label : kept_) shape.push_back(shape_[label]);
     return build.reshape(build.expand(build.cast(total, node_.output()->type()), shape),
@@ -157,7 +157,8 @@ class Contraction {
     if (!adds && kind != Arithmetic::kMultiply && kind != Arithmetic::kNegate) return std::nullopt;
     std::optional<Sum> left = kind == Arithmetic::kNegate ? Sum() : side(0);
     std::optional<Sum> right = left ? side(node->inputs.size() - 1) : std::nullopt;
-    if (!left || !right || (adds && !are_centres(*left, *right) && !are_centres(*right, *left))) return std::nullopt;
+    if (!left || !right || (adds && !are_centres(*left, *right) && !are_centres(*right, *left)))
+      return std::nullopt;
     if (kind != Arithmetic::kMultiply) {
       for (Product& product : *right) product.negative = product.negative == (kind == Arithmetic::kAdd);
       left->insert(left->end(), right->begin(), right->end());
@@ -183,7 +184,8 @@ class Contraction {
     Leaf leaf = centres[0].leaves[0];
     for (int depth = 0; !leaf.value->initializer; ++depth) {
       const Node* node = leaf.value->producer;
-      const auto before = depth < kMaxDepth && moves(node) && shapes_known(*node) ? operand(leaf, 0) : std::nullopt;
+      const auto before =
+          depth < kMaxDepth && moves(node) && shapes_known(*node) ? operand(leaf, 0) : std::nullopt;
       if (!before) return false;
       leaf = *before;
     }
@@ -207,7 +209,8 @@ class Contraction {
   }
 
   static bool moves(const Node* node) {
-    return has_trait(node, Operator::kRepeats | Operator::kPermutes | Operator::kReshapes) || arithmetic_of(node) == Arithmetic::kIdentity;
+    return has_trait(node, Operator::kRepeats | Operator::kPermutes | Operator::kReshapes) ||
+           arithmetic_of(node) == Arithmetic::kIdentity;
   }
 
   // Whether the value is an Expand of a smaller one, with its axes at most moved.
@@ -215,7 +218,9 @@ class Contraction {
     for (int depth = 0; depth < kMaxDepth / 2 && value->producer != nullptr && shapes_known(*value->producer);
          ++depth) {
       if (has_trait(value->producer, Operator::kRepeats)) return true;
-      const auto long_axes = [](const Value* one) { return one->rank() - std::ranges::count(one->shape(), 1); };
+      const auto long_axes = [](const Value* one) {
+        return one->rank() - std::ranges::count(one->shape(), 1);
+      };
       if (!moves(value->producer) || long_axes(value) != long_axes(value->producer->inputs[0])) break;
       value = value->producer->inputs[0];
     }
@@ -329,13 +334,14 @@ void contract_sums(const Context& context) {
         continue;
       Contraction contraction(*node, domain, magnitude);
       const std::optional<int64_t> largest = contraction.plan();
-      if (largest && context.journal.admit({.kind = "algebra",
-                       .description = "turned a sum over a broadcast into matrix products",
-                       .numerics = Numerics::kReassociated,
-                       .tensor = node->inputs[0]->name,
-                       .elements_before = elements_of(node->inputs[0]->fact, over_profile(domain)),
-                       .elements_after = *largest,
-                       .results = {node->output()->name}}))
+      if (largest &&
+          context.journal.admit({.kind = "algebra",
+                                 .description = "turned a sum over a broadcast into matrix products",
+                                 .numerics = Numerics::kReassociated,
+                                 .tensor = node->inputs[0]->name,
+                                 .elements_before = elements_of(node->inputs[0]->fact, over_profile(domain)),
+                                 .elements_after = *largest,
+                                 .results = {node->output()->name}}))
         contractions.emplace(node, std::move(contraction));
     }
   }

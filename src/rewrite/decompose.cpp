@@ -7,7 +7,8 @@
 namespace onnxfit {
 
 std::vector<std::string> decompose(Model& model, Domain& domain,
-                                   const std::function<bool(const Node&)>& wanted, const std::function<void(const Node&)>& replaced) {
+                                   const std::function<bool(const Node&)>& wanted,
+                                   const std::function<void(const Node&)>& replaced) {
   std::vector<std::string> names;
   for (Graph* graph : all_graphs(model.graph())) {
     replace_nodes(model, domain, *graph, [&](const Node& node, Builder& build) {
@@ -24,6 +25,5 @@ std::vector<std::string> decompose(Model& model, Domain& domain,
   if (!names.empty()) remove_unused(model.graph());
   return names;
 }
-
 
 }  // namespace onnxfit

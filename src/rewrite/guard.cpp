@@ -36,7 +36,7 @@ struct Place {
 
 std::unordered_map<const Value*, Place> places_in(Model& model) {
   std::unordered_map<const Value*, Place> places;
-  for (size_t order = 0; Graph* graph : all_graphs(model.graph())) {
+  for (size_t order = 0; Graph * graph : all_graphs(model.graph())) {
     for (const Value* input : graph->inputs) places[input] = {graph, order, 0};
     for (size_t step = 0; step < graph->nodes.size(); ++step) {
       for (const Value* output : graph->nodes[step]->outputs) places[output] = {graph, order, step + 1};
@@ -61,31 +61,38 @@ Value* choose_guarded(const Graph& graph, size_t steps, const Domain& domain) {
   Value* best = nullptr;
   double best_cost = INFINITY;
   for (size_t step = 0; step < memory.steps.size(); ++step) {
-    const int64_t small = std::min(memory.peak_live_bytes / kShareOfPeak, (memory.peak_live_bytes - memory.steps[step].live_bytes) / 2);
+    const int64_t small = std::min(memory.peak_live_bytes / kShareOfPeak,
+                                   (memory.peak_live_bytes - memory.steps[step].live_bytes) / 2);
     for (Value* value : graph.nodes[step]->outputs) {
       if (value == nullptr || multiplied_as(value->type()) == DataType::kUndefined) continue;
       const std::vector<Node*>& readers = uses.of(value);
       // A node between a quantisation and its operator would keep a runtime from fusing them.
-      const auto is_fused = [](const Node* node) { return has_trait(node, Operator::kQuantizes | Operator::kClamps); };
-      const bool is_inner = step + 1 >= steps && !readers.empty() && is_floating(value->type()) && !value->fact.contents &&
-                            !has_trait(value->producer, Operator::kDequantizes) && std::ranges::none_of(readers, is_fused);
+      const auto is_fused = [](const Node* node) {
+        return has_trait(node, Operator::kQuantizes | Operator::kClamps);
+      };
+      const bool is_inner = step + 1 >= steps && !readers.empty() && is_floating(value->type()) &&
+                            !value->fact.contents && !has_trait(value->producer, Operator::kDequantizes) &&
+                            std::ranges::none_of(readers, is_fused);
       if (!is_inner && !uses.is_output(value)) continue;
       const int64_t bytes = bytes_of(value->fact, over_profile(domain));
       // Sizes are the last resort, since a parser must be able to work them out.
-      const double cost = value->fact.contents || bytes == 0 ? 0x1p63 : bytes <= small ? 0 : static_cast<double>(bytes);
+      const double cost = value->fact.contents || bytes == 0 ? 0x1p63
+                          : bytes <= small                   ? 0
+                                                             : static_cast<double>(bytes);
       if (cost <= best_cost) std::tie(best, best_cost) = std::pair(value, cost);
     }
   }
   return best;
 }
 
-// A 1 that passes a Reshape to as many more elements as there are broken assumptions. No runtime can tell that
-// Reshape's result in advance, so none optimises it away.
+// A 1 that passes a Reshape to as many more elements as there are broken assumptions. No runtime can tell
+// that Reshape's result in advance, so none optimises it away.
 Value* checked_one(Builder& build, const Shape& margins, DataType type) {
   build.set_prefix("onnxfit/guard");
   Value* target = build.integer(1);
   for (int first = 0; first < std::ssize(margins); first += kMaxKnownElements) {
-    const Shape some = dims_between(margins, first, static_cast<int>(std::min(first + kMaxKnownElements, std::ssize(margins))));
+    const Shape some = dims_between(
+        margins, first, static_cast<int>(std::min(first + kMaxKnownElements, std::ssize(margins))));
     Value* broken = build.cast(build.op("Less", {build.integers(some), build.integer(0)}), DataType::kInt64);
     target = build.op("Add", {target, build.reduce("ReduceSum", broken, {0}, true)});
   }
@@ -100,11 +107,13 @@ void guard_graph(Model& model, Domain& domain, const Place& ready, const Shape& 
   Graph& graph = *ready.graph;
   Value* data = choose_guarded(graph, ready.steps, domain);
   if (data == nullptr) {
-    throw DoesNotFit(fmt::format("the rewrites hold only where {} >= 0, and the graph '{}' computes no tensor of numbers "
-                                 "that could carry the check; give it such an output, or fixed shapes",
-                                 margins.front().str(), graph.name));
+    throw DoesNotFit(
+        fmt::format("the rewrites hold only where {} >= 0, and the graph '{}' computes no tensor of numbers "
+                    "that could carry the check; give it such an output, or fixed shapes",
+                    margins.front().str(), graph.name));
   }
-  const size_t steps = std::max<size_t>(ready.steps, std::ranges::find(graph.nodes, data->producer) - graph.nodes.begin() + 1);
+  const size_t steps =
+      std::max<size_t>(ready.steps, std::ranges::find(graph.nodes, data->producer) - graph.nodes.begin() + 1);
   Builder build(model, domain, graph);
   for (Node* node : std::span(build.original()).first(steps)) build.keep(node);
 
@@ -144,8 +153,10 @@ void guard_assumptions(Model& model, Domain& domain) {
     Place last{&model.graph(), 0, 0};
     for (const Expr symbol : symbols_in(assumption)) {
       const auto place = places.find(domain.source(symbol).value);
-      if (place == places.end()) throw InternalError("the size {} is gone, but must be checked", symbol.str());
-      if (std::tie(place->second.order, place->second.steps) > std::tie(last.order, last.steps)) last = place->second;
+      if (place == places.end())
+        throw InternalError("the size {} is gone, but must be checked", symbol.str());
+      if (std::tie(place->second.order, place->second.steps) > std::tie(last.order, last.steps))
+        last = place->second;
     }
     auto& [ready, margins] = checks.try_emplace(last.order, last, Shape()).first->second;
     ready.steps = std::max(ready.steps, last.steps);

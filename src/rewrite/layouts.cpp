@@ -42,8 +42,7 @@ std::vector<const Node*> chain_to(const Value* value) {
 }  // namespace
 
 bool is_layout(const Node* node) {
-  return node != nullptr && has_trait(node, Operator::kPermutes | Operator::kReshapes) &&
-         shapes_known(*node);
+  return node != nullptr && has_trait(node, Operator::kPermutes | Operator::kReshapes) && shapes_known(*node);
 }
 
 std::optional<std::vector<Integers>> group_atoms(View& view, const Shape& shape) {

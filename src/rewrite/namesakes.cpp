@@ -19,12 +19,14 @@ std::optional<int> mapped_axis(const Node& node, size_t input, int axis, Domain&
     const Shape& from = node.inputs[0]->shape();
     const Shape& to = node.output()->shape();
     for (int own = 0; input == 0 && own < std::ssize(to); ++own) {
-      if (to[own] == from[axis] && product(dims_between(to, 0, own)) == product(dims_between(from, 0, axis))) return own;
+      if (to[own] == from[axis] && product(dims_between(to, 0, own)) == product(dims_between(from, 0, axis)))
+        return own;
     }
     return std::nullopt;
   }
   for (const Factor& factor : signature_of(node, domain)) {
-    if (factor.input(input) == axis && factor.kind == Factor::Kind::kMap && !factor.positional && node.outputs.size() == 1)
+    if (factor.input(input) == axis && factor.kind == Factor::Kind::kMap && !factor.positional &&
+        node.outputs.size() == 1)
       return factor.output();
   }
   return std::nullopt;
@@ -36,7 +38,8 @@ void anchor_what_is_seen(const Graph& graph, Group& group, Domain& domain) {
   std::unordered_map<const Value*, std::map<int, Members>> origins;
   for (size_t i = 0; i < group.size(); ++i) origins[graph.inputs[group[i].input]][group[i].axis] = {i};
   const auto see = [&](const Members& members) {
-    if (members.size() < group.size() && std::ranges::all_of(members, [&](size_t i) { return group[i].expands; }))
+    if (members.size() < group.size() &&
+        std::ranges::all_of(members, [&](size_t i) { return group[i].expands; }))
       group[*members.begin()].expands = false;
   };
   for (const Node* node : graph.nodes) {
@@ -94,23 +97,28 @@ void expand_namesakes(Model& model, Domain& domain, const Namesakes& namesakes) 
   Graph& graph = model.graph();
   Builder build(model, domain, graph);
   build.set_prefix("onnxfit/broadcast");
-  const auto size_of = [&](Value* value, int axis) { return build.op("Gather", {build.op("Shape", {value}), build.integer(axis)}); };
+  const auto size_of = [&](Value* value, int axis) {
+    return build.op("Gather", {build.op("Shape", {value}), build.integer(axis)});
+  };
 
   std::map<size_t, Values> targets;  // by input
   for (const Group& group : namesakes.groups) {
     // The runtime's own rule of broadcasting gives the common size, or fails.
     Value* row = build.real(DataType::kFloat, 0);
-    for (const Namesakes::Member& member : group) row = build.op("Expand", {row, size_of(graph.inputs[member.input], member.axis)});
+    for (const Namesakes::Member& member : group)
+      row = build.op("Expand", {row, size_of(graph.inputs[member.input], member.axis)});
     Value* common = build.op("Shape", {row});
     for (const Namesakes::Member& member : group) {
       if (!member.expands) continue;
-      targets.try_emplace(member.input, graph.inputs[member.input]->rank(), build.integer(1)).first->second[member.axis] = common;
+      targets.try_emplace(member.input, graph.inputs[member.input]->rank(), build.integer(1))
+          .first->second[member.axis] = common;
     }
   }
   std::unordered_map<const Value*, Value*> expanded;
   for (const auto& [index, target] : targets) {
     Value* input = graph.inputs[index];
-    expanded[input] = build.shaped("Expand", {input, build.concat(target, 0, std::ssize(target))}, {}, input->shape());
+    expanded[input] =
+        build.shaped("Expand", {input, build.concat(target, 0, std::ssize(target))}, {}, input->shape());
   }
   for (Node* node : build.original()) {
     redirect_reads(*node, expanded);

@@ -124,12 +124,13 @@ void gather_skewed_rows(const Context& context, Graph& graph) {
     const std::optional<Skew> skew = skew_of(view->second, result->shape(), domain);
     if (!skew) return Values();
     const int64_t elements = elements_of(result->fact, over_profile(domain));
-    const bool admitted = context.journal.admit({.kind = "selection",
-                       .description = "gathered skewed rows, so that they can be cut",
-                       .tensor = result->name,
-                       .elements_before = elements,
-                       .elements_after = elements,
-                       .results = {result->name}});
+    const bool admitted =
+        context.journal.admit({.kind = "selection",
+                               .description = "gathered skewed rows, so that they can be cut",
+                               .tensor = result->name,
+                               .elements_before = elements,
+                               .elements_after = elements,
+                               .results = {result->name}});
     return admitted ? Values{gather(build, view->second, *skew, result->shape())} : Values();
   });
   if (changed) remove_unused(graph);

@@ -61,7 +61,8 @@ Json read_file(const std::string& path) {
   std::error_code ignored;
   if (!file || std::filesystem::is_directory(path, ignored)) {
     throw InputError(
-        "'{}' is neither a target nor a readable target file; the targets are portable, ort-cpu, ort-cpu-arm, ort-cuda, "
+        "'{}' is neither a target nor a readable target file; the targets are portable, ort-cpu, "
+        "ort-cpu-arm, ort-cuda, "
         "ort-tensorrt, tensorrt and tensorrt-VERSION, as in tensorrt-10.3",
         path);
   }

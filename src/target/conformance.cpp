@@ -118,10 +118,12 @@ std::optional<Refusal> overweight_stretch(const Model& model, const Target& targ
         bytes += byte_size(value->initializer->type, value->initializer->elements());
     }
     if (target.max_stretch_bytes == 0 || bytes <= target.max_stretch_bytes) continue;
-    return Refusal{node->op,
-                   fmt::format("goes to TensorRT in one piece with {} of weights, over the {} that ONNX Runtime can hand over",
-                               format_bytes(bytes), format_bytes(target.max_stretch_bytes)),
-                   node->describe(), 1, "try --fp16, or --target ort-cuda or tensorrt"};
+    return Refusal{
+        node->op,
+        fmt::format(
+            "goes to TensorRT in one piece with {} of weights, over the {} that ONNX Runtime can hand over",
+            format_bytes(bytes), format_bytes(target.max_stretch_bytes)),
+        node->describe(), 1, "try --fp16, or --target ort-cuda or tensorrt"};
   }
   return std::nullopt;
 }
@@ -163,13 +165,14 @@ std::vector<Refusal> refusals(const Model& model, const Target& target) {
         reason = refusal_of(*node, *target.tensorrt);
       if (!reason) continue;
       const auto [position, is_new] = positions.try_emplace({node->op, *reason}, found.size());
-      if (is_new) found.push_back({node->op, *reason, node->describe(), 0, "try a later version, or name a plugin's operator in a target file"});
+      if (is_new)
+        found.push_back({node->op, *reason, node->describe(), 0,
+                         "try a later version, or name a plugin's operator in a target file"});
       ++found[position->second].count;
     }
   }
   return found;
 }
-
 
 std::string to_string(const Refusal& refusal) {
   return fmt::format("{} {} ({}{})", refusal.op, refusal.reason, refusal.node,

@@ -102,12 +102,13 @@ bool narrow_to_selections(const Context& context, Graph& graph) {
     for (Narrowing& one : narrowings_of(survey, plan, *value)) {
       const Shape part =
           Cut::along(*value, one.selection.axis).tile_shape(value->shape(), one.selection.length);
-      const bool admitted = context.journal.admit({.kind = "selection",
-                         .description = "computed only the part that is read",
-                         .tensor = value->name,
-                         .elements_before = elements_of(value->fact, over_profile(domain)),
-                         .elements_after = elements_of(part, over_profile(domain)),
-                         .results = {one.reader->output()->name}});
+      const bool admitted =
+          context.journal.admit({.kind = "selection",
+                                 .description = "computed only the part that is read",
+                                 .tensor = value->name,
+                                 .elements_before = elements_of(value->fact, over_profile(domain)),
+                                 .elements_after = elements_of(part, over_profile(domain)),
+                                 .results = {one.reader->output()->name}});
       if (admitted) narrowings.emplace(one.reader, std::move(one));
     }
   }

@@ -12,7 +12,8 @@ Value* rounded(Builder& build, Value* value, const Node& like) {
   Value* zero = like.input(2);
   if (zero == nullptr) {
     const Integers dims = constant_dims(scale->shape()).value();
-    zero = build.constant(Tensor::of_integers(integers->type(), dims, Integers(product(scale->shape()).constant().value())));
+    zero = build.constant(
+        Tensor::of_integers(integers->type(), dims, Integers(product(scale->shape()).constant().value())));
   }
   Attributes attributes;
   if (const auto* axis = like.find<int64_t>("axis")) attributes["axis"] = *axis;
@@ -26,7 +27,8 @@ bool can_round_again(const Node& node, int axis) {
   const Value& integers = has_trait(&node, Operator::kQuantizes) ? *node.output() : *node.inputs[0];
   return shapes_known(node) && is_integer(integers.type()) && bit_width(integers.type()) <= 16 &&
          constant_dims(node.inputs[1]->shape()) &&
-         (has_one_scale(node) || (node.get<int64_t>("block_size") == 0 && axis_attribute(node, 1, integers.rank()) != axis));
+         (has_one_scale(node) ||
+          (node.get<int64_t>("block_size") == 0 && axis_attribute(node, 1, integers.rank()) != axis));
 }
 
 // The quantisation that alone reads the value, and the clamp between them if there is one.
@@ -44,7 +46,8 @@ QuantizedGroups::QuantizedGroups(const Graph& graph, const Uses& uses) {
   for (const Node* node : graph.nodes) {
     Group group{node};
     for (const Value* input : node->inputs)
-      group.before.push_back(input != nullptr && has_trait(input->producer, Operator::kDequantizes) ? input->producer : nullptr);
+      group.before.push_back(
+          input != nullptr && has_trait(input->producer, Operator::kDequantizes) ? input->producer : nullptr);
     if (std::ranges::count(group.before, nullptr) == std::ssize(group.before) || node->outputs.size() != 1 ||
         has_trait(node, Operator::kMoves | Operator::kClamps))
       continue;
@@ -80,10 +83,12 @@ void QuantizedGroups::restore(Model& model, Domain& domain, Graph& graph) const 
       const Group& group = found->second;
       Values inputs = node.inputs;
       for (size_t i = 0; i < std::min(inputs.size(), group.before.size()); ++i) {
-        if (group.before[i] != nullptr && !has_trait(inputs[i]->producer, Operator::kDequantizes) && can_round_again(*group.before[i], kNoAxis))
+        if (group.before[i] != nullptr && !has_trait(inputs[i]->producer, Operator::kDequantizes) &&
+            can_round_again(*group.before[i], kNoAxis))
           inputs[i] = rounded(build, inputs[i], *group.before[i]);
       }
-      const bool is_followed = quantization_of(node.output(), uses).first != nullptr || !can_round_again(*group.after, kNoAxis);
+      const bool is_followed =
+          quantization_of(node.output(), uses).first != nullptr || !can_round_again(*group.after, kNoAxis);
       if (inputs == node.inputs && is_followed) return Values();
       Value* result = build.clone(node, inputs, {node.output()->shape()})[0];
       if (is_followed) return Values{result};

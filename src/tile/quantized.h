@@ -1,5 +1,5 @@
-// Runtimes run DequantizeLinear, an operator and QuantizeLinear as one integer kernel, which rounds in its own
-// way. So each tile of that operator must stand in such a group too.
+// Runtimes run DequantizeLinear, an operator and QuantizeLinear as one integer kernel, which rounds in its
+// own way. So each tile of that operator must stand in such a group too.
 #pragma once
 
 #include "ops/operator.h"
@@ -13,8 +13,8 @@ class QuantizedGroups {
   // Whether tiles along this factor of the node can each be a group like the whole.
   bool allows(const Node& node, const Factor& factor) const;
 
-  // Rounds again wherever slices and joins have come between an operator and its quantisations. That changes no
-  // integer. `graph` is the one that was surveyed, after emission.
+  // Rounds again wherever slices and joins have come between an operator and its quantisations. That changes
+  // no integer. `graph` is the one that was surveyed, after emission.
   void restore(Model& model, Domain& domain, Graph& graph) const;
 
  private:

@@ -151,5 +151,4 @@ Span tile_around(const Pass& pass, Expr begin, Expr end, Expr most) {
   return {minimum(maximum(begin - pass.lead, 0), pass.units - length), length};
 }
 
-
 }  // namespace onnxfit

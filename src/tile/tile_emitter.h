@@ -72,6 +72,4 @@ class TileEmitter {
 // The tile around the units [begin, end), of which there are at most `most`.
 Span tile_around(const Pass& pass, Expr begin, Expr end, Expr most);
 
-
-
 }  // namespace onnxfit

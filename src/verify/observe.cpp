@@ -30,7 +30,8 @@ Observations observe(const Model& original, const Arrays& inputs, const Progress
   Model model = copy_of(original);
   Graph& graph = model.graph();
   Domain domain = infer(model, {});
-  const Arrays given = as_inputs_of(model, match_names(inputs, {graph.inputs.begin(), graph.inputs.end()}, "inputs"));
+  const Arrays given =
+      as_inputs_of(model, match_names(inputs, {graph.inputs.begin(), graph.inputs.end()}, "inputs"));
 
   Builder build(model, domain, graph);
   Values values = graph.inputs;
@@ -38,12 +39,13 @@ Observations observe(const Model& original, const Arrays& inputs, const Progress
     build.keep(node);
     values.insert(values.end(), node->outputs.begin(), node->outputs.end());
   }
-  std::erase_if(values, [](const Value* value) { return value == nullptr || value->type() != DataType::kFloat; });
+  std::erase_if(values,
+                [](const Value* value) { return value == nullptr || value->type() != DataType::kFloat; });
   if (values.empty()) return {};
   Values measures;
   for (Value* value : values) measures.push_back(measure(build, value));
-  // ONNX Runtime starts from the latest nodes. Along this chain it reaches the measures in order, and so frees
-  // each value as it would without them.
+  // ONNX Runtime starts from the latest nodes. Along this chain it reaches the measures in order, and so
+  // frees each value as it would without them.
   Value* all = build.filled(DataType::kFloat, 0, 0);
   for (Value* one : measures) all = build.op("Concat", {all, one}, {{"axis", int64_t{0}}});
   graph.outputs = {all};

@@ -49,7 +49,6 @@ TEST(NarrowBytes, RoundsToNearestEvenOnEveryInstructionSet) {
   }
 }
 
-
 TEST(NarrowBytes, NamesAWeightThatOverflows) {
   const Tensor weight = floats({1, -1e5, INFINITY});
   EXPECT_THAT([&] { read_all(*narrowed(weight, DataType::kFloat16, "w").bytes); },

@@ -19,8 +19,10 @@ Values decompose_attention(const Node& node, Builder& build) {
     bias = build.cast(bias, wide);
   }
   const auto real = [&](double value) { return build.real(type, value); };
-  Value* query = attention.scale == 1 ? attention.query : build.op("Mul", {attention.query, real(attention.scale)});
-  Value* scores = build.shaped("MatMul", {query, build.transpose(attention.key, {0, 1, 3, 2})}, {}, attention.scores());
+  Value* query =
+      attention.scale == 1 ? attention.query : build.op("Mul", {attention.query, real(attention.scale)});
+  Value* scores =
+      build.shaped("MatMul", {query, build.transpose(attention.key, {0, 1, 3, 2})}, {}, attention.scores());
   if (const double cap = attention.softcap; cap != 0)
     scores = build.op("Mul", {build.op("Tanh", {build.op("Div", {scores, real(cap)})}), real(cap)});
   Value* weights = build.cast(attention.mask.emit(build, build.cast(scores, wide)), type);
@@ -52,9 +54,11 @@ Values flatten(Builder& build, const Attention& attention) {
     const Shape scores = attention.scores();
     bias = build.op("Where", {later_keys(build, scores[2], scores[3]), real(-INFINITY), bias});
   }
-  Value* top = build.op("Max", {build.reduce("ReduceMax", bias, {3}, true), real(-largest_finite(DataType::kFloat))});
+  Value* top =
+      build.op("Max", {build.reduce("ReduceMax", bias, {3}, true), real(-largest_finite(DataType::kFloat))});
   Value* swallowed = build.op("Less", {top, real(kSwallowing)});
-  if (mask.keep != nullptr) swallowed = build.op("Or", {swallowed, build.op("Equal", {top, real(mask.fill)})});
+  if (mask.keep != nullptr)
+    swallowed = build.op("Or", {swallowed, build.op("Equal", {top, real(mask.fill)})});
   return {build.cast(build.op("Sub", {bias, top}), attention.query->type()), swallowed};
 }
 
@@ -65,7 +69,8 @@ Values find_blind_queries(Builder& build, const Attention& attention) {
     Value* bias = mask.bias->type() == DataType::kBfloat16 ? widened(build, mask.bias) : mask.bias;
     seen = build.op("Greater", {bias, build.real(bias->type(), -INFINITY)});
   }
-  seen = build.cast(seen, attention.query->type() == DataType::kFloat16 ? DataType::kFloat16 : DataType::kFloat);
+  seen =
+      build.cast(seen, attention.query->type() == DataType::kFloat16 ? DataType::kFloat16 : DataType::kFloat);
   Value* blind = build.op("Less", {build.reduce("ReduceMax", seen, {3}, true), build.real(seen->type(), 1)});
   if (!mask.causal) return {blind};
   Value* first = build.op("ArgMax", {seen}, {{"axis", int64_t{3}}});
@@ -74,12 +79,13 @@ Values find_blind_queries(Builder& build, const Attention& attention) {
 }
 
 // Layers share their masks.
-Values once(Builder& build, const char* what, const Attention& attention, Values (*make)(Builder&, const Attention&)) {
+Values once(Builder& build, const char* what, const Attention& attention,
+            Values (*make)(Builder&, const Attention&)) {
   const Mask& mask = attention.mask;
   const Shape scores = attention.scores();
   return build.once({mask.bias, mask.keep},
-                    fmt::format("{} {} {} {} {}", what, mask.fill, mask.causal, to_string(attention.query->type()),
-                                to_string(dims_between(scores, 2, 4))),
+                    fmt::format("{} {} {} {} {}", what, mask.fill, mask.causal,
+                                to_string(attention.query->type()), to_string(dims_between(scores, 2, 4))),
                     [&] { return make(build, attention); });
 }
 
@@ -120,7 +126,9 @@ Attention Attention::with_one_bias(Builder& build) const {
   return result;
 }
 
-Value* Attention::blind_queries(Builder& build) const { return once(build, "blind", *this, find_blind_queries)[0]; }
+Value* Attention::blind_queries(Builder& build) const {
+  return once(build, "blind", *this, find_blind_queries)[0];
+}
 
 void register_attention_form(Registry& registry) {
   registry.add({"Attention(5) causal fill origin scale softcap softmax_type zeroes"},

@@ -73,7 +73,7 @@ struct Attention {
   Value* value = nullptr;
   Mask mask = {};  // its operands have rank 4, and the bias may have any floating type
   double scale = 1;
-  double softcap = 0;                        // if not 0, tanh limits the scores to this, before the mask
+  double softcap = 0;                            // if not 0, tanh limits the scores to this, before the mask
   DataType softmax_type = DataType::kUndefined;  // if it is not that of the query
   Origin origin = Origin::kNone;
 };

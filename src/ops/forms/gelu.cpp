@@ -45,8 +45,8 @@ Value* spell_out(Builder& build, const Gelu& gelu) {
 }
 
 void register_gelu_form(Registry& registry) {
-  registry.add({"Gelu by_tanh"}, {.infer = infer_same_shape, .decompose = decompose_gelu, .magnitude = of_gated},
-               kFormDomain);
+  registry.add({"Gelu by_tanh"},
+               {.infer = infer_same_shape, .decompose = decompose_gelu, .magnitude = of_gated}, kFormDomain);
 }
 
 }  // namespace onnxfit

@@ -21,7 +21,8 @@ Values decompose_mask(const Node& node, Builder& build) {
     scores = select(mask.keep, scores, build.real(type, fill));
   }
   if (mask.causal)
-    scores = select(later_keys(build, shape.at(shape.size() - 2), shape.back()), build.real(type, -INFINITY), scores);
+    scores = select(later_keys(build, shape.at(shape.size() - 2), shape.back()), build.real(type, -INFINITY),
+                    scores);
   Value* weights = build.op("Softmax", {scores}, {{"axis", std::ssize(shape) - 1}});
   return {mask.zeroes ? select(build.op("IsNaN", {weights}), build.real(type, 0), weights) : weights};
 }

@@ -32,12 +32,16 @@ Values decompose_norm(const Node& node, Builder& build) {
   const auto first = static_cast<int>(norm.axes.front());
   const Shape row = dims_between(norm.x->shape(), first, norm.x->rank());
   const auto width = product(row).constant();
-  const auto suits = [&](const Value* value) { return value == nullptr || product(value->shape()) == product(row); };
+  const auto suits = [&](const Value* value) {
+    return value == nullptr || product(value->shape()) == product(row);
+  };
   if (norm.axes != axes_between(first, norm.x->rank()) || !width || !suits(norm.scale) || !suits(norm.bias) ||
-      (norm.centred ? build.opset() < kOpsetOfLayerNorm : build.opset() < kOpsetOfRmsNorm || norm.bias != nullptr))
+      (norm.centred ? build.opset() < kOpsetOfLayerNorm
+                    : build.opset() < kOpsetOfRmsNorm || norm.bias != nullptr))
     return {spell_out(build, norm, norm.x->type()).front()};
   Values inputs = {norm.x,
-                   build.reshape_weight(norm.scale != nullptr ? norm.scale : build.filled(norm.x->type(), *width, 1), row)};
+                   build.reshape_weight(
+                       norm.scale != nullptr ? norm.scale : build.filled(norm.x->type(), *width, 1), row)};
   if (norm.bias != nullptr) inputs.push_back(build.reshape_weight(norm.bias, row));
   return {build.op(norm.centred ? "LayerNormalization" : "RMSNormalization", inputs,
                    {{"axis", int64_t{first - norm.x->rank()}}, {"epsilon", norm.epsilon}})};
@@ -86,17 +90,22 @@ Values spell_out(Builder& build, const Norm& norm, DataType result) {
 Value* normalize_groups(Builder& build, Value* x, int64_t groups, float epsilon) {
   const Shape& shape = x->shape();
   // Only a formula can give the view of an empty tensor.
-  Value* view = build.domain().ranges().lower(product(shape)) > 0 || !build.domain().depends_only_on_inputs(product(shape))
+  Value* view = build.domain().ranges().lower(product(shape)) > 0 ||
+                        !build.domain().depends_only_on_inputs(product(shape))
                     ? build.reshape_by(x, {0, groups, -1})
-                    : build.reshape(x, {shape[0], groups, floor_div(product(dims_between(shape, 1, x->rank())), groups)});
-  return build.op("InstanceNormalization", {view, build.filled(x->type(), groups, 1), build.filled(x->type(), groups, 0)},
+                    : build.reshape(x, {shape[0], groups,
+                                        floor_div(product(dims_between(shape, 1, x->rank())), groups)});
+  return build.op("InstanceNormalization",
+                  {view, build.filled(x->type(), groups, 1), build.filled(x->type(), groups, 0)},
                   {{"epsilon", epsilon}});
 }
 
 Value* for_each_channel(Builder& build, Value* vector, int64_t channels) {
   const Expr count = product(vector->shape());
   if (count == channels) return build.reshape_weight(vector, {channels});
-  return build.reshape(build.expand(build.reshape_weight(vector, {count, 1}), {count, floor_div(channels, count)}), {channels});
+  return build.reshape(
+      build.expand(build.reshape_weight(vector, {count, 1}), {count, floor_div(channels, count)}),
+      {channels});
 }
 
 void register_norm_form(Registry& registry) {

@@ -21,7 +21,10 @@ Values decompose_rotary(const Node& node, Builder& build) {
   half.back() = floor_div(half.back(), 2);
   const auto part = [&](int64_t which) {
     if (!interleaved) return build.slice(x, last, half.back() * which, half.back());
-    return build.shaped("Slice", {x, build.integer(which), build.integer(x->shape().back()), build.integer(last), build.integer(2)}, {}, half);
+    return build.shaped(
+        "Slice",
+        {x, build.integer(which), build.integer(x->shape().back()), build.integer(last), build.integer(2)},
+        {}, half);
   };
   Value* negated = build.op("Neg", {part(1)});
   Value* turned = pairs_of(build, negated, part(0), interleaved);
