@@ -10,6 +10,7 @@ import pytest
 
 BUILT = Path(__file__).parent / "build" / "onnxfit"
 os.environ["ONNXFIT"] = os.path.abspath(os.environ.get("ONNXFIT") or shutil.which("onnxfit") or BUILT)
+os.environ["ONNXFIT_CHECK_PASSES"] = "1"
 
 
 class Program:

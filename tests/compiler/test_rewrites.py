@@ -128,8 +128,9 @@ def test_tensorrt_gets_attention_cut_only_as_far_as_it_must_be(fit):
 
 
 def pairs(body):
-    return f"""g (float[N,1,6,P] x, float[1,9,6,1] c, float[N,9,1,P] a) => (float[?,?,?] y) <int64[1] last = {{3}}>
-               {{ d = Sub(x, c) {body} }}"""
+    centres = ",".join(f"{np.sin(i):.3f}" for i in range(54))
+    return f"""g (float[N,1,6,P] x, float[N,9,1,P] z) => (float[?,?,?] y)
+               <int64[1] last = {{3}}, float[1,9,6,1] c = {{{centres}}}> {{ a = Sigmoid(z) d = Sub(x, c) {body} }}"""
 
 
 @pytest.mark.parametrize(
@@ -138,6 +139,7 @@ def pairs(body):
         ("m = Mul(d, a) y = ReduceSum<keepdims=0>(m, last)", "algebra"),
         ("n = Neg(d) m = Mul(a, n) y = ReduceMean<keepdims=0>(m, last)", "algebra"),
         ("y = ReduceSum<keepdims=0>(d, last)", "algebra"),  # c is summed over an axis that it lacks
+        ("m = Mul(x, z) y = ReduceSum<keepdims=0>(m, last)", "algebra"),
         ("m = Mul(d, d) y = ReduceSum<keepdims=0>(m, last)", "tiles"),  # multiplied out, it would cancel
     ],
 )

@@ -19,7 +19,9 @@ def model_of(tmp_path, make, opset=18):
 
 
 def refused(cli, path, target):
-    return [entry["op"] for entry in cli.json("inspect", path, "--shapes=x:2x4x7x6", "--target", target)["refused"]]
+    report = cli.json("inspect", path, "--shapes=x:2x4x7x6", "--target", target, status=None)
+    assert report["fits"] == (report["refused"] == [])
+    return [entry["op"] for entry in report["refused"]]
 
 
 SPELLED_OUT = [
@@ -62,10 +64,11 @@ def test_refused_operator_is_spelled_out(cli, tmp_path, opset, make):
         (lambda g, x: g.Cast(x, to=onnx.TensorProto.BFLOAT16), "bfloat16"),
     ],
 )
-def test_what_cannot_be_mended_is_a_warning(cli, tmp_path, make, words):
+def test_what_cannot_be_mended_does_not_fit(cli, tmp_path, make, words):
     arguments = model_of(tmp_path, make), "--shapes=x:2x4x7x6", "--target", "tensorrt-8.5"
-    assert words in cli("inspect", *arguments).stdout
-    assert words in cli("fit", *arguments, "-o", tmp_path / "fitted.onnx").stderr
+    assert words in cli("inspect", *arguments, status=1).stdout
+    assert words in cli("fit", *arguments, "-o", tmp_path / "fitted.onnx", status=1).stderr
+    assert not (tmp_path / "fitted.onnx").exists()
 
 
 def test_trtexec_command_survives_a_shell(cli, tmp_path):
@@ -95,11 +98,12 @@ def test_target_file_overrides_rules(cli, tmp_path):
     assert "unknown key 'max_element'" in cli("targets", target, status=2).stderr
 
 
-def test_heavy_stretch_for_the_tensorrt_provider_is_a_warning(cli, tmp_path):
+def test_heavy_stretch_for_the_tensorrt_provider_does_not_fit(cli, tmp_path):
     target = tmp_path / "target.json"
     target.write_text(json.dumps({"format": 1, "extends": "ort-tensorrt", "max_stretch_bytes": 1000}))
     arguments = "fit", example("netvlad"), "-o", tmp_path / "fitted.onnx", *profile_flags(example("netvlad"))
-    assert "in one piece" in cli(*arguments, "--target", target).stderr
+    assert "in one piece" in cli(*arguments, "--target", target, status=1).stderr
+    assert "in one piece" in cli("inspect", example("netvlad"), *arguments[4:], "--target", target, status=1).stdout
     assert cli(*arguments, "--target", "ort-tensorrt").stderr == ""
 
 

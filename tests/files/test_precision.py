@@ -137,15 +137,81 @@ def test_masks_stay_finite(convert, tmp_path, masking):
     out = convert(parse(HEADER.format(", bool[256, 32] hidden") + body, w=W), "--fp16")
     feeds = {"x": X, "hidden": RANDOM.random(X.shape) < 0.5}
     feeds["hidden"][0] = True
-    assert types_of(out)["masked"] == TensorProto.FLOAT16
+    assert types_of(out)["h"] == TensorProto.FLOAT16
     assert_close(evaluate(out, feeds), run(tmp_path / "m.onnx", feeds)[0])
 
 
-def test_a_large_weight_that_overflows_is_named(cli, tmp_path):
-    model = parse("g (float[1, 32] x) => (float[1, 999] y) { y = MatMul(x, w) }", w=np.full((32, 999), 1e5, np.float32))
-    command = ["fit", save(model, tmp_path / "m.onnx"), "-o", tmp_path / "out.onnx", "--fp16"]
-    assert "--keep-nodes 'w'" in cli(*command, status=2).stderr and not (tmp_path / "out.onnx").exists()
-    cli(*command, "--keep-nodes", "w")
+ATTENTION_MASKS = {
+    "an input": "m = Add(s, bias)",
+    "stacked": "b = Where(hidden, low, zero)  m1 = Add(s, b)  m2 = Add(m1, b)  m = Add(m2, b)",
+    "a fill": "m = Where(hidden, low, s)",
+}
+
+
+@pytest.mark.parametrize("masking", ATTENTION_MASKS)
+def test_attention_is_narrow_and_a_row_that_is_all_masked_is_still_even(convert, tmp_path, masking):
+    body = f"""<float low = {{-1e9}}, float zero = {{0}}> {{ h = MatMul(x, w)  t = Transpose(h)  s = MatMul(x, t)
+        {ATTENTION_MASKS[masking]}  p = Softmax(m)  y = MatMul(p, h) }}"""
+    model = parse(HEADER.format(", bool[256, 256] hidden, float[256, 256] bias") + body, w=W / 4)
+    out = convert(model, "--fp16")
+    hidden = np.triu(np.ones((256, 256), bool))
+    feeds = {"x": X, "hidden": hidden, "bias": np.where(hidden, np.finfo(np.float32).min, np.float32(0))}
+    (softmax,) = (node for node in onnx.load(out).graph.node if node.op_type == "Softmax")
+    assert types_of(out)[softmax.input[0]] == TensorProto.FLOAT16
+    assert_close(evaluate(out, feeds), run(tmp_path / "m.onnx", feeds)[0], 1e-2)
+
+
+@pytest.mark.parametrize("loudness", [1e-4, 1, 32768])
+def test_a_spectrum_stays_in_float32_until_its_logarithm(convert, tmp_path, loudness):
+    text = f"""g (float[1, 1, 4096] audio) => (float[1, 7, 16] y) <float k = {{{loudness:f}}}, float floor = {{1e-20}}> {{
+        a = Mul(audio, k)  re = Conv<strides = [512]>(a, cos)  im = Conv<strides = [512]>(a, sin)
+        r2 = Mul(re, re)  i2 = Mul(im, im)  power = Add(r2, i2)  t = Transpose<perm = [0, 2, 1]>(power)
+        bands = MatMul(t, filters)  c = Max(bands, floor)  log = Log(c)  u = Tanh(log)  h = MatMul(u, w)  y = Add(h, log) }}"""
+    angles = 2 * np.pi * np.arange(32)[:, None, None] * np.arange(1024) / 64
+    cos, sin = ((wave(angles) * np.hanning(1024)).astype(np.float32) for wave in (np.cos, np.sin))
+    filters = np.repeat(np.eye(16, dtype=np.float32), 2, 0)
+    out = convert(parse(text, cos=cos, sin=sin, filters=filters, w=W[:16, :16]), "--fp16")
+    tone = np.sin(2 * np.pi * np.arange(4096) / 16) + 1e-4 * RANDOM.normal(size=4096)
+    feeds = {"audio": tone.astype(np.float32)[None, None]}
+    assert types_of(out)["h"] == TensorProto.FLOAT16
+    assert_close(evaluate(out, feeds), run(tmp_path / "m.onnx", feeds)[0], 1e-2)
+
+
+# As in T5, whose feed-forward layers give over 65,504.
+RESIDUAL = """<float eps = {1e-6}> { h = MatMul(x, w)  r = Relu(h)  f = MatMul(r, strong)  s = Add(h, f)  sq = Mul(s, s)
+    v = ReduceMean<axes = [-1]>(sq)  e = Add(v, eps)  d = Sqrt(e)  n = Div(s, d)  o = MatMul(n, w)  y = Tanh(o) }"""
+
+
+@pytest.mark.parametrize("columns", [slice(None), slice(3, 4)], ids=["all", "one"])
+def test_weights_that_drive_a_value_past_the_range_keep_it_in_float32(convert, tmp_path, columns):
+    strong = W.copy()
+    strong[:, columns] *= 5e4
+    out = convert(parse(HEADER.format("") + RESIDUAL, w=W, strong=strong), "--fp16")
+    assert [types_of(out)[name] for name in "hfso"] == [TensorProto.FLOAT16, *[TensorProto.FLOAT] * 2, TensorProto.FLOAT16]
+    assert_close(evaluate(out, {"x": X}), run(tmp_path / "m.onnx", {"x": X})[0], 1e-2)
+
+
+def test_a_sample_of_inputs_shows_what_the_weights_alone_do_not(cli, convert, tmp_path):
+    model, feeds = parse(HEADER.format("") + RESIDUAL, w=W, strong=W * 50), {"x": X * 1000}
+    assert types_of(convert(model, "--fp16"))["f"] == TensorProto.FLOAT16
+    np.savez(tmp_path / "sample.npz", **feeds)
+    out = convert(model, "--fp16", "--inputs", tmp_path / "sample.npz")
+    assert [types_of(out)[name] for name in "hfo"] == [TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.FLOAT16]
+    assert_close(evaluate(out, feeds), run(tmp_path / "m.onnx", feeds)[0], 1e-2)
+    assert "--fp16" in cli("fit", out, "-o", tmp_path / "o.onnx", "--inputs", tmp_path / "sample.npz", status=2).stderr
+
+
+def test_an_input_far_from_zero_is_centred_in_float32(convert, tmp_path):
+    out = convert(parse(HEADER.format("") + "<float mean = {20000.0}> { d = Sub(x, mean)  y = MatMul(d, w) }", w=W), "--fp16")
+    assert types_of(out)["w"] == TensorProto.FLOAT16
+    assert_close(evaluate(out, {"x": X + 20000}), run(tmp_path / "m.onnx", {"x": X + 20000})[0])
+
+
+def test_a_weight_that_overflows_stays_in_float32(convert):
+    large = np.full((32, 999), 1e5, np.float32)
+    text = "g (float[1, 32] x) => (float[1, 999] y) { h = MatMul(x, w)  y = MatMul(h, large) }"
+    types = types_of(convert(parse(text, w=W, large=large), "--fp16"))
+    assert (types["w"], types["large"]) == (TensorProto.FLOAT16, TensorProto.FLOAT)
 
 
 def test_redundant_casts_go(convert):
