@@ -28,3 +28,6 @@ if(NOT ONNXFIT_SANITIZE)
   add_library(package_consumer OBJECT EXCLUDE_FROM_ALL package/consumer/main.cpp)
   target_link_libraries(package_consumer PRIVATE onnxfit::onnxfit)
 endif()
+
+add_library(compatible_header OBJECT compatibility/header.cpp)
+target_link_libraries(compatible_header PRIVATE onnxfit_options)
