@@ -87,7 +87,7 @@ Model read_model(const std::shared_ptr<const Bytes>& file, const std::string& na
       if (!data) data = locate(location);
       return data;
     });
-    // Only now, because ONNX's converter crashes on graphs that decoding refuses.
+    // Only now, because an upgrade needs a graph that is sorted and has unique names.
     if (model.opset() > 0 && model.opset() < kMinOpset) return upgraded(model, kMinOpset);
     return model;
   } catch (const InputError& error) {
@@ -96,7 +96,7 @@ Model read_model(const std::shared_ptr<const Bytes>& file, const std::string& na
 }
 
 Model upgraded(const Model& model, int opset) {
-  // The weights pass through ONNX's converter as external data, with their index for a location.
+  // The weights pass through the upgrade as external data, with their index for a location.
   std::vector<std::shared_ptr<const Bytes>> weights;
   onnx::ModelProto proto;
   proto.ParseFromString(encode_model(model, [&](const std::shared_ptr<const Bytes>& bytes) {
@@ -111,11 +111,10 @@ Model read_model(const fs::path& path, std::vector<fs::path>* files) { return re
 
 Model read_model_for_kernels(const fs::path& path) { return read_file(path, nullptr, true); }
 
-Model parse_model(std::string serialized) {
-  return read_model(bytes_in_memory(std::move(serialized)), "model",
-                    [](const std::string& location) -> std::shared_ptr<const Bytes> {
-                      throw InputError("its data is in '{}'; give the model by its path", location);
-                    });
+Model parse_model(const std::shared_ptr<const Bytes>& serialized) {
+  return read_model(serialized, "model", [](const std::string& location) -> std::shared_ptr<const Bytes> {
+    throw InputError("its data is in '{}'; give the model by its path", location);
+  });
 }
 
 }  // namespace onnxfit

@@ -176,13 +176,17 @@ std::vector<fs::path> StagedModel::files() const {
   return {model_.path(), left_at_side_ ? side_path_ : data_->path()};
 }
 
+std::shared_ptr<const Bytes> StagedModel::bytes() {
+  return std::make_shared<FileBytes>(model_.staged_path());
+}
+
 Model StagedModel::read_back() {
   const auto locate = [&](const std::string& location) {
     const bool is_new = data_ && location == data_->path().filename();
     return std::make_shared<FileBytes>(is_new ? data_->staged_path()
                                               : model_.path().parent_path() / location);
   };
-  return read_model(std::make_shared<FileBytes>(model_.staged_path()), model_.path().string(), locate);
+  return read_model(bytes(), model_.path().string(), locate);
 }
 
 void StagedModel::commit() {
