@@ -43,6 +43,9 @@ target_compile_options(onnxfit_options INTERFACE -Wall -Wextra -Wno-missing-fiel
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # GCC would collect its garbage from 128 MiB on, which a precompiled header almost fills.
   target_compile_options(onnxfit_options INTERFACE --param=ggc-min-heapsize=1048576)
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  # Clang would refuse a precompiled header from ccache for the dates in it.
+  target_compile_options(onnxfit_options INTERFACE "SHELL:-Xclang -fno-pch-timestamp")
 endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # GCC 12 warns wrongly inside std::string and std::optional.

@@ -15,17 +15,28 @@ apt_install() {
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install --quiet --quiet --no-install-recommends "${missing[@]}"
 }
 
+# Python compiles the few modules that are used when it first loads them.
+pip_install() {
+  pip install --quiet --disable-pip-version-check --no-compile "$@"
+}
+
 install_build_tools() {
   apt_install ca-certificates ccache cmake g++ lld ninja-build python3-dev python3-venv libcli11-dev libfmt-dev \
     libhwy-dev libminizip-dev libprotobuf-dev nlohmann-json3-dev protobuf-compiler zlib1g-dev
   [[ -x .venv/bin/pip ]] || python3 -m venv .venv
-  pip install --quiet --disable-pip-version-check 'pip>=23.1' --requirement scripts/requirements.txt
+  pip_install 'pip>=23.1' --constraint scripts/requirements.txt nanobind onnx onnxruntime scikit-build-core
+}
+
+install_test_tools() {
+  install_build_tools
+  apt_install libgtest-dev libgmock-dev
+  pip_install --requirement scripts/requirements.txt
 }
 
 # Builds in build/, so that a second run compiles only what has changed. Arguments go to pip.
 install_onnxfit() {
   install_build_tools
-  echo "Building onnxfit. The first time, this takes about 5 minutes on two cores."
+  echo "Building onnxfit. The first time, this takes about 6 minutes on two cores."
   CMAKE_BUILD_PARALLEL_LEVEL=$(nproc) pip install --quiet --disable-pip-version-check --no-build-isolation \
     -Cbuild-dir=build "$@" .
 }

@@ -1,5 +1,6 @@
 // Preloaded into `fit`. The call that $FAULT_AT counts to fails for lack of space, or with $FAULT_KILLS is
-// the program's last. With $FAULT_PAUSES each call takes a while, and with $FAULT_PLAIN there are no hard links.
+// the program's last. With $FAULT_PAUSES each call takes a while, and with $FAULT_PLAIN there are no hard
+// links.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
