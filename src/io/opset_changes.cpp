@@ -114,6 +114,20 @@ void upsample_to_resize(Site& site) {
   if (mode_of(site, "nearest") == "nearest") set_string(site, "nearest_mode", "floor");  // it only enlarges
 }
 
+void round_coordinates(onnx::NodeProto& resize, const std::string& direction) {
+  *resize.add_attribute() = onnx::MakeAttribute("coordinate_transformation_mode", std::string("asymmetric"));
+  *resize.add_attribute() = onnx::MakeAttribute("nearest_mode", direction);
+}
+
+// ONNX Runtime makes a copy of a Resize that keeps every length, as one by scales under 1.5 may. So the node
+// doubles an axis too, and another halves it again.
+void double_one_axis(Site& site, std::vector<float>& scales, size_t axis) {
+  std::vector<float> halving(scales.size(), 1);
+  scales[axis] = 2;
+  halving[axis] = 0.5;
+  round_coordinates(site.add_after("Resize", {site.floats({}), site.floats(halving)}), "floor");
+}
+
 // In opset 10, a nearest Resize rounds down along the axes that grow, and up along those that shrink.
 // Later ones round one way, so it takes two of them unless the scales are known to be of one kind.
 void split_nearest(Site& site) {
@@ -128,8 +142,7 @@ void split_nearest(Site& site) {
     std::vector<float> growing = *known;
     for (float& scale : shrinking) scale = std::min(scale, 1.0F);
     for (float& scale : growing) scale = std::max(scale, 1.0F);
-    // Where the second Resize happens to keep every length, ONNX Runtime makes it a copy.
-    if (most < 1.5) site.refuse(fmt::format("shrinks one axis, and enlarges another by only {}", most));
+    if (most < 1.5) double_one_axis(site, growing, std::ranges::min_element(*known) - known->begin());
     down = site.floats(shrinking);
     site.set_input(1, site.floats(growing));
   } else {
@@ -138,8 +151,7 @@ void split_nearest(Site& site) {
     site.set_input(1, site.add_before("Max", {scales, one}).output(0));
   }
   onnx::NodeProto& shrunk = site.add_before("Resize", {site.node.input(0), site.floats({}), down});
-  *shrunk.add_attribute() = onnx::MakeAttribute("coordinate_transformation_mode", std::string("asymmetric"));
-  *shrunk.add_attribute() = onnx::MakeAttribute("nearest_mode", std::string("ceil"));
+  round_coordinates(shrunk, "ceil");
   site.set_input(0, shrunk.output(0));
 }
 

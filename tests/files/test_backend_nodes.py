@@ -150,7 +150,10 @@ def test_results_are_unchanged_by_fit(tmp_path):
         if fitted.opset_import != original.opset_import:  # it was upgraded
             stored = tensors(case, "output", original.graph.output).values()
             for got, want in zip(run_somehow(tmp_path / "out.onnx", feeds), stored, strict=True):
-                np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-7, err_msg=case.name)
+                if want.dtype == object:
+                    np.testing.assert_array_equal(got, want, case.name)
+                else:
+                    np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-7, err_msg=case.name)
             compared += 1
         elif (want := results_of(original, feeds)) is None:
             assert operations(fitted) == operations(original), case.name

@@ -34,6 +34,7 @@ CASES = [
     (10, GROW + "{ y = Resize(x, s) }"),
     (10, MIXED + "{ y = Resize(x, s) }"),
     (10, MIXED + "{ t = Abs(s)  r = Resize(x, t)  y = ReduceMean<axes = [2, 3]>(r) }"),
+    (10, "<float[4] s = {1, 1, 0.6, 1.05}> { y = Resize(x, s) }"),
     (10, "<float[4] s = {1, 1, 0.6, 0.75}> { y = Resize(x, s) }"),
     (10, MIXED + '{ y = Resize<mode = "linear">(x, s) }'),
     (9, f"{{ p = Pad<{PADS}, value = 0.5>(x)  y = Clip<max = 0.7>(p) }}"),
@@ -112,7 +113,6 @@ def test_the_opset_stays_where_onnx_runtime_has_no_later_kernel(cli, tmp_path, b
         (8, "MeanVarianceNormalization", "{ y = MeanVarianceNormalization(x) }"),
         (9, "ImageScaler", "{ y = ImageScaler<scale = 2.0>(x) }"),
         (1, "Pad", "{ y = Pad<paddings = [0, 0, 0, 0, 1, 1, 1, 1]>(x) }"),
-        (10, "Resize", "<float[4] s = {1, 1, 0.6, 1.05}> { y = Resize(x, s) }"),
         (11, "Resize", GROW + '{ y = Resize<coordinate_transformation_mode = "tf_half_pixel_for_nn">(x, s, s) }'),
         (
             10,

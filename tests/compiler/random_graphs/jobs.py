@@ -30,7 +30,7 @@ def limit(g, model, report):
     """Inputs and outputs exist whole, so the limit leaves room for them."""
     ends = [g.arrays[value.name][MAX] for value in (*model.graph.input, *model.graph.output)]
     share = g.pick(1.5, 2, 2, 3, 4)
-    if g.chance(0.7):
+    if g.chance(0.75):
         return {"max_elements": max(int(report["largest_elements"] / share), *(array.size for array in ends))}
     fixed = report["weight_bytes"] + 2 * sum(array.nbytes for array in ends) + 2048
     return {"memory": fixed + int(max(report["peak_bytes"] - fixed, 0) / share)}

@@ -79,7 +79,7 @@ def generate(seed):
         g.rounds_to("float16")
     is_image = g.chance(0.55)
     g.chain.append(any_of(g, [functools.partial(mix, to=g.pick(8, 16))], begin(g, is_image)))
-    for _ in range(g.pick(1, 2, 2, 3, 3, 4, 6) if is_image else g.pick(1, 1, 2, 2, 3, 4)):
+    for _ in range(g.pick(1, 2, 2, 3, 3, 4, 5) if is_image else g.pick(1, 1, 2, 2, 3, 4)):
         if g.is_finite(g.chain[-1]):
             g.chain.append(any_of(g, IMAGE_STEPS if is_image else SEQUENCE_STEPS, g.chain[-1]))
     ends = [g.chain[-1], *g.random.sample(g.chain, g.pick(0, 0, 0, 1))]
