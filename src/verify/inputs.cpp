@@ -96,7 +96,11 @@ Arrays generate_inputs(const Model& model, const Point& point) {
     } else if (is_floating(array.type)) {
       fill(array, [&](int64_t i) { return normal(random) + static_cast<double>(i) / count - 0.5; });
     } else if (tables.contains(input)) {
-      fill(array, [&](int64_t) { return below(tables.at(input)); });
+      // Vocabularies keep their special tokens in the rows after the padding, and those give the largest
+      // activations.
+      const int64_t rows = std::max<int64_t>(tables.at(input), 1);
+      fill(array,
+           [&](int64_t i) { return i % 4 == 0 ? static_cast<double>((i / 4 % 4 + 1) % rows) : below(rows); });
     } else if (array.type == DataType::kUint8) {
       fill(array, [&](int64_t) { return below(256); });
     } else if (array.dims.size() >= 2 || array.type == DataType::kBool) {

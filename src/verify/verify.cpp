@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <set>
 
 #include "analysis/inference.h"
@@ -148,6 +149,8 @@ class Verifier {
     if (!can_run(original_, shapes, 1) || !attempt(original_, fitted, check, body, given)) {
       return skip("The range of float16", shapes);
     }
+    if (result_.agrees && settings_.inputs.empty())
+      result_.not_checked.emplace_back("The range of float16 on real data: give --inputs.");
     if (result_.agrees || !computes_in(original_.model(), DataType::kFloat16)) return;
     // Leaving the range just where the original does is no fault of the rewrite.
     Subject original = confined(settings_.original);

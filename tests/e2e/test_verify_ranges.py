@@ -69,3 +69,14 @@ def test_given_inputs_are_checked_to_the_last_float16(cli, tmp_path, size, statu
     np.savez(tmp_path / "in.npz", x=np.full((2, 8), size, np.float32))
     last = verify(cli, tmp_path, squares(1), "--inputs", tmp_path / "in.npz", status=status)[-1]
     assert (last["kind"], last["label"]) == ("float16 range", "given")
+
+
+def test_generated_tokens_include_the_special_ones(cli, tmp_path):
+    def embed(name, dtype):
+        g, table = Graph(), np.ones((30_000, 2), dtype)
+        table[2] = 300
+        rows = g.Gather(table, g.input("ids", [1, 16], np.int64))
+        return g.save(tmp_path / name, g.Cast(g.Sqrt(g.Mul(rows, rows)), to=TensorProto.FLOAT, out="y"))
+
+    report = cli.json("verify", embed("original.onnx", np.float32), embed("fitted.onnx", np.float16), status=1)
+    assert report["checks"][-1]["kind"] == "float16 range"
