@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,7 @@ using InputShapes = std::map<std::string, std::vector<int64_t>>;
 // entry. Several trtexec profiles become the one that covers them all.
 struct Profile {
   InputShapes min, opt, max;
+  std::set<std::string> open_below = {};  // the entries for which no smallest shape was given
 };
 
 }  // namespace onnxfit
