@@ -64,6 +64,7 @@ void Magnitudes::set(const Value* value, Magnitude estimated, bool is_loose) {
     estimated.typical = seen->second.root_mean_square;
     estimated.reach = std::max(kHeadroom * seen->second.peak, is_loose ? 0 : estimated.reach);
     estimated.least = std::min(estimated.least, estimated.typical);
+    estimated.strongest = std::min(estimated.strongest, seen->second.peak);
   }
   known_[value] = estimated;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include <cmath>
 
 #include "ops/constant.h"
 
@@ -93,6 +94,8 @@ Value* Builder::copy_of(const Value* weight) {
 }
 
 Value* Builder::real(DataType type, double value) {
+  // NaN has no place in an ordered map.
+  if (std::isnan(value)) return constant(Tensor::of_reals(type, {}, std::vector{value}));
   Value*& known = reals_[{type, value}];
   if (known != nullptr) return known;
   return known = constant(is_floating(type)

@@ -92,8 +92,14 @@ Magnitude combined(const Estimate& estimate, Combine combine) {
 Magnitude of_sum(const Estimate& estimate) { return combined(estimate, std::plus()); }
 
 Magnitude of_product(const Estimate& estimate) {
-  return estimate.node.inputs[0] == estimate.node.inputs[1] ? power(estimate[0], 2)
-                                                            : estimate[0] * estimate[1];
+  if (estimate.node.inputs[0] == estimate.node.inputs[1]) return power(estimate[0], 2);
+  Magnitude result = estimate[0] * estimate[1];
+  // Where one activation gates another, training makes both peak in one element, which outweighs its row.
+  const Value& value = *estimate.node.output();
+  if (!estimate[0].is_finite() && !estimate[1].is_finite() && std::isfinite(result.reach) && value.fact.shape != Shape() &&
+      estimate.node.inputs[0]->fact.shape == estimate.node.inputs[1]->fact.shape)
+    result.strongest = result.reach / std::sqrt(value.fact.shape ? estimate.count(value.shape().back()) : 1);
+  return result;
 }
 
 Magnitude of_power(const Estimate& estimate) {

@@ -11,8 +11,6 @@ namespace {
 constexpr double kUsualCount = 1 << 16;
 // A statistic of many elements is seldom further than this from its typical value.
 constexpr double kSpreadOfStatistics = 16;
-// Two different values seldom peak at one element, so one factor of a product gets only this much room.
-constexpr double kPeakOfSecondFactor = 8;
 
 double times(double a, double b) { return a == 0 || b == 0 ? 0 : a * b; }
 
@@ -69,14 +67,8 @@ Magnitude operator+(const Magnitude& a, const Magnitude& b) {
 Magnitude operator*(const Magnitude& a, const Magnitude& b) {
   const auto [low, high] =
       std::minmax({times(a.low, b.low), times(a.low, b.high), times(a.high, b.low), times(a.high, b.high)});
-  const auto peak = [](const Magnitude& first, const Magnitude& second) {
-    // A weight's peak is always there.
-    const bool is_stored = first.strongest > 0 || second.strongest > 0;
-    return times(first.reach,
-                 is_stored ? second.reach : std::min(second.reach, kPeakOfSecondFactor * second.typical));
-  };
   return tightened({round_to(DataType::kFloat, low), round_to(DataType::kFloat, high), a.typical * b.typical,
-                    std::max(peak(a, b), peak(b, a)), a.least * b.least});
+                    times(a.reach, b.reach), a.least * b.least});
 }
 
 Magnitude absolute(const Magnitude& a) {

@@ -1,4 +1,4 @@
-target_link_libraries(compiler_tests PRIVATE onnxfit_runtime)
+target_link_libraries(compiler_tests PRIVATE onnxfit_runtime onnx)
 
 add_executable(cut_models compiler/node_tests/cut_models.cpp compiler/cut_cases.cpp compiler/forced_cut.cpp)
 target_link_libraries(cut_models PRIVATE onnxfit_compiler onnxfit_test_support)

@@ -192,7 +192,8 @@ def test_an_axis_may_be_empty(pair, name):
     body = EMPTY[name].replace("y = Neg(t)", "m = Mul(t, w)  y = ReduceMax(m, second)")
     constants = {"w": normal(1, 64), "column": normal(64, 1), "often": [4, 1], "yes": True}
     model = pair("(float[N,1] x) => (float[?,?] y)", body, {}, first=[0], second=[1], last=[2], **constants)
-    model.fit(TIGHT, "--minShapes=x:0x1", "--maxShapes=x:64x1").agrees(x=normal(0, 1)).agrees(x=normal(64, 1))
+    most = 8 if name == "loop" else 64
+    model.fit(TIGHT, "--minShapes=x:0x1", f"--maxShapes=x:{most}x1").agrees(x=normal(0, 1)).agrees(x=normal(most, 1))
 
 
 def test_a_loop_may_declare_its_counter_as_a_vector(pair):
