@@ -16,6 +16,7 @@
 #include "rewrite/shapes.h"
 #include "rewrite/skew.h"
 #include "tile/narrow.h"
+#include "tile/quantized.h"
 
 namespace onnxfit {
 namespace {
@@ -135,6 +136,10 @@ void guard(Compilation& compilation) {
   expand_namesakes(compilation.model, compilation.domain, compilation.namesakes);
 }
 
+void quantizers(Compilation& compilation) {
+  if (!compilation.journal.records().empty()) round_beside_moves(compilation.model, compilation.domain);
+}
+
 void fallbacks(Compilation& compilation) {
   const Limits& limits = compilation.settings.limits;
   const int64_t bytes = limits.memory ? live_budget(compilation.model, limits) / kFallbackShare : kUnbounded;
@@ -168,6 +173,8 @@ constexpr CompilerPass kPasses[] = {
     {"tiles", tiles},
     // After every pass that may assume something of the shapes.
     {"guard", guard},
+    // After every pass that adds a Slice or a Reshape.
+    {"quantizers", quantizers},
     // Last, since tiles may have cut the nodes that they stand in for.
     {"fallbacks", fallbacks},
 };

@@ -11,6 +11,7 @@
 #include "tile/explain.h"
 #include "tile/loops.h"
 #include "tile/planner.h"
+#include "tile/quantized.h"
 
 namespace onnxfit {
 namespace {
@@ -143,6 +144,7 @@ class Rounds {
       // What is left then is of unknown size, or an input, and the check of the written file names it.
       if (records_.size() == before) return was_promised ? Outcome::kFits : failure;
       remove_unused(model_.graph());
+      round_beside_moves(model_, domain_);  // here too, so that what it adds is counted
       Domain next = infer(model_, settings_.profile);
       // If this is the last round, what its inference assumed was used for no rewrite.
       if (keeps_limits(model_, next, limits_)) return Outcome::kFits;

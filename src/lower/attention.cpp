@@ -103,9 +103,20 @@ class Fuser {
                          joined(dims_between(mask->shape(), 0, 2), dims_between(attention_.scores(), 2, 4)));
   }
 
+  // ONNX Runtime takes the lowest finite number for -inf, so the next one stands in for it.
+  Value* above_lowest(Value* mask) {
+    if (mask->type() == DataType::kBool || type() == DataType::kBfloat16) return mask;
+    const double lowest = -largest_finite(type());
+    const double step = type() == DataType::kFloat16 ? 0x1p-11 : 0x1p-24;
+    return build_.once({mask}, "above lowest", [&] {
+      Value* is_lowest = build_.op("Equal", {mask, build_.real(type(), lowest)});
+      return Values{build_.op("Where", {is_lowest, build_.real(type(), lowest * (1 - step)), mask})};
+    })[0];
+  }
+
   Value* standard() {
     Values inputs = operands();
-    if (inputs.size() > 3) inputs[3] = for_each_score(inputs[3]);
+    if (inputs.size() > 3) inputs[3] = for_each_score(above_lowest(inputs[3]));
     Attributes attributes = {{"scale", static_cast<float>(attention_.scale)},
                              {"is_causal", int64_t{attention_.mask.causal}}};
     if (attention_.softcap != 0) attributes["softcap"] = static_cast<float>(attention_.softcap);

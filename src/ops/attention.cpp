@@ -113,6 +113,30 @@ Value* merge_heads(const Node& node, Builder& build, Value* result) {
 
 double default_scale(int64_t head_size) { return 1 / std::sqrt(static_cast<double>(head_size)); }
 
+// If it does not know the last size of a V of three axes, ONNX's shape inference takes it for 0.
+Values retile_standard(Tile& tile) {
+  if (tile.node.output()->rank() == 4) return tile.clone();
+  Node split = tile.node;
+  split.inputs = tile.inputs;
+  Values inputs = tile.inputs;
+  for (size_t i = 0; i < kMask; ++i) inputs[i] = heads_first(split, tile.build, i);
+  split.attributes.erase("q_num_heads");
+  split.attributes.erase("kv_num_heads");
+  const Shape shape = joined(dims_between(inputs[0]->shape(), 0, 3), {inputs[2]->shape()[3]});
+  Value* result = tile.build.shaped("Attention", inputs, split.attributes, shape);
+  return {tile.build.reshape(tile.build.transpose(result, {0, 2, 1, 3}), tile.shapes[0])};
+}
+
+// In ONNX Runtime, the lowest finite number hides a key as -inf does: a row of nothing else gives zeros.
+Value* with_lowest_hidden(Builder& build, Value* bias) {
+  const DataType type = bias->type();
+  if (type == DataType::kBfloat16) return bias;
+  return build.once({bias}, "lowest hidden", [&] {
+    Value* is_lowest = build.op("Equal", {bias, build.real(type, -largest_finite(type))});
+    return Values{build.op("Where", {is_lowest, build.real(type, -INFINITY), bias})};
+  })[0];
+}
+
 // With a cache, runtimes and versions of the standard align the causal mask differently, so that is left
 // alone. So is a cap beside a mask, whose order has changed between versions, and a mask that is padded.
 Values raise_standard(const Node& node, Builder& build) {
@@ -140,7 +164,8 @@ Values raise_standard(const Node& node, Builder& build) {
   if (mask != nullptr && mask->type() == DataType::kBool) {
     attention.mask.keep = of_rank_four(build, mask);
   } else if (mask != nullptr) {
-    attention.mask.bias = build.cast(of_rank_four(build, mask), node.output()->type());
+    attention.mask.bias =
+        of_rank_four(build, with_lowest_hidden(build, build.cast(mask, node.output()->type())));
   }
   return {merge_heads(node, build, attention.emit(build))};
 }
@@ -280,6 +305,7 @@ void register_attention(Registry& registry) {
                 "softmax_precision"},
                {.infer = infer_standard,
                 .signature = standard_factors,
+                .retile = retile_standard,
                 .work = standard_work,
                 .hidden = standard_scores,
                 .raise = raise_standard,

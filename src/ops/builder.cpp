@@ -1,8 +1,8 @@
 #include "ops/builder.h"
 
 #include <algorithm>
-#include <utility>
 #include <cmath>
+#include <utility>
 
 #include "ops/constant.h"
 

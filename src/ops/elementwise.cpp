@@ -96,7 +96,8 @@ Magnitude of_product(const Estimate& estimate) {
   Magnitude result = estimate[0] * estimate[1];
   // Where one activation gates another, training makes both peak in one element, which outweighs its row.
   const Value& value = *estimate.node.output();
-  if (!estimate[0].is_finite() && !estimate[1].is_finite() && std::isfinite(result.reach) && value.fact.shape != Shape() &&
+  if (!estimate[0].is_finite() && !estimate[1].is_finite() && std::isfinite(result.reach) &&
+      value.fact.shape != Shape() &&
       estimate.node.inputs[0]->fact.shape == estimate.node.inputs[1]->fact.shape)
     result.strongest = result.reach / std::sqrt(value.fact.shape ? estimate.count(value.shape().back()) : 1);
   return result;

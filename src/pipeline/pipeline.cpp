@@ -187,6 +187,13 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
   const Profile profile = with_least_shapes(source.model, given);
   FitResult result{source.name, profile, limits,
                    inspect_model(source.model, profile, limits, options.with_growth)};
+  if (options.attention_operator && source.model.opset() < FusedAttention::kOpsetOfStandard) {
+    result.warnings.push_back(
+        fmt::format("--attention-operator needs opset {}, and the model stays at {}, since ONNX Runtime has "
+                    "no later kernel "
+                    "for one of its operators",
+                    FusedAttention::kOpsetOfStandard, source.model.opset()));
+  }
   const auto& inputs = result.before.unprofiled_inputs;
   // Without a profile or a limit, there is nothing to promise about sizes.
   const bool only_converts = options.precision && !result.before.unknown.empty() && profile.max.empty() &&

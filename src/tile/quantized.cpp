@@ -1,6 +1,7 @@
 #include "tile/quantized.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace onnxfit {
 namespace {
@@ -40,7 +41,60 @@ std::pair<const Node*, const Node*> quantization_of(const Value* value, const Us
   return {has_trait(after, Operator::kQuantizes) && after->inputs[0] == value ? after : nullptr, clamp};
 }
 
+// From this opset, the pairs that ONNX Runtime adds name their type, which goes stale when it then turns int8
+// into uint8.
+constexpr int kOpsetOfNamedType = 21;
+
+bool is_carried(const Node* node, unsigned trait) {
+  if (!has_trait(node, trait)) return false;
+  const Value* integers = trait == Operator::kQuantizes ? node->output() : node->inputs[0];
+  return integers->type() == DataType::kInt8 && can_round_again(*node, kNoAxis) && has_one_scale(*node) &&
+         !integers->initializer;
+}
+
+// Those through which it carries a quantisation, and no more than their data operand.
+bool carries(const Node* node) {
+  return has_trait(node, Operator::kReshapes | Operator::kPermutes) ||
+         (node != nullptr && operator_of(*node).stretches != nullptr && node->outputs.size() == 1);
+}
+
 }  // namespace
+
+void round_beside_moves(Model& model, Domain& domain) {
+  if (model.opset() < kOpsetOfNamedType) return;
+  for (Graph* graph : all_graphs(model.graph())) {
+    const Uses uses(*graph);
+    // The quantisation that each move lacks after it, or before it.
+    std::unordered_map<const Node*, const Node*> after, before;
+    for (const Node* node : graph->nodes) {
+      if (!carries(node) || !shapes_known(*node)) continue;
+      const Node* source = node->inputs[0]->producer;
+      if (after.contains(source)) source = after.at(source);
+      const auto quantizes = [](const Node* reader) { return has_trait(reader, Operator::kQuantizes); };
+      if (is_carried(source, Operator::kDequantizes) &&
+          std::ranges::none_of(uses.of(node->output()), quantizes))
+        after[node] = source;
+    }
+    for (const Node* node : graph->nodes | std::views::reverse) {
+      if (!carries(node) || !shapes_known(*node) || after.contains(node)) continue;
+      const Node* sink = uses.only(node->output());
+      if (sink == nullptr || sink->inputs[0] != node->output()) continue;
+      if (before.contains(sink)) sink = before.at(sink);
+      const Node* source = node->inputs[0]->producer;
+      if (is_carried(sink, Operator::kQuantizes) && !has_trait(source, Operator::kDequantizes) &&
+          !after.contains(source))
+        before[node] = sink;
+    }
+    if (after.empty() && before.empty()) continue;
+    replace_nodes(model, domain, *graph, [&](const Node& node, Builder& build) {
+      if (!after.contains(&node) && !before.contains(&node)) return Values();
+      Values inputs = node.inputs;
+      if (before.contains(&node)) inputs[0] = rounded(build, inputs[0], *before.at(&node));
+      Value* result = build.clone(node, inputs, {node.output()->shape()})[0];
+      return Values{after.contains(&node) ? rounded(build, result, *after.at(&node)) : result};
+    });
+  }
+}
 
 QuantizedGroups::QuantizedGroups(const Graph& graph, const Uses& uses) {
   for (const Node* node : graph.nodes) {

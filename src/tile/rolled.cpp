@@ -7,6 +7,8 @@
 namespace onnxfit {
 namespace {
 
+constexpr int kOpsetOfBfloat16Loop = 16;
+
 // Each trip owns `owned` units, but for the last, which owns at least one.
 struct Trips {
   Expr count, owned;
@@ -158,6 +160,8 @@ bool can_roll(const Pass& pass, Survey& survey, int max_rank) {
     if (step.outputs.empty() && (neutral == nullptr || neutral(node).empty())) return false;
     return std::ranges::all_of(kept_parts(step), [&](int index) {
       if (index == kWholeValue) return true;
+      if (pass.parts[index].value->type() == DataType::kBfloat16 && node.opset < kOpsetOfBfloat16Loop)
+        return false;
       // It must end within the last unit, so that every trip owns some of it and none is left over.
       const Part& part = pass.parts[index];
       const Interval slack = survey.slack(part.cut.extent, pass.units, part.step);

@@ -53,7 +53,7 @@ class Tracer::Walk {
     }
     for (size_t part = 0; part < pass_.parts.size() && sound_; ++part) find_producer(part);
     tracer_.effort_ += std::ssize(pass_.parts);
-    if (!sound_ || !scale_steps(sinks)) return std::nullopt;
+    if (!sound_ || !can_slice_ends() || !scale_steps(sinks)) return std::nullopt;
     std::ranges::stable_sort(pass_.steps, {}, &Step::position);
     if (!find_margins()) return std::nullopt;
     find_waiting_operands();
@@ -149,6 +149,18 @@ class Tracer::Walk {
     } else {
       traced_.obstacles.push_back({part.value, false});
     }
+  }
+
+  // Slice and Concat take none of the types after bfloat16, such as float8 and int4. A tile may only pass
+  // through those.
+  bool can_slice_ends() const {
+    const auto can_slice = [&](int part) {
+      return part == kWholeValue || pass_.parts[part].value->type() <= DataType::kBfloat16;
+    };
+    const auto can_read = [&](int part) { return can_slice(part) || !pass_.parts[part].is_source; };
+    return std::ranges::all_of(pass_.steps, [&](const Step& step) {
+      return std::ranges::all_of(step.inputs, can_read) && std::ranges::all_of(kept_parts(step), can_slice);
+    });
   }
 
   // The unit is the least shift that moves every tensor by whole positions.

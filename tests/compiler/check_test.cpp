@@ -29,25 +29,29 @@ TEST(Checks, FindBrokenStructure) {
               ThrowsMessage<InternalError>(HasSubstr("reads 'a'")));
   EXPECT_THAT(broken([](Model&, Graph& graph) { graph.nodes.push_back(graph.nodes[0]); }),
               ThrowsMessage<InternalError>(HasSubstr("defined twice")));
-  EXPECT_THAT(broken([](Model&, Graph& graph) { graph.nodes.pop_back(); }), ThrowsMessage<InternalError>(HasSubstr("output 'y'")));
+  EXPECT_THAT(broken([](Model&, Graph& graph) { graph.nodes.pop_back(); }),
+              ThrowsMessage<InternalError>(HasSubstr("output 'y'")));
   EXPECT_THAT(broken([](Model& model, Graph&) { value_named(model, "a").producer = nullptr; }),
               ThrowsMessage<InternalError>(HasSubstr("its producer")));
 }
 
 TEST(Checks, FindWrongFacts) {
-  for (const Fact& wrong : {Fact{DataType::kFloat, Shape{2, 4}}, Fact{DataType::kFloat, Shape{6}}, Fact{DataType::kDouble, Shape{2, 3}}}) {
+  for (const Fact& wrong : {Fact{DataType::kFloat, Shape{2, 4}}, Fact{DataType::kFloat, Shape{6}},
+                            Fact{DataType::kDouble, Shape{2, 3}}}) {
     Model model = model_from_text(kChain);
     const Domain domain = infer(model, {});
     check_facts(model, domain, {});
     value_named(model, "a").fact = wrong;
-    EXPECT_THAT([&] { check_facts(model, domain, {}); }, ThrowsMessage<InternalError>(HasSubstr("'a' is taken for")));
+    EXPECT_THAT([&] { check_facts(model, domain, {}); },
+                ThrowsMessage<InternalError>(HasSubstr("'a' is taken for")));
   }
 }
 
 TEST(Checks, OnnxFindsWrongTypesBehindWhatOnlyRuntimesKnow) {
   const auto fault = [](const std::string& type) {
     return onnx_checker_fault(*bytes_in_memory(serialized_from_text(
-        "g (float[3] x, " + type + "[3] z) => (float[3] n, float[3] y) { n = SimplifiedLayerNormalization(x, x) y = Add(x, z) }")));
+        "g (float[3] x, " + type +
+        "[3] z) => (float[3] n, float[3] y) { n = SimplifiedLayerNormalization(x, x) y = Add(x, z) }")));
   };
   EXPECT_EQ(fault("float"), std::nullopt);
   EXPECT_THAT(fault("double"), testing::Optional(HasSubstr("inconsistent type")));

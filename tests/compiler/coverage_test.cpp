@@ -39,7 +39,8 @@ class OpaqueNodes : public testing::Test {
 
   static bool is_opaque(const Node& node) {
     const Operator& op = operator_of(node);
-    const bool has_no_rule = op.infer == nullptr && op.signature == nullptr && op.raise == nullptr && op.decompose == nullptr && op.magnitude == nullptr && op.traits == 0;
+    const bool has_no_rule = op.infer == nullptr && op.signature == nullptr && op.raise == nullptr &&
+                             op.decompose == nullptr && op.magnitude == nullptr && op.traits == 0;
     return has_no_rule && why_opaque(node);
   }
 
@@ -49,7 +50,8 @@ class OpaqueNodes : public testing::Test {
 
 // When this fails, read what the new opset changes before raising the number.
 TEST_F(OpaqueNodes, TheNewestOpsetsAreThoseOfOnnx) {
-  for (const char* domain : {"", "ai.onnx.ml", "ai.onnx.preview.training"}) EXPECT_EQ(newest_opset(domain), newest_of_onnx(domain));
+  for (const char* domain : {"", "ai.onnx.ml", "ai.onnx.preview.training"})
+    EXPECT_EQ(newest_opset(domain), newest_of_onnx(domain));
 }
 
 TEST_F(OpaqueNodes, RulesCoverExactlyWhatTheSchemasHave) {
@@ -81,7 +83,8 @@ TEST_F(OpaqueNodes, AnythingBeyondARuleMakesTheNodeOpaque) {
     SCOPED_TRACE(name.op);
     const Coverage& coverage = coverage_of(name);
     Node whole = node(name, coverage.inputs, coverage.outputs);
-    for (const auto& [attribute, values] : coverage.attributes) whole.attributes[attribute] = values.empty() ? "" : values.front();
+    for (const auto& [attribute, values] : coverage.attributes)
+      whole.attributes[attribute] = values.empty() ? "" : values.front();
     EXPECT_FALSE(why_opaque(whole));
 
     const auto with = [&](const std::function<void(Node&)>& change) {
@@ -95,7 +98,9 @@ TEST_F(OpaqueNodes, AnythingBeyondARuleMakesTheNodeOpaque) {
     EXPECT_TRUE(coverage.inputs == SIZE_MAX || is_opaque(node(name, coverage.inputs + 1, 1)));
     EXPECT_TRUE(coverage.outputs == SIZE_MAX || is_opaque(node(name, coverage.inputs, coverage.outputs + 1)));
     for (const auto& attribute : coverage.attributes) {
-      EXPECT_TRUE(attribute.second.empty() || is_opaque(with([&](Node& one) { one.attributes[attribute.first] = std::string("novel"); })));
+      EXPECT_TRUE(attribute.second.empty() || is_opaque(with([&](Node& one) {
+                    one.attributes[attribute.first] = std::string("novel");
+                  })));
     }
   }
 }

@@ -33,11 +33,21 @@ int factors_without_mode(Survey& survey, int position) {
   return static_cast<int>(std::ranges::count_if(signature_of(node, survey.domain()), has_no_mode));
 }
 
+// No operator slices float8, int4 and their like.
+bool has_packed_type(const Node& node) {
+  const auto is_packed = [](const Value* value) {
+    return value != nullptr && value->type() > DataType::kBfloat16;
+  };
+  return std::ranges::any_of(node.inputs, is_packed) || std::ranges::any_of(node.outputs, is_packed);
+}
+
 // Whatever stands in the way of the tiles, or needs statistics of its own, is stored whole.
-Pass traced_pass(Survey& survey, Plan& plan, const Sink& sink) {
+std::optional<Pass> traced_pass(Survey& survey, Plan& plan, const Sink& sink) {
   const std::vector sinks = {sink};
   for (;;) {
-    const Traced traced = Tracer(survey, plan, false).trace(sinks).value();
+    const std::optional<Traced> found = Tracer(survey, plan, false).trace(sinks);
+    if (!found) return std::nullopt;
+    const Traced& traced = *found;
     std::vector<int> stored = traced.normalizers;
     std::erase(stored, sink.position);
     for (const Obstacle& obstacle : traced.obstacles) stored.push_back(survey.position(obstacle.value));
@@ -82,7 +92,9 @@ std::optional<CutNode> force_cut(Model& model, const Profile& profile, const For
   if (transfer.factor.kind == Factor::Kind::kNormalize) roles.insert(roles.begin(), Step::Role::kStatistics);
   RegionPlan& region = plan.regions.emplace_back();
   for (const Step::Role role : roles) {
-    Pass pass = traced_pass(survey, plan, {last, &transfer, role});
+    const std::optional<Pass> traced = traced_pass(survey, plan, {last, &transfer, role});
+    if (!traced && has_packed_type(survey.node(last))) return std::nullopt;
+    Pass pass = traced.value();
     pass.position = last;
     pass.tiles = cut.tiles = std::min<int64_t>(wanted.tiles, domain.ranges().upper(pass.units));
     pass.is_loop = wanted.in_loops && can_roll(pass, survey, 8);

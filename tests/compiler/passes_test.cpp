@@ -25,14 +25,17 @@ std::string graph_after(const std::string& words, const std::string& graph) {
   std::string pass;
   stream >> pass;
   std::map<std::string, std::string> options = {{"opset", "18"}, {"target", "portable"}};
-  for (std::string word; stream >> word;) options[word.substr(0, word.find('='))] = word.substr(word.find('=') + 1);
+  for (std::string word; stream >> word;)
+    options[word.substr(0, word.find('='))] = word.substr(word.find('=') + 1);
 
   std::string dumped;
   FitSettings settings{.limits = {find_target(options["target"])}, .kernels = options.contains("kernels")};
-  if (options.contains("max")) settings.profile = parse_profile({.min = {options["min"]}, .max = {options["max"]}});
+  if (options.contains("max"))
+    settings.profile = parse_profile({.min = {options["min"]}, .max = {options["max"]}});
   if (options.contains("elements")) settings.limits.max_elements = parse_count(options["elements"]);
   if (options.contains("fp16")) settings.precision.emplace();
-  settings.debugging = {{pass}, [&](const std::string& text) { dumped = text.substr(text.find('\n') + 1); }, {}, true};
+  settings.debugging = {
+      {pass}, [&](const std::string& text) { dumped = text.substr(text.find('\n') + 1); }, {}, true};
   if (options.contains("stop")) settings.debugging.stop_after = std::stoll(options["stop"]);
   Model model = model_from_text(graph, std::stoi(options["opset"]));
   fit_model(model, settings);
@@ -54,7 +57,8 @@ TEST_P(Passes, GiveTheExpectedText) {
     const size_t expected = middle + kMiddle.size();
     const size_t end = std::min(text.find(kStart, expected), text.size());
     SCOPED_TRACE(text.substr(start, words - start));
-    const std::string actual = graph_after(text.substr(words, graph - words), text.substr(graph, middle - graph));
+    const std::string actual =
+        graph_after(text.substr(words, graph - words), text.substr(graph, middle - graph));
     EXPECT_EQ(actual, text.substr(expected, end - expected));
     updated += text.substr(start, expected - start) + actual;
     start = end;
@@ -62,7 +66,9 @@ TEST_P(Passes, GiveTheExpectedText) {
   if (std::getenv("ONNXFIT_UPDATE_TESTS") != nullptr) std::ofstream(path) << updated;
 }
 
-INSTANTIATE_TEST_SUITE_P(Files, Passes, testing::Values("norm", "gelu", "rotary", "attention", "precision", "lower", "sizes"),
+INSTANTIATE_TEST_SUITE_P(Files, Passes,
+                         testing::Values("norm", "gelu", "rotary", "attention", "precision", "lower",
+                                         "sizes"),
                          [](const auto& info) { return std::string(info.param); });
 
 }  // namespace

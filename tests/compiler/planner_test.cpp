@@ -59,7 +59,10 @@ INSTANTIATE_TEST_SUITE_P(Exports, Planner,
                                          Job{"tests/fixtures/grid_relpos.onnx", "ort-cuda"},
                                          Job{"tests/fixtures/point_knn.onnx", "portable"},
                                          Job{"tests/fixtures/volume_unet.onnx", "portable"}),
-                         [](const auto& info) { return std::filesystem::path(info.param.model).stem().string() + std::to_string(info.index); });
+                         [](const auto& info) {
+                           return std::filesystem::path(info.param.model).stem().string() +
+                                  std::to_string(info.index);
+                         });
 
 }  // namespace
 }  // namespace onnxfit

@@ -92,7 +92,7 @@ def test_a_fused_row_that_is_all_masked_gives_what_it_gave(pair, masking, low, n
         w = Softmax(m)  n = Cast<to={number}>(w)  y = MatMul(n, v)"""
     keep = np.random.default_rng(0).random((1, 1, 16, 16)) < 0.5
     keep[..., 5, :], keep[..., :3, :3] = False, False
-    q, k, v = (normal(3, 1, 2, 16, 8, dtype=dtype) + np.array([0, 0, 3], dtype)[:, None, None, None, None])
+    q, k, v = normal(3, 1, 2, 16, 8, dtype=dtype) + np.array([0, 0, 3], dtype)[:, None, None, None, None]
     heads = f"{kind}[1,2,16,8]"
     model = pair(
         f"({heads} q, {heads} k, {heads} v, bool[1,1,16,16] keep) => ({heads} y)",
@@ -171,7 +171,9 @@ def test_tiles_of_a_quantised_group_give_the_same_integers(pair, clamp):
         {"r = Relu(c)  p = QuantizeLinear(r" if clamp == "Relu" else "p = QuantizeLinear(c"}, coarse, zero)
         e = DequantizeLinear(p, coarse, zero)  y = ReduceMax(e, axes)"""
     constants = {"fine": 0.03, "coarse": 0.2, "zero": np.uint8(128), "w": normal(8, 4, 3, 3), "b": normal(8)}
-    model = pair("(float[1,4,64,16] x) => (float[?,?,?,?] y)", body, {"x": normal(1, 4, 64, 16)}, axes=[1, 3], **constants)
+    model = pair(
+        "(float[1,4,64,16] x) => (float[?,?,?,?] y)", body, {"x": normal(1, 4, 64, 16)}, axes=[1, 3], **constants
+    )
     model.fit(TIGHT).agrees(0)
 
 
@@ -261,7 +263,9 @@ def test_an_input_that_is_summed_by_itself_is_never_expanded(pair):
 
 def test_the_largest_shapes_alone_serve_smaller_ones(pair):
     body = "latest = Slice(x, back, end)  m = MatMul(latest, w)  t = Tanh(m)  y = ReduceMax(t, second)"
-    model = pair("(float[N,4] x) => (float[?,?] y)", body, {}, back=[-128], end=[2**63 - 1], w=normal(4, 64), second=[1])
+    model = pair(
+        "(float[N,4] x) => (float[?,?] y)", body, {}, back=[-128], end=[2**63 - 1], w=normal(4, 64), second=[1]
+    )
     assert model.fit(TIGHT, "--maxShapes=x:256x4").report["profile"]["min"] == {"x": [1, 4]}
     for rows in (1, 100, 256):
         model.agrees(x=normal(rows, 4))
@@ -279,7 +283,9 @@ def test_the_smallest_shapes_keep_the_graphs_ties(pair):
 @pytest.mark.parametrize(("number", "opset"), [(16, 18), (10, 18), (1, 19)])
 def test_tiles_take_their_turn_without_a_size_that_has_no_kernel(pair, number, opset):
     body = f"m = MatMul(x, w)  t = Tanh(m)  c = Cast<to={number}>(t)  p = Gather<axis=1>(c, some)  u = Transpose(p)  y = Cast<to=1>(u)"
-    model = pair("(float[256,4] x) => (float[?,?] y)", body, {"x": normal(256, 4)}, opset, w=normal(4, 256), some=[0, 5])
+    model = pair(
+        "(float[256,4] x) => (float[?,?] y)", body, {"x": normal(256, 4)}, opset, w=normal(4, 256), some=[0, 5]
+    )
     model.fit(TIGHT).agrees(1e-2)
     sizes = {t["name"]: t for t in model.cli.json("inspect", model.fitted)["tensors"]}
     measured = [sizes[node.input[0]] for node in model.nodes("Size")]
@@ -288,20 +294,31 @@ def test_tiles_take_their_turn_without_a_size_that_has_no_kernel(pair, number, o
 
 @pytest.mark.parametrize(("opset", "loops"), [(20, 1), (21, 0)])
 def test_cuda_gets_a_loop_only_where_every_release_has_one(pair, opset, loops):
-    model = pair("(float[999,1] x) => (float[?,?] y)", "m = Sub(x, w)  y = ReduceMax(m, second)", {}, opset, w=normal(1, 500), second=[1])
+    model = pair(
+        "(float[999,1] x) => (float[?,?] y)",
+        "m = Sub(x, w)  y = ReduceMax(m, second)",
+        {},
+        opset,
+        w=normal(1, 500),
+        second=[1],
+    )
     assert len(model.fit(TIGHT, "--target=ort-cuda").nodes("Loop")) == loops
 
 
 def test_a_convolution_cut_along_its_channels_names_its_kernel(pair):
     body = "c = Conv(x, w)  t = Tanh(c)  y = Conv(t, v)"
-    model = pair("(float[1,1,3] x) => (float[1,1,1] y)", body, {"x": normal(1, 1, 3)}, w=normal(2000, 1, 3), v=normal(1, 2000, 1))
+    model = pair(
+        "(float[1,1,3] x) => (float[1,1,1] y)", body, {"x": normal(1, 1, 3)}, w=normal(2000, 1, 3), v=normal(1, 2000, 1)
+    )
     convolutions = model.fit(TIGHT).agrees().nodes("Conv")
     assert len(convolutions) > 2 and all("kernel_shape" in [a.name for a in node.attribute] for node in convolutions)
 
 
 def test_a_simplified_norm_gives_its_inverse_deviation_and_the_scales_type(pair):
     header = "(float[2,8] x) => (float16[2,8] y, float[2,1] inverse)"
-    model = pair(header, "y, inverse = SimplifiedLayerNormalization(x, w)", {"x": normal(2, 8)}, w=normal(8, dtype=np.float16))
+    model = pair(
+        header, "y, inverse = SimplifiedLayerNormalization(x, w)", {"x": normal(2, 8)}, w=normal(8, dtype=np.float16)
+    )
     assert model.fit("--target=tensorrt").agrees(2e-3).nodes("SimplifiedLayerNormalization") == []
 
 
@@ -319,9 +336,13 @@ def test_an_unknown_attribute_is_named_and_its_node_is_left(pair):
 
 def test_only_the_operators_and_the_matchers_test_an_operators_name():
     source = Path(__file__).parents[2] / "src"
-    files = [path for folder in ("driver", "lower", "precision", "rewrite", "tile") for path in (source / folder).iterdir()]
+    files = [
+        path for folder in ("driver", "lower", "precision", "rewrite", "tile") for path in (source / folder).iterdir()
+    ]
     assert len(files) > 50
-    assert [path.name for path in files if re.search(r'\bis\("|\bop [!=]= "|\bop\.(starts|ends)_with', path.read_text())] == []
+    assert [
+        path.name for path in files if re.search(r'\bis\("|\bop [!=]= "|\bop\.(starts|ends)_with', path.read_text())
+    ] == []
 
 
 # Finding a fault

@@ -187,7 +187,11 @@ def test_weights_that_drive_a_value_past_the_range_keep_it_in_float32(convert, t
     strong = W.copy()
     strong[:, columns] *= 5e4
     out = convert(parse(HEADER.format("") + RESIDUAL, w=W, strong=strong), "--fp16")
-    assert [types_of(out)[name] for name in "hfso"] == [TensorProto.FLOAT16, *[TensorProto.FLOAT] * 2, TensorProto.FLOAT16]
+    assert [types_of(out)[name] for name in "hfso"] == [
+        TensorProto.FLOAT16,
+        *[TensorProto.FLOAT] * 2,
+        TensorProto.FLOAT16,
+    ]
     assert_close(evaluate(out, {"x": X}), run(tmp_path / "m.onnx", {"x": X})[0], 1e-2)
 
 
@@ -202,7 +206,9 @@ def test_a_sample_of_inputs_shows_what_the_weights_alone_do_not(cli, convert, tm
 
 
 def test_an_input_far_from_zero_is_centred_in_float32(convert, tmp_path):
-    out = convert(parse(HEADER.format("") + "<float mean = {20000.0}> { d = Sub(x, mean)  y = MatMul(d, w) }", w=W), "--fp16")
+    out = convert(
+        parse(HEADER.format("") + "<float mean = {20000.0}> { d = Sub(x, mean)  y = MatMul(d, w) }", w=W), "--fp16"
+    )
     assert types_of(out)["w"] == TensorProto.FLOAT16
     assert_close(evaluate(out, {"x": X + 20000}), run(tmp_path / "m.onnx", {"x": X + 20000})[0])
 

@@ -18,7 +18,7 @@ import onnxruntime
 from onnx import numpy_helper
 
 CASES = sorted((Path(onnx.__file__).parent / "backend/test/data/node").glob("test_*"))
-LEAST_CUT = 1350
+LEAST_CUT = 1200  # the rest have no factor, or types such as float8 that no operator slices
 UNREADABLE = "test_scan_sum"  # its Scan is of opset 8, and has no later form
 # Their first operand is a shape or a bound, not data.
 GENERATORS = ("ConstantOfShape", "Range")

@@ -78,7 +78,11 @@ def try_seed(seed, folder, keep=False, is_wary=False, on_trust=lambda: None):
         return "rejected", str(error).replace(f"'{original}': ", "")
     except onnxfit.DoesNotFit as error:
         reason = str(error)
-        if "after rewriting" in reason:
+        # The plan does not count the copies that the kernel's fallback makes; the check of the written file does.
+        if "the peak is still" in reason and job.get("kernels"):
+            return "missed", reason
+        # No plan covers the scores inside an Attention that cannot be spelled out.
+        if "after rewriting" in reason and "(scores)'" not in reason:
             return "failed", reason
         return "missed" if "constants that place them" in reason else "refused", reason
     asked = " ".join([job["target"].rpartition("/")[2], *(key for key, value in job.items() if value is True)])
