@@ -13,6 +13,8 @@ namespace {
 constexpr int64_t kLargeShare = 8;
 // Copies of inputs may take this share of what was alive at once, and of the budget.
 constexpr int64_t kCopiesShare = 8;
+// For the sizes and constants of the guard.
+constexpr int64_t kGuardBytes = 1024;
 
 }  // namespace
 
@@ -21,7 +23,7 @@ Compilation::Compilation(Model& model, const FitSettings& settings)
       settings(settings),
       domain(infer(model, settings.profile)),
       journal(settings.debugging.stop_after),
-      fits(keeps_limits()) {
+      fits(onnxfit::keeps_limits(model, domain, settings.limits)) {
   pin_declared_values(model, domain);
   int64_t bytes = memory_use(model.graph(), over_profile(domain)).peak_live_bytes;
   if (settings.limits.memory) bytes = std::min(bytes, live_budget(model, settings.limits));
@@ -43,6 +45,12 @@ void Compilation::infer_again() {
   pin_declared_values(model, domain);
 }
 
-bool Compilation::keeps_limits() { return onnxfit::keeps_limits(model, domain, settings.limits); }
+Limits Compilation::limits_before_guard() const {
+  Limits limits = settings.limits;
+  if (limits.memory) *limits.memory -= kGuardBytes + namesakes.bytes;
+  return limits;
+}
+
+bool Compilation::keeps_limits() { return onnxfit::keeps_limits(model, domain, limits_before_guard()); }
 
 }  // namespace onnxfit

@@ -16,6 +16,8 @@ class Compilation {
   std::vector<Graph*> graphs();
   // After nodes have been added whose facts the builder could only give roughly. Assumptions are kept.
   void infer_again();
+  // Less what the last passes will add.
+  Limits limits_before_guard() const;
   bool keeps_limits();
 
   Model& model;

@@ -10,6 +10,7 @@
 #include "precision/precision.h"
 #include "raise/raise.h"
 #include "rewrite/algebra.h"
+#include "rewrite/casts.h"
 #include "rewrite/decompose.h"
 #include "rewrite/guard.h"
 #include "rewrite/layouts.h"
@@ -45,7 +46,8 @@ void open_to_tiles(Compilation& compilation) {
 
 void shapes(Compilation& compilation) {
   declare_body_results(compilation.model);
-  detach_shapes(compilation.model, compilation.domain);
+  note_removed_refusals(compilation.context(), target_of(compilation),
+                        [&] { detach_shapes(compilation.model, compilation.domain); });
 }
 
 void raise(Compilation& compilation) {
@@ -136,8 +138,10 @@ void guard(Compilation& compilation) {
   expand_namesakes(compilation.model, compilation.domain, compilation.namesakes);
 }
 
-void quantizers(Compilation& compilation) {
-  if (!compilation.journal.records().empty()) round_beside_moves(compilation.model, compilation.domain);
+void optimizer(Compilation& compilation) {
+  if (compilation.journal.records().empty()) return;
+  round_beside_moves(compilation.model, compilation.domain);
+  fence_casts(compilation.model, compilation.domain);
 }
 
 void fallbacks(Compilation& compilation) {
@@ -173,8 +177,8 @@ constexpr CompilerPass kPasses[] = {
     {"tiles", tiles},
     // After every pass that may assume something of the shapes.
     {"guard", guard},
-    // After every pass that adds a Slice or a Reshape.
-    {"quantizers", quantizers},
+    // After every pass that changes which nodes are neighbours.
+    {"optimizer", optimizer},
     // Last, since tiles may have cut the nodes that they stand in for.
     {"fallbacks", fallbacks},
 };

@@ -20,8 +20,6 @@ namespace {
 constexpr int kMaxRounds = 3;
 // A tensor that takes less than this share of the budget is never cut.
 constexpr int64_t kSmallShare = 160;
-// For the sizes and constants of the guard, which comes later.
-constexpr int64_t kGuardBytes = 1024;
 // Bounds on tiles of tiles can be wider than their plan foresaw. The second try leaves room for that.
 constexpr double kSecondAim = 0.75;
 
@@ -59,11 +57,9 @@ class Rounds {
       : model_(compilation.model),
         domain_(compilation.domain),
         settings_(compilation.settings),
-        limits_(settings_.limits),
+        limits_(compilation.limits_before_guard()),
         uncut_(model_),
-        most_records_(static_cast<size_t>(compilation.journal.room())) {
-    if (limits_.memory) *limits_.memory -= kGuardBytes + compilation.namesakes.bytes;
-  }
+        most_records_(static_cast<size_t>(compilation.journal.room())) {}
 
   std::vector<RewriteRecord> run() {
     const int64_t budget = live_budget(model_, limits_);

@@ -31,7 +31,9 @@ void prepare(onnx::ModelProto& model) {
   onnx::GraphProto& graph = *model.mutable_graph();
   auto& outputs = *graph.mutable_output();
   const auto lacks_shape = [](const onnx::ValueInfoProto& value) {
-    return value.type().has_tensor_type() && !value.type().tensor_type().has_shape();
+    const onnx::TypeProto& type = value.type();
+    return type.value_case() == onnx::TypeProto::VALUE_NOT_SET ||
+           (type.has_tensor_type() && !type.tensor_type().has_shape());
   };
   outputs.erase(std::remove_if(outputs.begin(), outputs.end(), lacks_shape), outputs.end());
 

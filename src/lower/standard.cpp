@@ -52,6 +52,24 @@ void lower_forms(const Context& context, Spellings& spellings, const Target& tar
   remove_unused(context.model.graph());
 }
 
+void note_removed_refusals(const Context& context, const Target& target,
+                           const std::function<void()>& simplify) {
+  const auto refused = [&] {
+    std::vector<const Node*> nodes;
+    for (const Graph* graph : all_graphs(context.model.graph()))
+      std::ranges::copy_if(graph->nodes, std::back_inserter(nodes),
+                           [&](const Node* node) { return is_refused(*node, target); });
+    return nodes;
+  };
+  const std::vector<const Node*> before = refused();
+  simplify();
+  const std::vector<const Node*> after = refused();
+  const std::unordered_set<const Node*> left(after.begin(), after.end());
+  for (const Node* node : before) {
+    if (!left.contains(node)) context.journal.admit(spelled_out(*node, "for this parser"));
+  }
+}
+
 bool spell_out_refused(const Context& context, const Target& target) {
   const auto is_wanted = [&](const Node& node) {
     return context.journal.room() > 0 && is_refused(node, target);

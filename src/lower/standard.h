@@ -11,6 +11,10 @@ namespace onnxfit {
 // refuses, or which hides or makes a large tensor and cannot be cut.
 void lower_forms(const Context& context, Spellings& spellings, const Target& target);
 
+// Runs `simplify`, and reports each refused node that it removes, since the model must then be written anew.
+void note_removed_refusals(const Context& context, const Target& target,
+                           const std::function<void()>& simplify);
+
 // Returns whether anything was refused that has another spelling.
 bool spell_out_refused(const Context& context, const Target& target);
 

@@ -191,6 +191,8 @@ void infer_conv_transpose(Infer& infer) {
     }
     shape.push_back(given.empty() ? unslid_size(from[axis], slide)
                                   : Expr(given.at(given.size() - from.size() + axis)));
+    // ONNX's own inference gives such a result too few axes, so that nothing could slice or join it.
+    if (!given.empty() && from[axis].constant() > shape.back().constant()) return;
   }
   infer.set(shape);
 }

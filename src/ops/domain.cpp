@@ -93,7 +93,8 @@ Expr Domain::tie(Expr a, Expr b, const Node& node) {
   const bool b_known = depends_only_on_inputs(b);
   if (a_known != b_known) return a_known ? a : b;
   if (a_known && conditional_depth == 0 && may_assume) {
-    const bool profiled = max_(a) != kUnbounded && max_(b) != kUnbounded;
+    const bool profiled =
+        std::ranges::all_of(symbols_in(a - b), [&](Expr symbol) { return max_(symbol) != kUnbounded; });
     for (const auto& [name, point] : {std::pair("opt", &opt_), {"max", &max_}, {"min", &min_}}) {
       if (!profiled || (*point)(a) == (*point)(b)) continue;
       throw InputError(

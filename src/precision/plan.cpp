@@ -157,6 +157,20 @@ class Planner {
     if (is_float(value) && kind != Sensitivity::kNone) demands_[value] = std::max(demands_[value], kind);
   }
 
+  // What a loop carries may be a running sum. Its terms may be narrow.
+  void keep_carried_wide(const Graph& body) {
+    std::unordered_set<const Value*> carried(body.outputs.begin(), body.outputs.end());
+    const auto is_carried = [&](const Value* value) { return is_float(value) && carried.contains(value); };
+    const std::vector<const Node*> nodes = nodes_in_order(body);
+    for (const Node* node : nodes | std::views::reverse) {
+      if (is_product(*node) || std::ranges::none_of(node->outputs, is_carried)) continue;
+      wide_.insert(node);
+      carried.insert(node->inputs.begin(), node->inputs.end());
+      for (const Graph* inner : node->subgraphs())
+        carried.insert(inner->outputs.begin(), inner->outputs.end());
+    }
+  }
+
   void find_demands(const Node& node) {
     Sensitivity own = Sensitivity::kNone;
     for (const Value* output : node.outputs) {
@@ -166,10 +180,9 @@ class Planner {
     // An input's own numbers may lie close together, far from 0, so arithmetic on them keeps its digits.
     if (origin(node.output()) == Origin::kInput && !has_trait(&node, Operator::kMoves))
       own = Sensitivity::kExact;
-    // What a loop carries may be a running sum.
     for (const Graph* body : node.subgraphs()) {
-      for (const Value* output : body->outputs)
-        demand(output, body->inputs.empty() ? own : Sensitivity::kExact);
+      for (const Value* output : body->outputs) demand(output, own);
+      if (!body->inputs.empty()) keep_carried_wide(*body);
     }
     // Phases and positions that a deep network computes are no more exact than its other activations.
     const bool ends_here =

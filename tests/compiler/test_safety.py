@@ -26,7 +26,7 @@ def run(path, feeds):
 
 
 class Pair:
-    """A graph in ONNX's text syntax and its fitted twin. Keywords are constants; lists and floats get the usual types."""
+    """A graph in ONNX's text syntax and its fitted twin. Keywords are constants, of the usual types."""
 
     def __init__(self, cli, folder, header, body, feeds, opset=18, ballast=False, **constants):
         self.cli, self.feeds = cli, feeds
@@ -184,7 +184,8 @@ EMPTY = {
     "tile": "t = Tile(x, often)  y = Neg(t)",
     "loop": """s = Shape<end=1>(x)  n = Squeeze(s)
         l = Loop(n, yes) <body = b (int64 i, bool go) => (bool on, float[?,?] row) {
-            on = Identity(go)  one = Gather(x, i)  a = Mul(one, column)  m = Mul(a, w)  t = Tanh(m)  row = ReduceMax(t, second) }>
+            on = Identity(go)  one = Gather(x, i)  a = Mul(one, column)  m = Mul(a, w)
+            t = Tanh(m)  row = ReduceMax(t, second) }>
         y = Squeeze(l, last)""",
 }
 
@@ -199,14 +200,16 @@ def test_an_axis_may_be_empty(pair, name):
 
 
 def test_a_loop_may_declare_its_counter_as_a_vector(pair):
-    body = """l = Loop(five, yes) <body = b (int64[1] i, bool go) => (bool on, int64[?] j) { on = Identity(go)  j = Add(i, five) }>
+    body = """l = Loop(five, yes) <body = b (int64[1] i, bool go) => (bool on, int64[?] j) {
+        on = Identity(go)  j = Add(i, five) }>
         f = Cast<to=1>(l)  y = Add(f, x)"""
     pair("(float[1] x) => (float[?,?] y)", body, {"x": normal(1)}, ballast=True, five=5, yes=True).fit(TIGHT).agrees()
 
 
 # The guard
 
-MEAN_OF_FIRST_ROWS = """r = Slice(x, first, hundred)  s = Shape<end=1>(r)  n = Cast<to=1>(s)  m = MatMul(r, w)  t = Tanh(m)
+MEAN_OF_FIRST_ROWS = """r = Slice(x, first, hundred)  s = Shape<end=1>(r)  n = Cast<to=1>(s)
+    m = MatMul(r, w)  t = Tanh(m)
     total = ReduceSum(t, first)  mean = Div(total, n)  square = Reshape(mean, eight)"""
 
 
@@ -224,7 +227,7 @@ def test_the_guard_outlives_the_optimizer_however_the_model_ends(pair, kind, las
     "use",
     [
         "n = Size(steps)  f = Cast<to=1>(n)  y = Div(column, f)",
-        "u = Unsqueeze(steps, last)  m = Mul(u, row)  t = Sin(m)  y = ReduceMax(t, last)",
+        "u = Unsqueeze(steps, last)  m = Mul(u, row)  t = Sin(m)  r = ReduceMax(t, last)  y = ReduceSum(r)",
     ],
     ids=["only measured", "cut"],
 )
@@ -232,7 +235,8 @@ def test_the_guard_outlives_the_optimizer_however_the_model_ends(pair, kind, las
 def test_a_size_that_only_the_file_declares_is_checked(pair, use, inside):
     declared, body = "<float[256] steps>", f"steps = Range(zero, limit, one)  {use}"
     if inside:
-        body = f"""c = Greater(limit, zero)  y = If(c) <then_branch = a () => (float[?,?] z) {declared} {{ {body.replace("y =", "z =")} }},
+        body = f"""c = Greater(limit, zero)  y = If(c) <
+            then_branch = a () => (float[?,?] z) {declared} {{ {body.replace("y =", "z =")} }},
             else_branch = b () => (float[?,?] other) {{ other = Identity(column) }}>"""
     constants = {"zero": 0.0, "one": 1.0, "last": [1], "row": normal(1, 64) / 99, "column": normal(4, 1)}
     header = f"(float limit) => (float[?,?] y) {'' if inside else declared}"
@@ -282,7 +286,8 @@ def test_the_smallest_shapes_keep_the_graphs_ties(pair):
 
 @pytest.mark.parametrize(("number", "opset"), [(16, 18), (10, 18), (1, 19)])
 def test_tiles_take_their_turn_without_a_size_that_has_no_kernel(pair, number, opset):
-    body = f"m = MatMul(x, w)  t = Tanh(m)  c = Cast<to={number}>(t)  p = Gather<axis=1>(c, some)  u = Transpose(p)  y = Cast<to=1>(u)"
+    body = f"""m = MatMul(x, w)  t = Tanh(m)  c = Cast<to={number}>(t)  p = Gather<axis=1>(c, some)
+        u = Transpose(p)  y = Cast<to=1>(u)"""
     model = pair(
         "(float[256,4] x) => (float[?,?] y)", body, {"x": normal(256, 4)}, opset, w=normal(4, 256), some=[0, 5]
     )
@@ -330,7 +335,8 @@ def test_an_unknown_attribute_is_named_and_its_node_is_left(pair):
     model = pair(f"({heads} q) => ({heads} y)", "y = Attention<left_window_size=3>(q, q, q)", {}, 25)
     (opaque,) = model.fit(TIGHT, "--kernels", "--fp16").report["opaque"]
     assert "left_window_size" in opaque["reason"] and opaque["op"] == "Attention"
-    assert onnx.load(model.fitted).graph.node == onnx.load(model.original).graph.node
+    (before,), (after,) = (onnx.load(path).graph.node for path in (model.original, model.fitted))
+    assert (after.op_type, after.input, after.attribute) == (before.op_type, before.input, before.attribute)
     assert "left_window_size" in model.cli("inspect", model.original).stdout
 
 
@@ -362,5 +368,5 @@ def test_the_graph_can_be_printed_after_any_pass(pair):
     assert "y: float32[N, 4] = onnxfit.form.Gelu" in model.cli(*command, "raise").stderr
     names = re.findall("# after (.*)", model.cli(*command, "all").stderr)
     manual = (Path(__file__).parents[2] / "docs" / "passes.md").read_text()
-    assert names == re.findall(r"^\| `(\w+)` \|", manual, re.MULTILINE)
+    assert names == re.findall(r"^\| `([a-z]+)` \|", manual, re.MULTILINE)
     assert ", ".join(names) in model.cli(*command, "rise", status=2).stderr

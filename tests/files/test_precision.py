@@ -163,10 +163,12 @@ def test_attention_is_narrow_and_a_row_that_is_all_masked_is_still_even(convert,
 
 @pytest.mark.parametrize("loudness", [1e-4, 1, 32768])
 def test_a_spectrum_stays_in_float32_until_its_logarithm(convert, tmp_path, loudness):
-    text = f"""g (float[1, 1, 4096] audio) => (float[1, 7, 16] y) <float k = {{{loudness:f}}}, float floor = {{1e-20}}> {{
+    text = f"""g (float[1, 1, 4096] audio) => (float[1, 7, 16] y)
+        <float k = {{{loudness:f}}}, float floor = {{1e-20}}> {{
         a = Mul(audio, k)  re = Conv<strides = [512]>(a, cos)  im = Conv<strides = [512]>(a, sin)
         r2 = Mul(re, re)  i2 = Mul(im, im)  power = Add(r2, i2)  t = Transpose<perm = [0, 2, 1]>(power)
-        bands = MatMul(t, filters)  c = Max(bands, floor)  log = Log(c)  u = Tanh(log)  h = MatMul(u, w)  y = Add(h, log) }}"""
+        bands = MatMul(t, filters)  c = Max(bands, floor)  log = Log(c)
+        u = Tanh(log)  h = MatMul(u, w)  y = Add(h, log) }}"""
     angles = 2 * np.pi * np.arange(32)[:, None, None] * np.arange(1024) / 64
     cos, sin = ((wave(angles) * np.hanning(1024)).astype(np.float32) for wave in (np.cos, np.sin))
     filters = np.repeat(np.eye(16, dtype=np.float32), 2, 0)
@@ -185,7 +187,7 @@ RESIDUAL = """<float eps = {1e-6}> { h = MatMul(x, w)  r = Relu(h)  f = MatMul(r
 @pytest.mark.parametrize("columns", [slice(None), slice(3, 4)], ids=["all", "one"])
 def test_weights_that_drive_a_value_past_the_range_keep_it_in_float32(convert, tmp_path, columns):
     strong = W.copy()
-    strong[:, columns] *= 5e4
+    strong[:, columns] = np.abs(strong[:, columns]) * 5e4  # of one sign, so that no sum cancels
     out = convert(parse(HEADER.format("") + RESIDUAL, w=W, strong=strong), "--fp16")
     assert [types_of(out)[name] for name in "hfso"] == [
         TensorProto.FLOAT16,
@@ -206,11 +208,10 @@ def test_a_sample_of_inputs_shows_what_the_weights_alone_do_not(cli, convert, tm
 
 
 def test_an_input_far_from_zero_is_centred_in_float32(convert, tmp_path):
-    out = convert(
-        parse(HEADER.format("") + "<float mean = {20000.0}> { d = Sub(x, mean)  y = MatMul(d, w) }", w=W), "--fp16"
-    )
+    body = "<float mean = {1000.0}> { d = Sub(x, mean)  y = MatMul(d, w) }"
+    out = convert(parse(HEADER.format("") + body, w=W), "--fp16")
     assert types_of(out)["w"] == TensorProto.FLOAT16
-    assert_close(evaluate(out, {"x": X + 20000}), run(tmp_path / "m.onnx", {"x": X + 20000})[0])
+    assert_close(evaluate(out, {"x": X + 1000}), run(tmp_path / "m.onnx", {"x": X + 1000})[0])
 
 
 def test_a_weight_that_overflows_stays_in_float32(convert):

@@ -9,7 +9,7 @@ from onnx import numpy_helper
 from twins import parse, run, save
 
 IMAGE = np.random.default_rng(0).normal(size=(1, 4, 7, 9)).astype(np.float16).astype(np.float32)
-TO_23 = ["--target=tensorrt", "--attention-operator"]
+TO_23 = [f"--target={Path(__file__).with_name('tensorrt_with_plugins.json')}", "--attention-operator"]
 GROW, MIXED = "<float[4] s = {1, 1, 2, 1.5}>", "<float[4] s = {1, 1, 0.6, 2.5}>"
 PADS = "pads = [0, 0, 1, 2, 0, 0, 0, 1]"
 CHANNELS = "<float[4] c = {1, 2, 3, 4}>"
