@@ -1,6 +1,7 @@
 #include "analysis/inference.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "analysis/input_symbols.h"
 #include "ops/constant.h"
@@ -250,6 +251,14 @@ class Inference {
     const Values carried(body.inputs.begin() + 2, body.inputs.end());
     const Expr count = runs_out ? *most : most ? minimum(iteration + 1, *most) : iteration + 1;
     collect(node, carried, std::span(body.outputs).subspan(1 + carried.size()), count, {});
+    if (!most || domain_.ranges().lower(*most) > 0 || domain_.ranges().upper(*most) == kUnbounded) return;
+    // After no trip, ONNX Runtime gives a stacked result 0 for each size that is not constant.
+    for (Value* stack : node.outputs | std::views::drop(carried.size())) {
+      if (stack == nullptr || !stack->fact.shape) continue;
+      for (Expr& size : *stack->fact.shape | std::views::drop(1)) {
+        if (!size.constant()) size = size * minimum(*most, 1);
+      }
+    }
   }
 
   void run_scan(const Node& node) {

@@ -70,8 +70,9 @@ TEST_F(OpaqueNodes, RulesCoverExactlyWhatTheSchemasHave) {
       outputs = std::max(outputs, schema->max_output());
     }
     const Coverage& coverage = coverage_of(name);
-    const auto known = coverage.attributes | std::views::keys;
-    EXPECT_EQ(std::set<std::string>(known.begin(), known.end()), attributes);
+    std::set<std::string> known;
+    for (const auto& attribute : coverage.attributes) known.insert(attribute.first);
+    EXPECT_EQ(known, attributes);
     EXPECT_EQ(std::min<size_t>(coverage.inputs, kManyOperands), std::min(inputs, kManyOperands));
     EXPECT_EQ(std::min<size_t>(coverage.outputs, kManyOperands), std::min(outputs, kManyOperands));
   }
