@@ -142,6 +142,7 @@ void optimizer(Compilation& compilation) {
   if (compilation.journal.records().empty()) return;
   round_beside_moves(compilation.model, compilation.domain);
   fence_casts(compilation.model, compilation.domain);
+  rename_false_namesakes(compilation.model.graph(), compilation.domain);
 }
 
 void fallbacks(Compilation& compilation) {

@@ -92,6 +92,34 @@ Namesakes find_namesakes(const Graph& graph, Domain& domain, int64_t most_bytes)
   return namesakes;
 }
 
+void rename_false_namesakes(Graph& graph, const Domain& domain) {
+  std::map<std::string, Expr> first;
+  std::set<std::string> ambiguous;
+  for (Value* input : graph.inputs) {
+    if (!input->declaration || !input->declaration->dims || !input->fact.shape) continue;
+    for (size_t axis = 0; axis < input->declaration->dims->size(); ++axis) {
+      std::string& name = (*input->declaration->dims)[axis].name;
+      const Expr size = input->shape().at(axis);
+      const Expr other = first.try_emplace(name, size).first->second;
+      const auto differs = [&](const Point& point) { return point(size) != point(other); };
+      if (name.empty() || !(differs(domain.at_min()) || differs(domain.at_opt()) || differs(domain.at_max())))
+        continue;
+      ambiguous.insert(name);
+      name = fmt::format("{}_{}_{}", name, input->name, axis);
+    }
+  }
+  for (const Graph* one : all_graphs(graph)) {
+    for (const Node* node : one->nodes) {
+      for (Value* value : node->outputs) {
+        if (value == nullptr || !value->declaration || !value->declaration->dims) continue;
+        for (Declaration::Dim& dim : *value->declaration->dims) {
+          if (ambiguous.contains(dim.name)) dim.name.clear();
+        }
+      }
+    }
+  }
+}
+
 void expand_namesakes(Model& model, Domain& domain, const Namesakes& namesakes) {
   if (namesakes.groups.empty()) return;
   Graph& graph = model.graph();

@@ -20,4 +20,8 @@ struct Namesakes {
 Namesakes find_namesakes(const Graph& graph, Domain& domain, int64_t most_bytes);
 void expand_namesakes(Model& model, Domain& domain, const Namesakes& namesakes);
 
+// Gives a new name to an input's dimension if the profile sets it apart from an earlier one of its name. ONNX
+// Runtime goes by the names when it reuses a buffer, and tiles give it many occasions.
+void rename_false_namesakes(Graph& graph, const Domain& domain);
+
 }  // namespace onnxfit

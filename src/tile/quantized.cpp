@@ -6,15 +6,18 @@
 namespace onnxfit {
 namespace {
 
+const Value& integers_of(const Node& node) {
+  return has_trait(&node, Operator::kQuantizes) ? *node.output() : *node.inputs[0];
+}
+
 // Through the integers that `like` takes or gives, and back.
 Value* rounded(Builder& build, Value* value, const Node& like) {
-  const Value* integers = has_trait(&like, Operator::kQuantizes) ? like.output() : like.inputs[0];
   Value* scale = like.inputs[1];
   Value* zero = like.input(2);
   if (zero == nullptr) {
     const Integers dims = constant_dims(scale->shape()).value();
-    zero = build.constant(
-        Tensor::of_integers(integers->type(), dims, Integers(product(scale->shape()).constant().value())));
+    zero = build.constant(Tensor::of_integers(integers_of(like).type(), dims,
+                                              Integers(product(scale->shape()).constant().value())));
   }
   Attributes attributes;
   if (const auto* axis = like.find<int64_t>("axis")) attributes["axis"] = *axis;
@@ -25,7 +28,7 @@ Value* rounded(Builder& build, Value* value, const Node& like) {
 bool has_one_scale(const Node& node) { return product(node.inputs[1]->shape()) == 1; }
 
 bool can_round_again(const Node& node, int axis) {
-  const Value& integers = has_trait(&node, Operator::kQuantizes) ? *node.output() : *node.inputs[0];
+  const Value& integers = integers_of(node);
   return shapes_known(node) && is_integer(integers.type()) && bit_width(integers.type()) <= 16 &&
          constant_dims(node.inputs[1]->shape()) &&
          (has_one_scale(node) ||
@@ -46,10 +49,12 @@ std::pair<const Node*, const Node*> quantization_of(const Value* value, const Us
 constexpr int kOpsetOfNamedType = 21;
 
 bool is_carried(const Node* node, unsigned trait) {
-  if (!has_trait(node, trait)) return false;
-  const Value* integers = trait == Operator::kQuantizes ? node->output() : node->inputs[0];
-  return integers->type() == DataType::kInt8 && can_round_again(*node, kNoAxis) && has_one_scale(*node) &&
-         !integers->initializer;
+  return has_trait(node, trait) && can_round_again(*node, kNoAxis) && has_one_scale(*node) &&
+         !integers_of(*node).initializer;
+}
+
+bool goes_stale(const Node& node) {
+  return node.opset >= kOpsetOfNamedType && integers_of(node).type() == DataType::kInt8;
 }
 
 // Those through which it carries a quantisation, and no more than their data operand.
@@ -61,19 +66,23 @@ bool carries(const Node* node) {
 }  // namespace
 
 void round_beside_moves(Model& model, Domain& domain) {
-  if (model.opset() < kOpsetOfNamedType) return;
   for (Graph* graph : all_graphs(model.graph())) {
     const Uses uses(*graph);
     // The quantisation that each move lacks after it, or before it.
-    std::unordered_map<const Node*, const Node*> after, before;
+    std::unordered_map<const Node*, const Node*> after;
+    std::unordered_map<const Node*, const Node*> before;
+    std::unordered_map<const Node*, const Node*> reached;  // by the dequantisation of its operand
     for (const Node* node : graph->nodes) {
       if (!carries(node) || !shapes_known(*node)) continue;
       const Node* source = node->inputs[0]->producer;
-      if (after.contains(source)) source = after.at(source);
+      if (reached.contains(source)) source = reached.at(source);
+      const std::vector<Node*>& readers = uses.of(node->output());
       const auto quantizes = [](const Node* reader) { return has_trait(reader, Operator::kQuantizes); };
-      if (is_carried(source, Operator::kDequantizes) &&
-          std::ranges::none_of(uses.of(node->output()), quantizes))
-        after[node] = source;
+      if (!is_carried(source, Operator::kDequantizes) || std::ranges::any_of(readers, quantizes)) continue;
+      reached[node] = source;
+      // It crashes on a value that a subgraph reads.
+      const auto has_body = [](const Node* reader) { return !reader->subgraphs().empty(); };
+      if (goes_stale(*source) || std::ranges::any_of(readers, has_body)) after[node] = source;
     }
     for (const Node* node : graph->nodes | std::views::reverse) {
       if (!carries(node) || !shapes_known(*node) || after.contains(node)) continue;
@@ -81,8 +90,8 @@ void round_beside_moves(Model& model, Domain& domain) {
       if (sink == nullptr || sink->inputs[0] != node->output()) continue;
       if (before.contains(sink)) sink = before.at(sink);
       const Node* source = node->inputs[0]->producer;
-      if (is_carried(sink, Operator::kQuantizes) && !has_trait(source, Operator::kDequantizes) &&
-          !after.contains(source))
+      if (is_carried(sink, Operator::kQuantizes) && goes_stale(*sink) &&
+          !has_trait(source, Operator::kDequantizes) && !after.contains(source))
         before[node] = sink;
     }
     if (after.empty() && before.empty()) continue;

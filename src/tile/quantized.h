@@ -28,8 +28,8 @@ class QuantizedGroups {
   std::unordered_map<const Value*, Group> groups_;  // by the operator's result
 };
 
-// ONNX Runtime carries a quantisation through the slices, reshapes and transposes beside it, and at later
-// opsets then fails to load what it made. This writes out the same pairs, so that it adds none.
+// ONNX Runtime carries a quantisation through the slices, reshapes and transposes beside it, and in some
+// places then fails to load what it made. This writes out the same pairs, so that it adds none.
 void round_beside_moves(Model& model, Domain& domain);
 
 }  // namespace onnxfit

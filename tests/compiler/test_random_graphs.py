@@ -22,6 +22,12 @@ def test_random_graphs_keep_their_limits_and_their_results(first):
     assert totals["missed"] + totals["rejected"] + totals["unsure"] <= 0.04 * BATCH, totals
 
 
+def test_seeds_that_meet_the_faults_of_the_optimizer():
+    """One for each row of the table in docs/passes.md, and one for the lowest mask value."""
+    verdicts = list(try_seeds([17, 15861, 4758, 4910, 19622, 11415, 722]))
+    assert [verdict for verdict in verdicts if verdict[1] != "fitted"] == []
+
+
 @pytest.fixture(scope="module")
 def graphs():
     return [generate(seed) for seed in range(SEEDS)]
