@@ -36,7 +36,7 @@ install_test_tools() {
 # Builds in build/, so that a second run compiles only what has changed. Arguments go to pip.
 install_onnxfit() {
   install_build_tools
-  echo "Building onnxfit. The first time, this takes about 6 minutes on two cores."
+  echo "Building onnxfit. The first time, this takes about 5 minutes on two cores."
   CMAKE_BUILD_PARALLEL_LEVEL=$(nproc) pip install --quiet --disable-pip-version-check --no-build-isolation \
     -Cbuild-dir=build "$@" .
 }
