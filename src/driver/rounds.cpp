@@ -125,6 +125,7 @@ class Rounds {
         goal.is_first_cut = round == 0;
         Survey survey(*graph, domain_);
         Plan plan = plan_tiles(survey, goal, settings_.progress);
+        plan.orders_by_data = limits_.target.tensorrt && limits_.memory;
         const bool loops = may_loop_ && choose_loops(model_, plan, survey, goal);
         was_promised = was_promised && keeps_goals(plan, goal);
         const bool is_hopeless = !keeps_goals(plan, goal) && plan.stores_too_much &&

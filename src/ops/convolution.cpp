@@ -309,9 +309,12 @@ void register_convolutions(Registry& registry) {
                  infer_conv(infer);
                }));
   registry.add({"FusedConv(4) activation activation_params" + filters}, {infer_conv}, kMicrosoftDomain);
-  registry.add(
-      {"AveragePool ceil_mode count_include_pad" + window, "MaxPool(1->2) ceil_mode storage_order" + window},
-      {.infer = infer_pool, .signature = pool_factors, .magnitude = of_any_or_zero});
+  registry.add({"AveragePool ceil_mode count_include_pad" + window},
+               {.infer = infer_pool, .signature = pool_factors, .magnitude = of_any_or_zero});
+  registry.add({"MaxPool(1->2) ceil_mode storage_order" + window}, {.infer = infer_pool,
+                                                                    .signature = pool_factors,
+                                                                    .traits = Operator::kPicks,
+                                                                    .magnitude = of_any_or_zero});
   registry.add({"LpPool ceil_mode p" + window}, {infer_pool, pool_factors});
   registry.add({"MaxUnpool(3) kernel_shape pads strides"},
                {.infer = infer_unpool, .magnitude = of_any_or_zero});

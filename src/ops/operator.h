@@ -85,6 +85,7 @@ struct Operator {
     kTakesHalves =
         1U << 14U,  // it takes float16 wherever it takes float32, though ONNX has no schema to say so
     kWantsFloat32 = 1U << 15U,  // some runtimes accumulate it in its own type
+    kPicks = 1U << 16U,         // it takes the largest element of each window
   };
 
   // What algebra may assume of it.

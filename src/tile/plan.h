@@ -93,6 +93,7 @@ struct Plan {
   double peak = 0;               // live bytes
   int64_t nodes = 0;             // of the graph, with those in its tiles
   bool stores_too_much = false;  // so that cutting its tiles again would not help
+  bool orders_by_data = false;   // for a compiler that works out every size before it schedules anything
 };
 
 struct TileGoals {

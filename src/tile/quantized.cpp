@@ -57,10 +57,10 @@ bool goes_stale(const Node& node) {
   return node.opset >= kOpsetOfNamedType && integers_of(node).type() == DataType::kInt8;
 }
 
-// Those through which it carries a quantisation, and no more than their data operand.
 bool carries(const Node* node) {
-  return has_trait(node, Operator::kReshapes | Operator::kPermutes) ||
-         (node != nullptr && operator_of(*node).stretches != nullptr && node->outputs.size() == 1);
+  return node != nullptr && node->outputs.size() == 1 &&
+         (has_trait(node, Operator::kReshapes | Operator::kPermutes | Operator::kPicks) ||
+          operator_of(*node).stretches != nullptr);
 }
 
 }  // namespace

@@ -3,6 +3,26 @@
 #include <algorithm>
 
 namespace onnxfit {
+namespace {
+
+// The indices of a Gather should be small beside what they fetch.
+constexpr int64_t kLeastElementsPerIndex = 2;
+
+bool has_wide_positions(const Value& value, const Cut& cut, const Domain& domain) {
+  return domain.ranges().upper(product(cut.tile_shape(value.shape(), 1))) >= kLeastElementsPerIndex;
+}
+
+// `value` holds `extent` positions of the cut, and `positions` names `length` of them.
+Value* gathered(Builder& build, Value* value, const Cut& cut, Expr extent, Value* positions, Expr length) {
+  const Shape shape = cut.tile_shape(value->shape(), length);
+  if (cut.is_plain()) return build.shaped("Gather", {value, positions}, {{"axis", int64_t{cut.axis}}}, shape);
+  Value* view = build.reshape(value, cut.three_axes(value->shape(), extent));
+  return build.reshape(
+      build.shaped("Gather", {view, positions}, {{"axis", int64_t{1}}}, cut.three_axes(shape, length)),
+      shape);
+}
+
+}  // namespace
 
 TileEmitter::TileEmitter(const Emission& emission, Builder& build)
     : emission_(emission), pass_(emission.pass), build_(build) {
@@ -37,6 +57,16 @@ Span TileEmitter::span(int part) {
 
 // `value` holds `extent` positions of the cut.
 Value* TileEmitter::take(Value* value, const Cut& cut, Expr extent, Span range, Value* token) {
+  // In a Slice's bounds, the data token would make a size depend on data.
+  Value* turn = token != nullptr ? emission_.emitted.data_token : nullptr;
+  if (turn != nullptr && !value->fact.contents && has_wide_positions(*value, cut, build_.domain()) &&
+      // A Slice would clamp.
+      build_.domain().assume_at_most(0, range.offset) &&
+      build_.domain().assume_at_most(range.offset + range.length, extent)) {
+    Value* positions =
+        build_.shaped("Add", {build_.range(range.offset, range.length), turn}, {}, {range.length});
+    return gathered(build_, value, cut, extent, positions, range.length);
+  }
   const Shape shape = cut.tile_shape(value->shape(), range.length);
   if (cut.outer != 1) {
     Value* view = build_.reshape(value, cut.three_axes(value->shape(), extent));
@@ -77,13 +107,7 @@ Value* TileEmitter::crop_padded(int part, Span range) {
   Value* whole = tile(part);
   Value* positions = build_.extremum(false, build_.range(range.offset - held.offset, range.length),
                                      build_.integer(held.length - 1));
-  const Shape shape = cut.tile_shape(whole->shape(), range.length);
-  if (cut.is_plain())
-    return build_.shaped("Gather", {whole, positions}, {{"axis", int64_t{cut.axis}}}, shape);
-  Value* view = build_.reshape(whole, cut.three_axes(whole->shape(), held.length));
-  return build_.reshape(
-      build_.shaped("Gather", {view, positions}, {{"axis", int64_t{1}}}, cut.three_axes(shape, range.length)),
-      shape);
+  return gathered(build_, whole, cut, held.length, positions, range.length);
 }
 
 Values TileEmitter::slabs_of(int part, Value* piece) {

@@ -16,6 +16,9 @@ struct Emitted {
   // A vector [0] that the last tile produced. Each tile waits for the one before, or a runtime would be free
   // to run them all at once, and to merge the twins that recomputation makes.
   Value* token = nullptr;
+  // The same, but computed from elements of that tile, if the plan orders by data. It must never reach a
+  // size.
+  Value* data_token = nullptr;
 };
 
 // A pass, and the graph that it is emitted into.

@@ -98,6 +98,22 @@ def test_target_file_overrides_rules(cli, tmp_path):
     assert "unknown key 'max_element'" in cli("targets", target, status=2).stderr
 
 
+def test_under_a_budget_each_tile_reads_an_element_of_the_one_before(cli, tmp_path):
+    g = Graph(opset=18)
+    wide = g.Tanh(g.MatMul(g.input("x", ["n", 16]), weights(16, 512)))
+    path, out = g.save(tmp_path / "m.onnx", g.MatMul(wide, weights(512, 4))), tmp_path / "fitted.onnx"
+    cli("fit", path, "-o", out, "--minShapes=x:1000x16", "--maxShapes=x:4096x16", "--target=tensorrt", "--memory=4MiB")
+    upstream, depths = {}, []  # how many Tanh lie on the longest path of data to each value
+    for node in onnx.load(out).graph.node:
+        before = 0 if node.op_type in ("Shape", "Size") else max((upstream.get(x, 0) for x in node.input), default=0)
+        upstream |= dict.fromkeys(node.output, before + (node.op_type == "Tanh"))
+        depths += [before] * (node.op_type == "Tanh")
+    assert len(depths) > 2 and depths == list(range(len(depths)))
+    x = np.random.default_rng(0).normal(size=(1001, 16)).astype(np.float32)
+    x[0] = np.nan
+    np.testing.assert_allclose(run(out, {"x": x})[0], run(path, {"x": x})[0], atol=1e-4)
+
+
 def test_heavy_stretch_for_the_tensorrt_provider_does_not_fit(cli, tmp_path):
     target = tmp_path / "target.json"
     target.write_text(json.dumps({"format": 1, "extends": "ort-tensorrt", "max_stretch_bytes": 1000}))
