@@ -45,6 +45,13 @@ class Checkpoint {
   std::vector<std::pair<Graph*, Graph>> graphs_;
 };
 
+// A Gather gives tiles shapes that ONNX Runtime can infer. Its optimizer then adds Reshapes beside their
+// quantisations, and may not load the result.
+bool is_quantized(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes,
+                             [](const Node* node) { return has_trait(node, Operator::kDequantizes); });
+}
+
 void keep_first_regions(Plan& plan, size_t count) {
   for (; plan.regions.size() > count; plan.regions.pop_back()) {
     for (const int position : plan.regions.back().nodes) plan.storage[position] = Storage::kWhole;
@@ -125,7 +132,7 @@ class Rounds {
         goal.is_first_cut = round == 0;
         Survey survey(*graph, domain_);
         Plan plan = plan_tiles(survey, goal, settings_.progress);
-        plan.orders_by_data = limits_.target.tensorrt && limits_.memory;
+        plan.orders_by_data = limits_.target.tensorrt && limits_.memory && !is_quantized(*graph);
         const bool loops = may_loop_ && choose_loops(model_, plan, survey, goal);
         was_promised = was_promised && keeps_goals(plan, goal);
         const bool is_hopeless = !keeps_goals(plan, goal) && plan.stores_too_much &&
