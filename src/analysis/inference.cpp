@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "analysis/input_symbols.h"
+#include "analysis/sequences.h"
 #include "ops/constant.h"
 #include "ops/operator.h"
 
@@ -186,6 +187,16 @@ class Inference {
       body.inputs.at(first_input + i)->fact = {initial[i]->type(), initial[i]->fact.shape};
     }
     std::unordered_set<Expr> widened;
+    const auto widen = [&](Value& input, int axis) {
+      widened.insert(input.fact.shape.value()[axis] = runtime_size(input, axis, std::nullopt));
+      growing_[&input].insert(axis);
+    };
+    for (Value* input : std::span(body.inputs).subspan(first_input, initial.size())) {
+      for (const int axis : std::set(growing_[input])) {
+        if (axis == kRank) input->fact.shape.reset();
+        if (input->fact.shape && axis < input->rank()) widen(*input, axis);
+      }
+    }
     for (bool changed = true; changed;) {
       run_conditional(body);
       changed = false;
@@ -195,13 +206,14 @@ class Inference {
         if (!input.fact.shape) continue;
         if (!next || next->size() != input.shape().size()) {
           input.fact.shape.reset();
+          growing_[&input].insert(kRank);
           changed = true;
           continue;
         }
         for (int axis = 0; axis < std::ssize(*next); ++axis) {
-          Expr& size = (*input.fact.shape)[axis];
+          const Expr size = input.shape()[axis];
           if (widened.contains(size) || domain_.assume_equal(size, (*next)[axis])) continue;
-          widened.insert(size = runtime_size(input, axis, std::nullopt));
+          widen(input, axis);
           changed = true;
         }
       }
@@ -251,6 +263,7 @@ class Inference {
     const Values carried(body.inputs.begin() + 2, body.inputs.end());
     const Expr count = runs_out ? *most : most ? minimum(iteration + 1, *most) : iteration + 1;
     collect(node, carried, std::span(body.outputs).subspan(1 + carried.size()), count, {});
+    if (runs_out) follow_sequences(node, body, iteration, count, domain_);
     if (!most || domain_.ranges().lower(*most) > 0 || domain_.ranges().upper(*most) == kUnbounded) return;
     // After no trip, ONNX Runtime gives a stacked result 0 for each size that is not constant.
     for (Value* stack : node.outputs | std::views::drop(carried.size())) {
@@ -283,7 +296,12 @@ class Inference {
             std::span(body.outputs).subspan(states), count, node.get<Integers>("scan_output_axes"));
   }
 
+  static constexpr int kRank = -1;
+
   Domain& domain_;
+  // The axes that a body's input was found to change in, or kRank. Finding them anew on each run of the bodies
+  // around it would double the work with each level.
+  std::unordered_map<const Value*, std::set<int>> growing_;
   std::unordered_map<std::string, std::optional<Expr>> named_;  // empty where a name has two sizes
 };
 

@@ -10,6 +10,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kLeastMemory = "min";
+
 struct Reading {
   Log log;
   Profile profile;
@@ -37,7 +39,8 @@ Reading read_job(const Job& job, Model& model) {
     reading.diagnosis = diagnose(reading.log, model, reading.profile, limits);
     limits.memory = reading.diagnosis->memory;
   }
-  if (job.memory) limits.memory = parse_bytes(*job.memory);
+  limits.least_memory = job.memory == kLeastMemory;
+  if (job.memory) limits.memory = limits.least_memory ? std::nullopt : std::optional(parse_bytes(*job.memory));
   return reading;
 }
 
@@ -71,6 +74,8 @@ Profile profile_of(const Job& job) { return profile_of(job, job.log ? read_log(*
 InspectResult inspect_job(ModelFile source, const Job& job) {
   const auto page = open_page(source, job);
   const Reading reading = read_job(job, source.model);
+  if (reading.limits.least_memory)
+    throw InputError("--memory min asks `fit` for its smallest plan; give `inspect` a size, as in 8GiB");
   InspectResult result = run_inspect(source, reading.profile, reading.limits);
   result.diagnosis = reading.diagnosis;
   prepare_page(page.get(), result);

@@ -56,7 +56,7 @@ void add_limit_flags(CLI::App& command, Job& job) {
                   "For every computed tensor; replaces the target's limit")
       ->type_name("N")
       ->group("Limits");
-  command.add_option("--memory", job.memory, "For the weights plus the peak of live tensors, as in 8GiB")
+  command.add_option("--memory", job.memory, "All that the runtime may take, as in 8GiB; for fit also min")
       ->type_name("SIZE")
       ->group("Limits");
 }

@@ -1,38 +1,73 @@
 #include "driver/compilation.h"
 
 #include "analysis/inference.h"
-#include "analysis/memory.h"
+#include "cost/account.h"
 #include "driver/inspect.h"
-#include "driver/rounds.h"
+#include "io/read.h"
+#include "ir/copy.h"
 #include "rewrite/guard.h"
+#include "tile/rolled.h"
 
 namespace onnxfit {
 namespace {
 
-// A tensor that takes this share of the budget is worth a rewrite.
-constexpr int64_t kLargeShare = 8;
-// Copies of inputs may take this share of what was alive at once, and of the budget.
+// A tensor is worth a rewrite if it takes this share of the model's peak, or without a budget this many bytes.
+constexpr int64_t kLargeShare = 64;
+constexpr int64_t kLargeBytes = 1 << 29;
+// Copies of inputs may take this share of that peak.
 constexpr int64_t kCopiesShare = 8;
-// For the sizes and constants of the guard.
-constexpr int64_t kGuardBytes = 1024;
+
+// At an opset that has the target's Loops, if its operators have a form there.
+Model working_copy(const Model& original, const FitSettings& settings, const Variant& variant) {
+  Model copy = copy_of(original);
+  if (!variant.saves_memory || settings.limits.target.loops_from_nodes == 0 || copy.opset() >= kOpsetOfLoops)
+    return copy;
+  // An upgrade keeps an operator along the last axis as it is only where the file states the rank.
+  for (const Graph* graph : all_graphs(copy.graph())) {
+    for (const Node* node : graph->nodes) {
+      Value* operand = operator_of(*node).fold.neutral != nullptr ? node->input(0) : nullptr;
+      if (operand != nullptr && operand->producer != nullptr && operand->fact.shape && !operand->declaration)
+        operand->declaration = {operand->type(), std::vector<Declaration::Dim>(operand->rank())};
+    }
+  }
+  try {
+    return upgraded(copy, kOpsetOfLoops);
+  } catch (const std::runtime_error&) {
+    return copy_of(original);
+  }
+}
 
 }  // namespace
 
-Compilation::Compilation(Model& model, const FitSettings& settings)
-    : model(model),
+Compilation::Compilation(const Model& original, const FitSettings& settings, const Variant& variant,
+                         std::optional<int64_t> stop_after)
+    : model(working_copy(original, settings, variant)),
       settings(settings),
+      variant(variant),
       domain(infer(model, settings.profile)),
-      journal(settings.debugging.stop_after),
-      fits(onnxfit::keeps_limits(model, domain, settings.limits)) {
+      journal(stop_after),
+      fits(is_small_enough()),
+      rules{model, settings.limits, settings.exact_only, {}, variant.slabs_from} {
   pin_declared_values(model, domain);
-  int64_t bytes = memory_use(model.graph(), over_profile(domain)).peak_live_bytes;
-  if (settings.limits.memory) bytes = std::min(bytes, live_budget(model, settings.limits));
+  const int64_t bytes = memory_use(model.graph(), over_profile(domain)).peak_live_bytes;
   namesakes = find_namesakes(model.graph(), domain, bytes / kCopiesShare);
+  large_bytes_ = settings.limits.has_budget() ? bytes / kLargeShare : kLargeBytes;
+  rules.limits.least_memory = settings.limits.has_budget();
+  rules.limits.memory.reset();
 }
 
 Context Compilation::context() {
-  return {model, domain, journal, [this, budget = live_budget(model, settings.limits)](const Value& value) {
-            return !fits && is_large(value, domain, settings.limits, budget, kLargeShare);
+  const auto is_oversize = [this](const Value& value) {
+    const int64_t elements = elements_of(value.fact, over_profile(domain));
+    return elements != kUnbounded && elements > settings.limits.element_limit(value);
+  };
+  const auto is_large = [=, this](const Value& value) {
+    const int64_t bytes = bytes_of(value.fact, over_profile(domain));
+    return !fits && bytes != kUnbounded && (is_oversize(value) || bytes >= large_bytes_);
+  };
+  return {model, domain, journal, is_large, [=, this](const Value& value) {
+            if (!is_large(value) || is_oversize(value)) return is_large(value);
+            return has_spent_time = variant.spends_time;
           }};
 }
 
@@ -45,12 +80,8 @@ void Compilation::infer_again() {
   pin_declared_values(model, domain);
 }
 
-Limits Compilation::limits_before_guard() const {
-  Limits limits = settings.limits;
-  if (limits.memory) *limits.memory -= kGuardBytes + namesakes.bytes;
-  return limits;
+bool Compilation::is_small_enough() {
+  return !(variant.saves_memory && settings.limits.has_budget()) && keeps_element_limits(model, domain, settings.limits);
 }
-
-bool Compilation::keeps_limits() { return onnxfit::keeps_limits(model, domain, limits_before_guard()); }
 
 }  // namespace onnxfit

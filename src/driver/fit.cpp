@@ -4,20 +4,20 @@
 
 #include <algorithm>
 
-#include "analysis/check.h"
+#include "analysis/inference.h"
+#include "driver/inspect.h"
 #include "driver/passes.h"
-#include "ir/check.h"
-#include "ir/copy.h"
-#include "ir/text.h"
+#include "driver/refusal.h"
+#include "driver/select.h"
 
 namespace onnxfit {
 namespace {
 
-constexpr std::string_view kEveryPass = "all";
-
 void check_names(const std::vector<std::string>& names) {
   std::vector<std::string_view> known;
-  for (const CompilerPass& pass : passes()) known.push_back(pass.name);
+  for (const auto passes : {drafting_passes(), finishing_passes()}) {
+    for (const CompilerPass& pass : passes) known.push_back(pass.name);
+  }
   for (const std::string& name : names) {
     if (name != kEveryPass && std::ranges::count(known, name) == 0)
       throw InputError("there is no pass '{}'; give --dump-after all, or one of {}", name,
@@ -25,32 +25,86 @@ void check_names(const std::vector<std::string>& names) {
   }
 }
 
-void run(const CompilerPass& pass, Compilation& compilation) {
-  const Debugging& debugging = compilation.settings.debugging;
-  try {
-    pass.run(compilation);
-    if (std::ranges::count(debugging.dump_after, pass.name) +
-            std::ranges::count(debugging.dump_after, kEveryPass) >
-        0)
-      debugging.dump(fmt::format("# after {}\n{}", pass.name, print(compilation.model)));
-    check_structure(compilation.model.graph());
-    if (debugging.check_facts)
-      check_facts(compilation.model, compilation.domain, compilation.settings.profile);
-  } catch (const InternalError& error) {
-    throw InternalError("in the pass '{}', {}", pass.name, error.what());
+class Fitter {
+ public:
+  Fitter(Model& model, const FitSettings& settings)
+      : model_(model), settings_(settings), limits_(settings.limits), fitted_{.memory = limits_.memory} {
+    const Domain domain = infer(model, settings.profile);
+    if (keeps_element_limits(model, domain, limits_))
+      untouched_ = limits_.has_budget() ? use_as_written(model, limits_.target, domain) : RuntimeUse();
   }
-}
+
+  Fitted run() {
+    if (!limits_.least_memory && fits_untouched()) {
+      Draft plain(model_, settings_, {.saves_memory = false}, false);
+      const Compilation& compilation = plain.restored();
+      if (compilation.fits && (!limits_.memory || compilation.journal.records().empty()))
+        return adopt(plain, {}, untouched_.value());
+    }
+    Offers offers = list_offers(model_, settings_);
+    for (const Offer& offer : offers.all) fitted_.plans.push_back({offer.tensor_bytes, offer.seconds});
+    if (limits_.least_memory) fitted_.memory = least_budget(offers);
+    const std::optional<Choice> choice =
+        fitted_.memory ? fastest_within(offers, *fitted_.memory) : best_value(offers, limits_.target);
+    if (choice) {
+      fitted_.seconds = choice->price.seconds;
+      return adopt(*choice->offer->draft, choice->offer->goal, choice->price.use);
+    }
+    if (may_stay() && fits_untouched()) return leave_untouched();
+    if (is_watched()) {
+      Draft watched(model_, settings_, {}, true);
+      if (settings_.debugging.stop_after) return take(watched.finish({}), {});
+    }
+    throw refusal(model_, settings_, offers, limits_.memory ? least_budget(offers) : std::nullopt);
+  }
+
+ private:
+  bool is_watched() const { return settings_.debugging.stop_after || !settings_.debugging.dump_after.empty(); }
+  bool may_stay() const { return !settings_.precision && refusals(model_, limits_.target).empty(); }
+  bool fits_untouched() const {
+    return untouched_ && untouched_->with_external_data <= fitted_.memory.value_or(kUnbounded);
+  }
+
+  std::optional<int64_t> least_budget(const Offers& offers) const {
+    std::optional<int64_t> least;
+    if (untouched_ && may_stay()) least = untouched_->with_external_data;
+    if (const std::optional<Choice> choice = cheapest(offers))
+      least = std::min(least.value_or(kUnbounded), choice->price.use.with_external_data);
+    return least;
+  }
+
+  Fitted adopt(Draft& draft, const Goal& goal, const RuntimeUse& use) {
+    if (!is_watched()) return take(draft.finish(goal), use);
+    Draft watched(model_, settings_, draft.restored().variant, true);
+    return take(watched.finish(goal), use);
+  }
+
+  Fitted take(Compilation& compilation, const RuntimeUse& use) {
+    fitted_.seconds = std::max(fitted_.seconds, compilation.emitted.seconds);
+    fitted_.rewrites = compilation.journal.records();
+    if (fitted_.rewrites.empty() && (fits_untouched() || settings_.debugging.stop_after)) return leave_untouched();
+    model_ = std::move(compilation.model);
+    fitted_.needs_external_data = use.with_weights_inside > fitted_.memory.value_or(kUnbounded);
+    return std::move(fitted_);
+  }
+
+  Fitted leave_untouched() {
+    fitted_.needs_external_data = untouched_ && untouched_->with_weights_inside > fitted_.memory.value_or(kUnbounded);
+    return std::move(fitted_);
+  }
+
+  Model& model_;
+  const FitSettings& settings_;
+  const Limits& limits_;
+  std::optional<RuntimeUse> untouched_;  // if the model keeps the element limit as it is
+  Fitted fitted_;
+};
 
 }  // namespace
 
-std::vector<RewriteRecord> fit_model(Model& model, const FitSettings& settings) {
+Fitted fit_model(Model& model, const FitSettings& settings) {
   check_names(settings.debugging.dump_after);
-  Model original = copy_of(model);
-  Compilation compilation(model, settings);
-  for (const CompilerPass& pass : passes()) run(pass, compilation);
-  std::vector<RewriteRecord> records = compilation.journal.records();
-  if (records.empty()) model = std::move(original);
-  return records;
+  return Fitter(model, settings).run();
 }
 
 }  // namespace onnxfit

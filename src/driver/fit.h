@@ -12,6 +12,8 @@
 
 namespace onnxfit {
 
+inline constexpr std::string_view kEveryPass = "all";
+
 // For finding the pass or the rewrite that is at fault.
 struct Debugging {
   std::vector<std::string> dump_after;  // names of passes, or "all"
@@ -30,9 +32,23 @@ struct FitSettings {
   Progress progress = ignore_progress;
 };
 
-// Rewrites the model in place; one that needs no change is left alone, and no record is returned.
-// A tensor that keeps its name keeps its meaning. Throws DoesNotFit, and then leaves the model unusable.
+// One of the plans among which `fit` chose.
+struct PlanPoint {
+  int64_t tensor_bytes;  // with weights and inputs, by the planner's estimate
+  double seconds;
+};
+
+struct Fitted {
+  std::vector<RewriteRecord> rewrites;
+  std::optional<int64_t> memory;    // the budget, also if the least was asked for
+  bool needs_external_data = false;  // to keep it
+  double seconds = 0;                // estimated at the opt shape
+  std::vector<PlanPoint> plans;      // the fastest first
+};
+
+// Rewrites the model in place; one that needs no change is left alone, and no rewrite is returned.
+// A tensor that keeps its name keeps its meaning. Throws DoesNotFit.
 // The caller still has to write the model, read it back and inspect it.
-std::vector<RewriteRecord> fit_model(Model& model, const FitSettings& settings);
+Fitted fit_model(Model& model, const FitSettings& settings);
 
 }  // namespace onnxfit

@@ -4,13 +4,14 @@
 
 #include "analysis/inference.h"
 #include "analysis/input_symbols.h"
-#include "analysis/memory.h"
-#include "ops/operator.h"
+#include "cost/account.h"
+#include "cost/costs.h"
 
 namespace onnxfit {
 namespace {
 
 constexpr int kGrowthSamples = 9;
+constexpr size_t kMaxGrowths = 12;
 constexpr int64_t kScaleSteps = 1 << 16;
 
 // A tensor that the limits apply to.
@@ -20,16 +21,6 @@ struct Counted {
   int64_t limit;
   bool hidden = false;  // inside the producer of `value`
 };
-
-// Whether the target has a kernel for ONNX's own attention operator in the node's type.
-bool avoids_scores(const Node& node, const Target& target) {
-  const auto takes = [&](const FusedAttention& form) {
-    return form.form == FusedAttention::Form::kStandard &&
-           std::ranges::count(form.types, node.output()->type()) > 0;
-  };
-  return node.domain.empty() && (std::ranges::any_of(target.attention, takes) ||
-                                 std::ranges::any_of(target.attention_on_request, takes));
-}
 
 std::vector<Counted> counted_tensors(Graph& main, const Limits& limits) {
   std::vector<Counted> all;
@@ -41,12 +32,9 @@ std::vector<Counted> counted_tensors(Graph& main, const Limits& limits) {
     for (const Node* node : graph->nodes) {
       const int64_t limit = limits.element_limit(node->op);
       for (const Value* output : node->outputs) {
-        if (output != nullptr) all.push_back({output, output->fact, limit});
+        if (output != nullptr && !output->fact.pieces) all.push_back({output, output->fact, limit});
       }
-      const auto hidden = operator_of(*node).hidden;
-      if (hidden != nullptr && shapes_known(*node) && !avoids_scores(*node, limits.target)) {
-        all.push_back({node->output(), {node->output()->type(), hidden(*node)}, limit, true});
-      }
+      if (holds_scores(limits.target, *node)) all.push_back({node->output(), scores_of(*node).fact, limit, true});
     }
   }
   return all;
@@ -66,6 +54,23 @@ std::vector<Opaque> opaque_nodes(Graph& main) {
     }
   }
   return all;
+}
+
+// The symbols of each name, as of the many caches of a decoder.
+std::vector<std::vector<Expr>> varying_dimensions(const Domain& domain) {
+  std::vector<std::vector<Expr>> groups;
+  for (const Expr symbol : domain.input_symbols()) {
+    const Interval range = domain.ranges().bounds(symbol);
+    if (range.low == range.high || range.high == kUnbounded) continue;
+    const auto group = std::ranges::find_if(
+        groups, [&](const std::vector<Expr>& symbols) { return domain.declared_equal(symbols.front(), symbol); });
+    if (group != groups.end()) {
+      group->push_back(symbol);
+    } else if (groups.size() < kMaxGrowths) {
+      groups.push_back({symbol});
+    }
+  }
+  return groups;
 }
 
 class Describer {
@@ -101,14 +106,16 @@ class Describer {
 // The needs of a model at single shapes.
 class Probe {
  public:
-  Probe(const Graph& graph, const Domain& domain, const std::vector<Counted>& tensors, const Limits& limits)
-      : graph_(graph), domain_(domain), tensors_(tensors), limits_(limits) {}
+  Probe(const Model& model, const Domain& domain, const std::vector<Counted>& tensors, const Limits& limits)
+      : model_(model), graph_(model.graph()), domain_(domain), tensors_(tensors), limits_(limits) {}
 
-  Inspection::Growth growth(Expr symbol) const {
+  // The symbols change together.
+  Inspection::Growth growth(const std::vector<Expr>& symbols) const {
+    const Expr symbol = symbols.front();
     const Interval range = domain_.ranges().bounds(symbol);
     const auto at = [&](int64_t size) {
       Point point = domain_.at_max();
-      point.set(symbol, size);
+      for (const Expr one : symbols) point.set(one, size);
       return point;
     };
     Inspection::Growth growth{symbol.str(), {}, {}};
@@ -121,7 +128,7 @@ class Probe {
         if (const int64_t elements = elements_of(tensor.fact, measure); elements != kUnbounded)
           largest = std::max(largest, elements);
       }
-      growth.samples.push_back({size, memory_use(graph_, measure).peak_bytes(), largest});
+      growth.samples.push_back({size, runtime_bytes(measure), largest});
     }
     growth.largest_fitting = last_fitting(range, at);
     return growth;
@@ -172,13 +179,17 @@ class Probe {
     return false;
   }
 
+  int64_t runtime_bytes(const Measure& measure) const {
+    return runtime_use(graph_, limits_.target, measure, has_many_shapes(domain_)).of(model_);
+  }
+
   bool fits(const Point& point) const {
     const Measure measure = at_point(point);
     const auto keeps = [&](const Counted& tensor) {
       return elements_of(tensor.fact, measure) <= tensor.limit;
     };
     return std::ranges::all_of(tensors_, keeps) &&
-           (!limits_.memory || memory_use(graph_, measure).peak_bytes() <= *limits_.memory);
+           (!limits_.memory || runtime_bytes(measure) <= *limits_.memory);
   }
 
   std::optional<int64_t> last_fitting(Interval range, const std::function<Point(int64_t)>& at) const {
@@ -190,6 +201,7 @@ class Probe {
     return range.low;
   }
 
+  const Model& model_;
   const Graph& graph_;
   const Domain& domain_;
   const std::vector<Counted>& tensors_;
@@ -198,7 +210,13 @@ class Probe {
 
 }  // namespace
 
-bool keeps_limits(Model& model, const Domain& domain, const Limits& limits) {
+bool has_unknown_sizes(Model& model, const Domain& domain) {
+  return std::ranges::any_of(counted_tensors(model.graph(), {}), [&](const Counted& tensor) {
+    return elements_of(tensor.fact, over_profile(domain)) == kUnbounded;
+  });
+}
+
+bool keeps_element_limits(Model& model, const Domain& domain, const Limits& limits) {
   const Measure measure = over_profile(domain);
   const auto keeps = [&](const Counted& tensor) {
     const auto is_unbounded = [&](Expr size) { return measure(size) == kUnbounded; };
@@ -206,8 +224,7 @@ bool keeps_limits(Model& model, const Domain& domain, const Limits& limits) {
            elements_of(tensor.fact, measure) <= tensor.limit ||
            std::ranges::any_of(*tensor.fact.shape, is_unbounded);
   };
-  return std::ranges::all_of(counted_tensors(model.graph(), limits), keeps) &&
-         (!limits.memory || memory_use(model.graph(), measure).peak_bytes() <= *limits.memory);
+  return std::ranges::all_of(counted_tensors(model.graph(), limits), keeps);
 }
 
 Inspection inspect_model(Model& model, const Profile& profile, const Limits& limits, bool with_growth) {
@@ -239,6 +256,7 @@ Inspection inspect_model(Model& model, const Profile& profile, const Limits& lim
   const MemoryUse memory = memory_use(graph, over_profile(domain));
   inspection.weight_bytes = memory.weight_bytes;
   inspection.peak_bytes = memory.peak_bytes();
+  inspection.runtime_bytes = runtime_use(graph, limits.target, domain).of(model);
   if (!memory.steps.empty()) inspection.peak_node = memory.steps[memory.peak_step].node->describe();
   for (const MemoryUse::Step& step : memory.steps) inspection.live_bytes.push_back(step.live_bytes);
   for (const Value* value : memory.alive_at_peak) {
@@ -248,14 +266,11 @@ Inspection inspect_model(Model& model, const Profile& profile, const Limits& lim
   inspection.opaque = opaque_nodes(graph);
   inspection.refusals = refusals(model, limits.target);
   inspection.fits = inspection.refusals.empty() && inspection.oversize.empty() &&
-                    inspection.unknown.empty() && inspection.peak_bytes <= limits.memory.value_or(kUnbounded);
+                    inspection.unknown.empty() && inspection.runtime_bytes <= limits.memory.value_or(kUnbounded);
 
   if (!with_growth || !inspection.unprofiled_inputs.empty()) return inspection;
-  const Probe probe(graph, domain, counted, limits);
-  for (const Expr symbol : domain.input_symbols()) {
-    const Interval range = domain.ranges().bounds(symbol);
-    if (range.low < range.high && range.high != kUnbounded) inspection.growth.push_back(probe.growth(symbol));
-  }
+  const Probe probe(model, domain, counted, limits);
+  for (const std::vector<Expr>& symbols : varying_dimensions(domain)) inspection.growth.push_back(probe.growth(symbols));
   if (!inspection.fits && inspection.unknown.empty() && inspection.refusals.empty())
     inspection.largest_fitting_shapes = probe.largest_fitting_shapes(profile);
   return inspection;

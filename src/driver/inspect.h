@@ -33,7 +33,7 @@ struct Opaque {
 };
 
 struct Inspection {
-  bool fits = false;                  // nothing oversize, unknown or refused, and the peak within the budget
+  bool fits = false;                  // nothing oversize, unknown or refused, and the runtime within the budget
   std::vector<TensorSize> tensors;    // every computed tensor of known size, largest first
   std::vector<TensorSize> oversize;   // those over their limit, largest first
   std::vector<std::string> unknown;   // computed tensors that nothing bounds
@@ -42,7 +42,8 @@ struct Inspection {
   std::vector<Opaque> opaque;
   std::vector<Refusal> refusals;  // by the target's runtime
   int64_t weight_bytes = 0;
-  int64_t peak_bytes = 0;  // weights included
+  int64_t peak_bytes = 0;  // of the weights and the tensors that are alive
+  int64_t runtime_bytes = 0;  // what the target's runtime takes, beyond an idle session
   std::string peak_node;
   std::vector<TensorSize> alive_at_peak;  // largest first
   std::vector<int64_t> live_bytes;        // for each node of the main graph, weights left out
@@ -50,7 +51,7 @@ struct Inspection {
   // How the needs change with one input dimension, while the others stay at their max.
   struct Growth {
     struct Sample {
-      int64_t size, peak_bytes, largest_elements;
+      int64_t size, runtime_bytes, largest_elements;
     };
     std::string dimension;
     std::vector<Sample> samples;             // in rising order, from min to max
@@ -61,8 +62,9 @@ struct Inspection {
   std::optional<InputShapes> largest_fitting_shapes;
 };
 
-// Whether the tensors of known size keep the limits, by the facts that the model has.
-bool keeps_limits(Model& model, const Domain& domain, const Limits& limits);
+// These two go by the facts that the model has. The first looks only at tensors of known size.
+bool keeps_element_limits(Model& model, const Domain& domain, const Limits& limits);
+bool has_unknown_sizes(Model& model, const Domain& domain);
 
 // Infers the model's facts again; changes nothing else. `with_growth` fills the last two members.
 Inspection inspect_model(Model& model, const Profile& profile, const Limits& limits, bool with_growth);

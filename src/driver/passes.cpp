@@ -1,12 +1,13 @@
 #include "driver/passes.h"
 
-#include "driver/rounds.h"
+#include "driver/tiles.h"
 #include "lower/attention.h"
 #include "lower/channels_last.h"
 #include "lower/fallback.h"
 #include "lower/gated_gelu.h"
 #include "lower/group_norm.h"
 #include "lower/standard.h"
+#include "plan/recompute.h"
 #include "precision/precision.h"
 #include "raise/raise.h"
 #include "rewrite/algebra.h"
@@ -24,8 +25,8 @@ namespace {
 
 // Each round narrows a value along one axis.
 constexpr int kMaxNarrowings = 3;
-// A fallback's float32 scores take at most this share of the budget.
-constexpr int64_t kFallbackShare = 64;
+// A fallback's float32 scores take at most this share of the plan's bound.
+constexpr double kFallbackShare = 0.25;
 
 const Target& target_of(const Compilation& compilation) { return compilation.settings.limits.target; }
 
@@ -40,7 +41,7 @@ void open_to_tiles(Compilation& compilation) {
   decompose(compilation.model, compilation.domain, [&](const Node& node) {
     const auto hinders = operator_of(node).hinders_tiles;
     return hinders != nullptr && hinders(node, target_of(compilation).tensorrt.has_value()) &&
-           (context.is_large(*node.inputs[0]) || context.is_large(*node.output()));
+           (context.is_too_large(*node.inputs[0]) || context.is_too_large(*node.output()));
   });
 }
 
@@ -75,7 +76,7 @@ void attention(Compilation& compilation) {
 void fuse(Compilation& compilation) {
   if (!is_tuned(compilation)) return;
   // On a GPU, tiles that no limit asks for cost more time than they are worth.
-  compilation.fits = compilation.fits || (!compilation.settings.limits.memory && compilation.keeps_limits());
+  compilation.fits = compilation.fits || compilation.is_small_enough();
   const Context context = compilation.context();
   for (Graph* graph : compilation.graphs()) {
     fuse_gated_gelus(context, *graph, target_of(compilation));
@@ -96,7 +97,7 @@ void lower(Compilation& compilation) {
     compilation.infer_again();
     detach_shapes(compilation.model, compilation.domain);
   }
-  if (compilation.fits || compilation.is_converted) compilation.fits = compilation.keeps_limits();
+  if (compilation.fits || compilation.is_converted) compilation.fits = compilation.is_small_enough();
 }
 
 void algebra(Compilation& compilation) {
@@ -116,7 +117,7 @@ void layout(Compilation& compilation) {
     simplify_layouts(compilation.model, compilation.domain, *graph);
   }
   remove_unused(compilation.model.graph());
-  compilation.fits = compilation.fits && compilation.keeps_limits();
+  compilation.fits = compilation.fits && compilation.is_small_enough();
 }
 
 void selections(Compilation& compilation) {
@@ -127,9 +128,13 @@ void selections(Compilation& compilation) {
   }
 }
 
-void tiles(Compilation& compilation) {
-  if (!compilation.fits) tile_in_rounds(compilation);
-  remove_unused(compilation.model.graph());
+void recompute(Compilation& compilation) {
+  const std::optional<double> bytes = compilation.variant.recomputes_from;
+  if (!bytes) return;
+  Graph& graph = compilation.model.graph();
+  Ledger ledger(graph, compilation.domain, compilation.rules);
+  compilation.rules.twins = add_twins(compilation.model, graph, find_recomputations(ledger, *bytes));
+  remove_unused(graph);
 }
 
 void guard(Compilation& compilation) {
@@ -147,12 +152,12 @@ void optimizer(Compilation& compilation) {
 
 void fallbacks(Compilation& compilation) {
   const Limits& limits = compilation.settings.limits;
-  const int64_t bytes = limits.memory ? live_budget(compilation.model, limits) / kFallbackShare : kUnbounded;
-  add_attention_fallbacks(compilation.model, compilation.domain,
-                          std::min(limits.element_limit(""), bytes / 4));
+  const int64_t elements =
+      limits.has_budget() ? whole_number(compilation.emitted.bytes * kFallbackShare / sizeof(float)) : kUnbounded;
+  add_attention_fallbacks(compilation.model, compilation.domain, std::min(limits.element_limit(""), elements));
 }
 
-constexpr CompilerPass kPasses[] = {
+constexpr CompilerPass kDraftingPasses[] = {
     // First, since its Slices bring shape arithmetic.
     {"open", open_to_tiles},
     // Before anything is matched or cut, so that no tensor has a reader that wants only its shape.
@@ -174,8 +179,14 @@ constexpr CompilerPass kPasses[] = {
     {"layout", layout},
     // On the final layout, and before tiles, which need not cut what is never computed.
     {"selections", selections},
-    // Takes what is left.
-    {"tiles", tiles},
+    // Last before the plan, since any other pass might join its twins again.
+    {"recompute", recompute},
+    // Takes what is left. It changes nothing: one of its routes is chosen for the passes after it.
+    {"plan", plan_tiles},
+};
+
+constexpr CompilerPass kFinishingPasses[] = {
+    {"tiles", emit_tiles},
     // After every pass that may assume something of the shapes.
     {"guard", guard},
     // After every pass that changes which nodes are neighbours.
@@ -186,6 +197,7 @@ constexpr CompilerPass kPasses[] = {
 
 }  // namespace
 
-std::span<const CompilerPass> passes() { return kPasses; }
+std::span<const CompilerPass> drafting_passes() { return kDraftingPasses; }
+std::span<const CompilerPass> finishing_passes() { return kFinishingPasses; }
 
 }  // namespace onnxfit

@@ -12,6 +12,8 @@ struct CompilerPass {
   void (*run)(Compilation&);
 };
 
-std::span<const CompilerPass> passes();
+// These run once for each variant, and the others for each of its routes that is priced.
+std::span<const CompilerPass> drafting_passes();
+std::span<const CompilerPass> finishing_passes();
 
 }  // namespace onnxfit

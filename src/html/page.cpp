@@ -16,7 +16,6 @@ namespace {
 
 constexpr size_t kTensorRows = 10;
 constexpr size_t kRewriteRows = 500;
-constexpr size_t kGrowthCharts = 12;
 constexpr int kHalfWidth = 440;
 
 constexpr std::string_view kStyle = R"(
@@ -104,14 +103,14 @@ std::string tensor_section(std::string_view title, const Inspection& inspection)
 Chart::Series along_dimension(std::string name, const Inspection::Growth& growth) {
   Chart::Series series{std::move(name)};
   for (const auto& sample : growth.samples)
-    series.points.push_back({static_cast<double>(sample.size), sample.peak_bytes});
+    series.points.push_back({static_cast<double>(sample.size), sample.runtime_bytes});
   return series;
 }
 
 std::string growth_section(const Inspection& before, const Inspection* after, const Limits& limits) {
   std::vector<std::string> charts;
   for (const Inspection::Growth& growth : before.growth) {
-    if (growth.samples.size() < 2 || charts.size() == kGrowthCharts) continue;
+    if (growth.samples.size() < 2) continue;
     Chart chart{growth.dimension,
                 std::to_string(growth.samples.front().size),
                 std::to_string(growth.samples.back().size),
@@ -132,8 +131,29 @@ std::string growth_section(const Inspection& before, const Inspection* after, co
   }
   if (charts.empty()) return "";
   return fmt::format(
-      R"(<h2>The peak, by each input dimension</h2><p>The other dimensions are at their max.</p><div class="pairs">{}</div>)",
+      R"(<h2>What the runtime takes, by each input dimension</h2><p>The other dimensions are at their max.</p><div class="pairs">{}</div>)",
       fmt::join(charts, "\n"));
+}
+
+// The plans that no other beats in both time and memory.
+std::string plan_section(const FitResult& result) {
+  Chart::Series series{"after"};
+  for (const PlanPoint& plan : result.plans) {
+    const double percent = 100 * plan.seconds / result.plans.front().seconds;
+    if (!series.points.empty() && plan.tensor_bytes >= series.points.back().bytes) continue;
+    if (!series.points.empty()) series.points.push_back({percent, series.points.back().bytes});
+    series.points.push_back({percent, plan.tensor_bytes});
+  }
+  if (series.points.size() < 2 || series.points.back().x <= series.points.front().x) return "";
+  const double chosen = 100 * result.estimated_seconds / result.plans.front().seconds;
+  return "<h2>Time against memory</h2>" +
+         paragraph("Each step is a plan, with its estimated time beside that of the fastest. The runtime takes more than the tensors.") +
+         to_svg({.title = "Weights and live tensors",
+                 .first_label = "100%",
+                 .last_label = fmt::format("{:.0f}%", series.points.back().x),
+                 .series = {series},
+                 .mark = std::min(chosen, series.points.back().x),
+                 .mark_label = fmt::format("chosen: {:.0f}%", chosen)});
 }
 
 std::string rewrite_section(const std::vector<RewriteRecord>& rewrites) {
@@ -184,12 +204,12 @@ std::string to_html(const InspectResult& result) {
 std::string to_html(const FitResult& result) {
   const auto& [before, after] = std::tie(result.before, result.after);
   const std::string verdict =
-      after.fits ? fmt::format("Fitted for {}. The peak was {} and is now {}.", result.limits.target.name,
-                               format_bytes(before.peak_bytes), format_bytes(after.peak_bytes))
+      after.fits ? fmt::format("Fitted for {}. The runtime would have taken {}, and now takes {}.", result.limits.target.name,
+                               format_bytes(before.runtime_bytes), format_bytes(after.runtime_bytes))
                  : "Converted, with no profile to give its tensors a size.";
   return page(result.model, result.profile, verdict,
               (result.diagnosis ? paragraph(result.diagnosis->explanation) : "") +
-                  memory_section(before, &after, result.limits) + rewrite_section(result.rewrites) +
+                  memory_section(before, &after, result.limits) + plan_section(result) + rewrite_section(result.rewrites) +
                   tensor_section("Largest tensors before", before) +
                   tensor_section("Largest tensors after", after) +
                   growth_section(before, &after, result.limits));

@@ -139,6 +139,10 @@ class Encoder {
     const Declaration declaration = value.declaration ? *value.declaration : declaration_from_fact(value);
     restore(proto, declaration.serialized);
     proto.set_name(name);
+    if (value.fact.pieces && !proto.has_type()) {
+      onnx::TypeProto& element = *proto.mutable_type()->mutable_sequence_type()->mutable_elem_type();
+      element.mutable_tensor_type()->set_elem_type(static_cast<int32_t>(value.fact.pieces->type));
+    }
     if (declaration.type == DataType::kUndefined) return;
     onnx::TypeProto::Tensor& tensor = *proto.mutable_type()->mutable_tensor_type();
     tensor.set_elem_type(static_cast<int32_t>(declaration.type));

@@ -88,7 +88,8 @@ Model read_model(const std::shared_ptr<const Bytes>& file, const std::string& na
       return data;
     });
     // Only now, because an upgrade needs a graph that is sorted and has unique names.
-    if (model.opset() > 0 && model.opset() < kMinOpset) return upgraded(model, kMinOpset);
+    if (model.opset() > 0 && model.opset() < kMinOpset) model = upgraded(model, kMinOpset);
+    model.has_external_data = opened.size() > 1;
     return model;
   } catch (const InputError& error) {
     throw InputError("'{}': {}", name, error.what());

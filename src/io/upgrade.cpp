@@ -87,7 +87,9 @@ void upgrade(onnx::ModelProto& model, int from_opset, int to_opset) {
   for (onnx::OperatorSetIdProto& import : *model.mutable_opset_import()) {
     if (import.domain().empty()) import.set_version(to_opset);
   }
-  const int64_t needed = to_opset > 11 ? onnx::IR_VERSION_2025_05_12 : onnx::IR_VERSION_2019_9_19;
+  const int64_t needed = to_opset > 14   ? onnx::IR_VERSION_2025_05_12
+                         : to_opset > 11 ? onnx::IR_VERSION_2020_5_8
+                                         : onnx::IR_VERSION_2019_9_19;
   model.set_ir_version(std::max(model.ir_version(), needed));
 }
 

@@ -54,6 +54,7 @@ Model copy_of(const Model& model) {
   copy.opsets = model.opsets;
   copy.metadata = model.metadata;
   copy.other_fields = model.other_fields;
+  copy.has_external_data = model.has_external_data;
   copy.functions = model.functions;
   Copier copier(copy);
   copier.copy(model.graph(), copy.graph());

@@ -64,6 +64,32 @@ Graph* Model::new_graph(const std::string& name) {
   return &graph;
 }
 
+Model::Snapshot Model::snapshot() const {
+  Snapshot snapshot;
+  snapshot.values_ = values_;
+  snapshot.nodes_ = nodes_;
+  snapshot.graphs_ = graphs_;
+  snapshot.names_ = names_;
+  snapshot.suffixes_ = suffixes_;
+  snapshot.opsets_ = opsets;
+  snapshot.functions_ = functions;
+  return snapshot;
+}
+
+void Model::restore(const Snapshot& snapshot) {
+  const auto in_place = [](const auto& from, auto& into) {
+    into.resize(from.size());
+    std::ranges::copy(from, into.begin());
+  };
+  in_place(snapshot.values_, values_);
+  in_place(snapshot.nodes_, nodes_);
+  in_place(snapshot.graphs_, graphs_);
+  names_ = snapshot.names_;
+  suffixes_ = snapshot.suffixes_;
+  opsets = snapshot.opsets_;
+  functions = snapshot.functions_;
+}
+
 std::vector<Graph*> all_graphs(Graph& graph) { return nested_graphs(graph); }
 std::vector<const Graph*> all_graphs(const Graph& graph) { return nested_graphs(graph); }
 

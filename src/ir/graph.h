@@ -130,11 +130,26 @@ class Model {
   Node* new_node(Node node);
   Graph* new_graph(const std::string& name);
 
+  // All that a rewrite can change. Restoring it drops what was added since, and keeps other pointers valid.
+  class Snapshot {
+    friend class Model;
+    std::deque<Value> values_;
+    std::deque<Node> nodes_;
+    std::deque<Graph> graphs_;
+    std::unordered_set<std::string> names_;
+    std::unordered_map<std::string, int64_t> suffixes_;
+    std::map<std::string, int, std::less<>> opsets_;
+    std::vector<Function> functions_;
+  };
+  Snapshot snapshot() const;
+  void restore(const Snapshot& snapshot);
+
   int64_t ir_version = 0;
   std::map<std::string, int, std::less<>> opsets;
   std::map<std::string, std::string> metadata;
   std::vector<Function> functions;
   std::string other_fields;
+  bool has_external_data = false;  // its weights are in files of their own
 
  private:
   std::deque<Value> values_;

@@ -4,7 +4,7 @@
 
 #include "analysis/inference.h"
 #include "analysis/magnitudes.h"
-#include "analysis/memory.h"
+#include "analysis/sizes.h"
 #include "ops/axes.h"
 #include "ops/forms/forms.h"
 #include "rewrite/layouts.h"
@@ -221,9 +221,8 @@ void fuse_attention(const Context& context, const Spellings& spellings,
     // A fallback cuts only the queries.
     const bool has_fallback = domain.ranges().upper(scores[0] * scores[1] * scores[3]) <= max_elements;
     for (const FusedAttention& form : forms) {
-      if ((form.faster || context.is_large(hidden_value(node))) &&
-          suits(form, attention, context.model.opset(), domain) &&
-          (form.form != Form::kOnnxfit || has_fallback))
+      if (suits(form, attention, context.model.opset(), domain) &&
+          (form.form != Form::kOnnxfit || has_fallback) && (form.faster || context.is_too_large(scores_of(node))))
         return &form;
     }
     return nullptr;
@@ -250,13 +249,6 @@ void fuse_attention(const Context& context, const Spellings& spellings,
           Fuser(Attention::of(&node).value(), build).emit(*found->second.first, found->second.second)};
     });
   }
-}
-
-bool is_fused_as_standard(const Node& form, const Context& context, const Target& target) {
-  return std::ranges::any_of(target.attention, [&](const FusedAttention& fused) {
-    return fused.form == Form::kStandard &&
-           suits(fused, Attention::of(&form).value(), context.model.opset(), context.domain);
-  });
 }
 
 Value* as_original_operator(const Node& form, Builder& build, const Target& target) {

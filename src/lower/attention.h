@@ -14,9 +14,6 @@ FusedAttention own_attention();
 void fuse_attention(const Context& context, const Spellings& spellings,
                     const std::vector<FusedAttention>& forms, int64_t max_elements);
 
-// Whether the target runs ONNX's own operator for this form without building the scores.
-bool is_fused_as_standard(const Node& form, const Context& context, const Target& target);
-
 // The operator that the form was raised from, where that takes it; else null.
 Value* as_original_operator(const Node& form, Builder& build, const Target& target);
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analysis/memory.h"
+#include "analysis/sizes.h"
 #include "lower/channels_last.h"
 #include "ops/axes.h"
 #include "ops/forms/forms.h"
@@ -60,7 +60,7 @@ Value* emit(const Norm& norm, const Value& result, bool activates, Builder& buil
 bool needs_channels_first(const Context& context, const Graph& graph) {
   return std::ranges::any_of(graph.nodes, [&](const Node* node) {
     const std::optional<Norm> norm = Norm::of(node);
-    return norm && norm->groups > 0 && context.is_large(*norm->x);
+    return norm && norm->groups > 0 && context.is_too_large(*norm->x);
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cost/costs.h"
 #include "lower/attention.h"
 #include "ops/forms/forms.h"
 #include "rewrite/decompose.h"
@@ -14,6 +15,16 @@ bool is_refused(const Node& node, const Target& target) {
   return target.tensorrt && refusal_of(node, *target.tensorrt);
 }
 
+// As the MultiHeadAttention that it was.
+bool avoids_scores(const Attention& attention, const Target& target) {
+  const Mask& mask = attention.mask;
+  const bool is_masked = mask.bias != nullptr || mask.keep != nullptr || mask.causal;
+  const auto kind = is_masked ? Workspace::Kind::kScores : Workspace::Kind::kUnmaskedScores;
+  return attention.origin == Attention::Origin::kMultiHeadAttention &&
+         (std::ranges::count(target.runtime.workspaces, kind) == 0 ||
+          std::ranges::count(target.runtime.scoreless_attention, attention.query->type()) > 0);
+}
+
 RewriteRecord spelled_out(const Node& node, std::string_view why) {
   return {"decomposition", fmt::format("{} spelled out {}", node.op, why)};
 }
@@ -21,15 +32,14 @@ RewriteRecord spelled_out(const Node& node, std::string_view why) {
 }  // namespace
 
 void lower_forms(const Context& context, Spellings& spellings, const Target& target) {
-  const auto hides_large = [&](const Node& node, const Node& form) {
-    return operator_of(node).hidden != nullptr && context.is_large(hidden_value(node)) &&
-           !is_fused_as_standard(form, context, target);
+  const auto hides_large = [&](const Node& node) {
+    return holds_scores(target, node) && context.is_too_large(scores_of(node));
   };
   std::unordered_set<const Node*> opened;
   spellings.restore(context.model, [&](const Node& form, const Node& node) {
     const Operator& op = operator_of(node);
     const bool must_open =
-        hides_large(node, form) || (op.signature == nullptr && context.is_large(*node.output()));
+        hides_large(node) || (op.signature == nullptr && context.is_too_large(*node.output()));
     const bool needs_form = op.decompose == nullptr && is_refused(node, target);
     if (!must_open && !needs_form) return false;
     return context.journal.admit(spelled_out(node, must_open ? "for tiles" : "for this parser")) &&
@@ -39,9 +49,8 @@ void lower_forms(const Context& context, Spellings& spellings, const Target& tar
   for (Graph* graph : all_graphs(context.model.graph())) {
     replace_nodes(context.model, context.domain, *graph, [&](const Node& node, Builder& build) {
       const auto attention = Attention::of(&node);
-      const bool may_stay = attention && !opened.contains(&node) &&
-                            (attention->origin == Attention::Origin::kMultiHeadAttention ||
-                             !context.is_large(hidden_value(node)));
+      const bool may_stay = attention && attention->origin != Attention::Origin::kNone && !opened.contains(&node) &&
+                            (avoids_scores(*attention, target) || !context.is_too_large(scores_of(node)));
       Value* fused = may_stay ? as_original_operator(node, build, target) : nullptr;
       return fused != nullptr ? Values{fused} : Values();
     });

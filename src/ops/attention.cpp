@@ -261,6 +261,73 @@ void infer_grouped(Infer& infer) {
   infer.set(shape);
 }
 
+// The scores, and copies of tensors with their heads first.
+std::vector<Workspace> attention_workspace(const Node& node, const Shape& scores, const Values& copied,
+                                           Workspace::Kind kind = Workspace::Kind::kScores) {
+  std::vector<Workspace> all;
+  for (const Value* value : copied) {
+    if (value != nullptr) all.push_back({Workspace::Kind::kTemporary, value->fact});
+  }
+  all.push_back({kind, {node.output()->type(), scores}});
+  return all;
+}
+
+// A kernel adds one mask of numbers, to which it converts the others.
+void add_mask(std::vector<Workspace>& all, const Node& node, const Shape& scores, const Value* mask) {
+  const Shape leading = mask != nullptr ? dims_between(padded_to_rank(mask->shape(), 4), 0, 2) : Shape();
+  all.push_back({Workspace::Kind::kTemporary, {node.output()->type(), joined(leading, dims_between(scores, 2, 4))}});
+}
+
+std::vector<Workspace> standard_workspace(const Node& node) {
+  const Shape scores = standard_scores(node);
+  std::vector<Workspace> all = attention_workspace(node, scores, {});
+  const Value* mask = node.input(kMask);
+  if (node.get<int64_t>("is_causal") != 0 || (mask != nullptr && mask->type() == DataType::kBool))
+    add_mask(all, node, scores, mask != nullptr && mask->rank() <= 4 ? mask : nullptr);
+  return all;
+}
+
+// ONNX Runtime's operators expand padding and causal masks for each entry of the batch.
+std::vector<Workspace> with_padding(std::vector<Workspace> all, const Node& node, const Value* padding) {
+  const Shape scores = all.back().fact.shape.value();
+  if (padding != nullptr || node.get<int64_t>("unidirectional") != 0)
+    all.push_back({Workspace::Kind::kTemporary, {node.output()->type(), Shape{scores[0], scores[2], scores[3]}}});
+  return all;
+}
+
+Expr cached_length(const Node& node, size_t input) {
+  const Value* cache = node.input(input);
+  return cache != nullptr && cache->rank() > 3 ? cache->shape()[cache->rank() - 2] : 0;
+}
+
+Shape scores_with(const Node& node, Expr keys) {
+  const Shape& query = node.inputs[0]->shape();
+  return {query.at(0), node.get<int64_t>("num_heads", 1), query.at(1), keys};
+}
+
+std::vector<Workspace> multi_head_workspace(const Node& node) {
+  constexpr size_t kPadding = 4;
+  constexpr size_t kCache = 6;
+  const Value* key = node.input(1) != nullptr ? node.inputs[1] : node.inputs[0];
+  const Shape scores = scores_with(node, key->shape().at(key->rank() == 4 ? 2 : 1) + cached_length(node, kCache));
+  Values copied = {node.inputs[0], node.input(1), node.input(2)};
+  if (is_simple(node, kPadding) && node.get<int64_t>("unidirectional") == 0)
+    return attention_workspace(node, scores, copied, Workspace::Kind::kUnmaskedScores);
+  copied.push_back(node.output());
+  return with_padding(attention_workspace(node, scores, copied), node, node.input(kPadding));
+}
+
+std::vector<Workspace> projecting_workspace(const Node& node) {
+  const Shape scores = scores_with(node, node.inputs[0]->shape().at(1) + cached_length(node, kPastKey));
+  return with_padding(attention_workspace(node, scores, Values(4, node.output())), node, node.input(kMask));
+}
+
+std::vector<Workspace> grouped_workspace(const Node& node) {
+  constexpr size_t kCache = 3;
+  const Shape scores = scores_with(node, node.inputs[0]->shape().at(1) + cached_length(node, kCache));
+  return attention_workspace(node, scores, {node.inputs[0], node.input(1), node.input(2), node.output()});
+}
+
 // In our operator each permutation swaps heads and length, or does not.
 int length_axis(const Node& node, const char* permutation) {
   return node.get<Integers>(permutation, {0, 1, 2, 3}).at(1) == 2 ? 1 : 2;
@@ -307,7 +374,7 @@ void register_attention(Registry& registry) {
                 .signature = standard_factors,
                 .retile = retile_standard,
                 .work = standard_work,
-                .hidden = standard_scores,
+                .workspace = standard_workspace,
                 .raise = raise_standard,
                 .magnitude = of_attention,
                 .sensitivity = sensitive<Sensitivity::kLogits, kMask>});
@@ -316,6 +383,7 @@ void register_attention(Registry& registry) {
                 .signature = multi_head_factors,
                 .traits = Operator::kTakesHalves,
                 .work = multi_head_work,
+                .workspace = multi_head_workspace,
                 .raise = raise_multi_head,
                 .magnitude = of_attention,
                 .sensitivity = kBiasOfRuntime},
@@ -325,12 +393,13 @@ void register_attention(Registry& registry) {
        "rotary_embedding_dim scale unidirectional"},
       {.infer = infer_projecting,
        .traits = Operator::kTakesHalves,
+       .workspace = projecting_workspace,
        .magnitude = of_projecting,
        .sensitivity = kBiasOfRuntime},
       kMicrosoftDomain);
   registry.add({"GroupQueryAttention(12->4) do_rotary kv_num_heads local_window_size num_heads qk_output "
                 "rotary_interleaved scale smooth_softmax softcap"},
-               {infer_grouped}, kMicrosoftDomain);
+               {.infer = infer_grouped, .workspace = grouped_workspace}, kMicrosoftDomain);
 
   const std::string own = " causal k_perm plugin_namespace plugin_version q_perm scale type v_perm y_perm";
   registry.add(

@@ -1,6 +1,7 @@
 // Adds nodes to a graph, in the form that the model's opset wants, and gives each new value its fact.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <string>
 #include <unordered_map>
@@ -27,6 +28,7 @@ class Builder {
   Model& model() { return model_; }
   Domain& domain() { return domain_; }
   int opset() const { return model_.opset(); }
+  bool is_output(const Value* value) const { return std::ranges::count(graph_.outputs, value) > 0; }
   // New nodes and values are named after this.
   void set_prefix(std::string prefix) { prefix_ = std::move(prefix); }
 

@@ -181,6 +181,13 @@ Operator contraction(unsigned traits) {
           .magnitude = of_contraction};
 }
 
+// A kernel transposes the operands for a matrix product, and then its result.
+std::vector<Workspace> einsum_workspace(const Node& node) {
+  std::vector<Workspace> all = copies_of_result<2>(node);
+  for (const Value* input : node.inputs) all.push_back({Workspace::Kind::kTemporary, input->fact});
+  return all;
+}
+
 // Scales and zero points are not cut, so only single ones allow a cut. A rounded sum cannot be split.
 template <IndicesOf kIndices>
 Signature quantized_factors(const Node& node, Domain& domain) {
@@ -208,7 +215,9 @@ void infer_packed_matmul(Infer& infer) {
 
 void register_contractions(Registry& registry) {
   registry.add({"MatMul(2)"}, contraction<matmul_indices>(Operator::kContracts));
-  registry.add({"Einsum(N) equation"}, contraction<einsum_indices>(Operator::kContracts));
+  Operator einsum = contraction<einsum_indices>(Operator::kContracts);
+  einsum.workspace = einsum_workspace;
+  registry.add({"Einsum(N) equation"}, einsum);
   registry.add({"Gemm(3) alpha beta transA transB"}, contraction<gemm_indices, 2>(Operator::kNone));
   registry.add({"MatMulInteger(4)"}, {[](Infer& infer) {
                                         infer.set_type(DataType::kInt32);

@@ -256,11 +256,48 @@ Signature response_factors(const Node& node, Domain& /*domain*/) {
   return factors;
 }
 
+std::vector<Workspace> layout_workspace(const Node& node) {
+  return {{Workspace::Kind::kLayout, node.inputs[0]->fact}, {Workspace::Kind::kLayout, node.output()->fact}};
+}
+
+// An operand with less than one block of channels is read as it is.
+std::vector<Workspace> conv_workspace(const Node& node) {
+  constexpr int64_t kBlock = 16;
+  std::vector<Workspace> all = layout_workspace(node);
+  if (node.output()->rank() != 4 || !node.inputs[1]->initializer) return all;
+  for (const Value* value : {node.inputs[0], node.output()}) {
+    Shape shape = value->shape();
+    const bool is_read_as_it_is = value == node.inputs[0] && shape[1].constant().value_or(kBlock) < kBlock;
+    shape[1] = is_read_as_it_is ? 0 : ceil_div(shape[1], kBlock) * kBlock;
+    all.push_back({Workspace::Kind::kBlocked, {value->type(), shape}});
+  }
+  return all;
+}
+
+Workspace columns(const Value& weight, const Value& image) {
+  return {Workspace::Kind::kColumns,
+          {image.type(),
+           joined(dims_between(weight.shape(), 1, weight.rank()), dims_between(image.shape(), 2, image.rank()))}};
+}
+
+std::vector<Workspace> conv_transpose_workspace(const Node& node) {
+  std::vector<Workspace> all = layout_workspace(node);
+  all.push_back(columns(*node.inputs[1], *node.inputs[0]));
+  return all;
+}
+
+std::vector<Workspace> column_workspace(const Node& node) {
+  Workspace all = columns(*node.inputs[node.inputs.size() > 5 ? 3 : 1], *node.output());
+  all.fact.type = node.inputs[0]->type();
+  return {all};
+}
+
 Operator quantized_conv(void (*infer)(Infer&)) {
   return {.infer = infer,
           .signature = [](const Node& node, Domain&) { return sliding_factors(node); },
           .traits = Operator::kPrepared,
-          .work = conv_work};
+          .work = conv_work,
+          .workspace = column_workspace};
 }
 
 }  // namespace
@@ -280,6 +317,7 @@ void register_convolutions(Registry& registry) {
        .fold = sum,
        .traits = Operator::kRearranges | Operator::kPrepared,
        .work = conv_work,
+       .workspace = conv_workspace,
        .channels_last = conv_channels_last,
        .magnitude = of_products});
   registry.add(
@@ -289,6 +327,7 @@ void register_convolutions(Registry& registry) {
        // cuDNN still makes copies where the channels do not suit its kernels.
        .traits = Operator::kOnlyCuda | Operator::kRearranges | Operator::kPrepared,
        .work = conv_work,
+       .workspace = layout_workspace,
        .decompose = decompose_nhwc_conv,
        .magnitude = of_products},
       kMicrosoftDomain);
@@ -299,6 +338,7 @@ void register_convolutions(Registry& registry) {
                 .fold = sum,
                 .traits = Operator::kRearranges | Operator::kPrepared,
                 .work = conv_transpose_work,
+                .workspace = conv_transpose_workspace,
                 .magnitude = of_products});
   registry.add({"ConvInteger(4)" + filters}, quantized_conv([](Infer& infer) {
                  infer.set_type(DataType::kInt32);
@@ -325,6 +365,7 @@ void register_convolutions(Registry& registry) {
                       return Signature{map_factor({0, kNoAxis, 0, kNoAxis, 0}, {0})};
                     },
                 .work = conv_work,
+                .workspace = column_workspace,
                 .magnitude = of_products});
   registry.add({"Col2Im(3) dilations pads strides"}, {infer_col_to_image, batch_factor});
   registry.add(

@@ -148,6 +148,21 @@ Sensitivity sensitivity_of_cast(const Node& node, size_t /*input*/) {
   return is_floating(to) || to == DataType::kBool ? Sensitivity::kNone : Sensitivity::kExact;
 }
 
+// A kernel picks from each operand apart, and then merges the two.
+std::vector<Workspace> where_workspace(const Node& node) {
+  const int rank = node.output()->rank();
+  const Shape condition = padded_to_rank(node.inputs[0]->shape(), rank);
+  std::vector<Workspace> all;
+  for (const Value* operand : std::span(node.inputs).subspan(1)) {
+    Shape shape = padded_to_rank(operand->shape(), rank);
+    for (int axis = 0; axis < rank; ++axis) {
+      if (condition[axis] != 1) shape[axis] = node.output()->shape()[axis];
+    }
+    all.push_back({Workspace::Kind::kTemporary, {node.output()->type(), shape}});
+  }
+  return all;
+}
+
 }  // namespace
 
 Signature elementwise_factors(const Node& node, Domain& domain) {
@@ -213,7 +228,7 @@ void register_elementwise(Registry& registry) {
                 "IsNaN", "Less(2)", "LessOrEqual(2)", "RegexFullMatch pattern"},
                elementwise({.infer = infer_predicate, .magnitude = of_no_reals}));
   registry.add({"Where(3)"},
-               elementwise({.infer = infer_typed_by_second, .traits = kMoves, .magnitude = of_any}));
+               elementwise({.infer = infer_typed_by_second, .traits = kMoves, .workspace = where_workspace, .magnitude = of_any}));
   registry.add({"BitCast to"},
                elementwise({.infer = infer_cast, .sensitivity = sensitive<Sensitivity::kExact>}));
   Operator cast = elementwise({.infer = infer_cast,

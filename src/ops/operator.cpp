@@ -16,7 +16,7 @@ const Registry& registry() {
           register_control_flow, register_convolutions, register_elementwise, register_forms,
           register_generators, register_indexing, register_layouts, register_normalizations,
           register_quantization, register_reductions, register_resampling, register_rotary,
-          register_sequential, register_slicing, register_softmax}) {
+          register_sequences, register_sequential, register_slicing, register_softmax}) {
       family(all);
     }
     return all;
@@ -87,10 +87,17 @@ bool shapes_known(const Node& node) {
          std::ranges::all_of(node.outputs, derived);
 }
 
-Value hidden_value(const Node& node) {
-  return {.name = node.output()->name + " (scores)",
-          .producer = node.output()->producer,
-          .fact = {node.output()->type(), operator_of(node).hidden(node)}};
+std::vector<Workspace> workspace_of(const Node& node) {
+  const auto workspace = operator_of(node).workspace;
+  return workspace != nullptr && shapes_known(node) ? workspace(node) : std::vector<Workspace>();
+}
+
+Value scores_of(const Node& node) {
+  Value scores{.name = node.output()->name + " (scores)", .producer = node.output()->producer};
+  for (const Workspace& workspace : workspace_of(node)) {
+    if (workspace.is_scores()) scores.fact = workspace.fact;
+  }
+  return scores;
 }
 
 Signature signature_of(const Node& node, Domain& domain) {

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ir/workspace.h"
 #include "ops/builder.h"
 #include "ops/coverage.h"
 #include "ops/infer.h"
@@ -100,8 +101,8 @@ struct Operator {
   unsigned traits = kNone;
   // Multiply-adds for each element of the first result, where they outweigh reading and writing.
   Expr (*work)(const Node&, Domain&) = nullptr;
-  // The elements of the largest tensor that a runtime builds inside the operator, where that can be huge.
-  Shape (*hidden)(const Node&) = nullptr;
+  // What a runtime may build inside it. Called only when every shape is known.
+  std::vector<Workspace> (*workspace)(const Node&) = nullptr;
   // The results in terms of simpler standard operators, or nothing if this node has no such form.
   // It is called whenever the first operand's rank is known, and only a form may rely on more.
   Values (*decompose)(const Node&, Builder&) = nullptr;
@@ -162,9 +163,16 @@ const Coverage& coverage_of(const OperatorName& name);
 bool has_trait(const Node* node, unsigned traits);
 Operator::Arithmetic arithmetic_of(const Node* node);
 bool shapes_known(const Node& node);
-// What the operator's `hidden` describes, as a value of no graph.
-Value hidden_value(const Node& node);
+std::vector<Workspace> workspace_of(const Node& node);
+// The scores inside fused attention, as a value of no graph.
+Value scores_of(const Node& node);
 Signature signature_of(const Node& node, Domain& domain);
+
+// The workspace rule of a kernel that holds this many copies of its result.
+template <size_t kCopies>
+std::vector<Workspace> copies_of_result(const Node& node) {
+  return {kCopies, {Workspace::Kind::kTemporary, node.output()->fact}};
+}
 
 // [batch, heads, queries, keys] of a node in onnxfit's domain.
 Shape own_attention_scores(const Node& node);
@@ -185,6 +193,7 @@ void register_quantization(Registry& registry);
 void register_reductions(Registry& registry);
 void register_resampling(Registry& registry);
 void register_rotary(Registry& registry);
+void register_sequences(Registry& registry);
 void register_sequential(Registry& registry);
 void register_slicing(Registry& registry);
 void register_softmax(Registry& registry);

@@ -23,6 +23,24 @@ Signature recurrent_factors(const Node& node, Domain& /*domain*/) {
   return {map_factor({batch, kNoAxis, kNoAxis, kNoAxis, 0, batch, batch}, {2 * batch, batch, batch})};
 }
 
+Expr recurrent_work(const Node& node, Domain& /*domain*/) {
+  const Shape& state = node.inputs[2]->shape();
+  return floor_div(state[1], maximum(state[2], 1)) * (state[2] + node.inputs[0]->shape()[2]);
+}
+
+// The gates of all steps are computed at once. Running backward takes reversed copies.
+std::vector<Workspace> recurrent_workspace(const Node& node) {
+  const Value& data = *node.inputs[0];
+  const Shape& state = node.inputs[2]->shape();
+  Shape widths = {state[0] * state[1]};
+  if (node.get<std::string>("direction", "forward") != "forward")
+    widths.insert(widths.end(), {data.shape()[2], state[2]});
+  std::vector<Workspace> all;
+  for (const Expr width : widths)
+    all.push_back({Workspace::Kind::kTemporary, {data.type(), Shape{data.shape()[0], data.shape()[1], width}}});
+  return all;
+}
+
 Signature reverse_factors(const Node& node, Domain& /*domain*/) {
   Signature factors = aligned_factors(node, 2, node.output()->rank());
   const int batch = axis_of(node, node.get<int64_t>("batch_axis", 1), node.output()->rank());
@@ -85,7 +103,7 @@ void register_sequential(Registry& registry) {
       " activation_alpha activation_beta activations clip direction hidden_size layout";
   registry.add({"GRU(6->2) linear_before_reset" + recurrent, "LSTM(8->3) input_forget" + recurrent,
                 "RNN(6->2)" + recurrent},
-               {.infer = infer_recurrent, .signature = recurrent_factors, .magnitude = of_recurrent});
+               {.infer = infer_recurrent, .signature = recurrent_factors, .work = recurrent_work, .workspace = recurrent_workspace, .magnitude = of_recurrent});
   registry.add({"ReverseSequence(2) batch_axis time_axis"}, {.infer = infer_same_shape,
                                                              .signature = reverse_factors,
                                                              .traits = Operator::kMoves,

@@ -50,11 +50,18 @@ Magnitude of_log_softmax(const Estimate& estimate) {
   return {-INFINITY, 0, spread.typical, spread.reach};
 }
 
+// Any other axis is moved to the end and back.
+std::vector<Workspace> softmax_workspace(const Node& node) {
+  return softmax_axes(node).back() + 1 == node.output()->rank() ? std::vector<Workspace>()
+                                                                : copies_of_result<2>(node);
+}
+
 Operator softmax(Magnitude (*magnitude)(const Estimate&)) {
   return {.infer = infer_softmax,
           .signature = softmax_factors,
           .retile = retile_softmax,
           .fold = {fold_softmax, keep_state, neutral_exponentials},
+          .workspace = softmax_workspace,
           .magnitude = magnitude,
           .sensitivity = sensitive<Sensitivity::kLogits>};
 }

@@ -8,10 +8,10 @@
 #include "io/onnx_checker.h"
 #include "io/read.h"
 #include "io/write.h"
+#include "ops/operator.h"
 #include "pipeline/trtexec.h"
 #include "profile/parse.h"
 #include "support/units.h"
-#include "tile/plan.h"
 
 namespace onnxfit {
 namespace {
@@ -24,36 +24,18 @@ void warn_of_declared_sizes(const Inspection& inspection, std::vector<std::strin
       inspection.declared.size() > 1 ? fmt::format(" and {} more", inspection.declared.size() - 1) : ""));
 }
 
-// Tiles have costs in a runtime that no tensor shows.
-void warn_of_hidden_costs(const Model& model, FitResult& result) {
-  constexpr int64_t kManyNodes = 2000;
+void warn_of_slow_start(const Model& model, FitResult& result) {
   constexpr int64_t kManyConvolutions = 1000;
   if (std::ranges::count(result.rewrites, "tiles", &RewriteRecord::kind) == 0) return;
-  const int64_t room = result.limits.memory.value_or(kUnbounded) - result.after.peak_bytes;
-  if (room < (result.after.peak_bytes - result.after.weight_bytes) / 2) {
-    result.warnings.push_back(
-        fmt::format("the budget leaves a runtime only {} for its scratch space, so it may take more; "
-                    "`onnxfit bench` measures it",
-                    format_bytes(room)));
-  }
-  std::vector<Node*> nodes;
+  int64_t convolutions = 0;
   for (const Graph* graph : all_graphs(model.graph()))
-    std::ranges::copy(graph->nodes, std::back_inserter(nodes));
-  const int64_t bytes = std::ssize(nodes) * kBytesPerNode;
-  if (std::ssize(nodes) > kManyNodes && bytes > result.limits.memory.value_or(kUnbounded) / 8) {
-    result.warnings.push_back(fmt::format(
-        "the fitted model has {} nodes, which take ONNX Runtime about {} of host memory beyond the budget",
-        format_count(std::ssize(nodes)), format_bytes(bytes)));
-  }
-  const int64_t convolutions =
-      std::ranges::count_if(nodes, [](const Node* node) { return has_trait(node, Operator::kPrepared); });
-  if (convolutions > kManyConvolutions) {
-    result.warnings.push_back(fmt::format(
-        "the fitted model has {} convolutions, so its first run on a GPU may take minutes; "
-        "higher limits give fewer{}",
-        format_count(convolutions),
-        result.limits.target.loops_from_nodes == 0 ? ", and so do the Loops of --target ort-cuda" : ""));
-  }
+    convolutions += std::ranges::count_if(graph->nodes, [](const Node* node) { return has_trait(node, Operator::kPrepared); });
+  if (convolutions <= kManyConvolutions) return;
+  result.warnings.push_back(fmt::format(
+      "the fitted model has {} convolutions, so its first run on a GPU may take minutes; "
+      "higher limits give fewer{}",
+      format_count(convolutions),
+      result.limits.target.loops_from_nodes == 0 ? ", and so do the Loops of --target ort-cuda" : ""));
 }
 
 // While it loads a model, ONNX Runtime copies a subgraph several times, with all weights that are inside it.
@@ -117,8 +99,8 @@ void require_fit(const FitResult& result) {
                                  format_count(tensor.limit)));
   }
   if (!after.unknown.empty()) throw unknown_size(after);
-  throw DoesNotFit(fmt::format("after rewriting, the peak is still {}, over the budget of {}",
-                               format_bytes(after.peak_bytes),
+  throw DoesNotFit(fmt::format("after rewriting, the runtime would still take {}, over the budget of {}",
+                               format_bytes(after.runtime_bytes),
                                format_bytes(result.limits.memory.value_or(0))));
 }
 
@@ -131,7 +113,7 @@ void require_valid(const Bytes& written, const Bytes& original, FitResult& resul
   result.warnings.push_back("ONNX's checker refuses this model, as it does the original: " + *fault);
 }
 
-std::vector<RewriteRecord> rewrite(Model& model, const Profile& given, const FitResult& result,
+Fitted rewrite(Model& model, const Profile& given, const FitResult& result,
                                    const FitOptions& options) {
   try {
     return fit_model(model, settings_for(result.profile, result.limits, options));
@@ -197,7 +179,7 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
   const auto& inputs = result.before.unprofiled_inputs;
   // Without a profile or a limit, there is nothing to promise about sizes.
   const bool only_converts = options.precision && !result.before.unknown.empty() && profile.max.empty() &&
-                             !limits.max_elements && !limits.memory;
+                             !limits.max_elements && !limits.has_budget();
   if (!inputs.empty() && !only_converts) {
     throw InputError(
         "these inputs are dynamic but have no shape: '{}'; give their largest with "
@@ -209,14 +191,18 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
     if (!only_converts && std::ranges::count(result.before.unknown, value->name) > 0)
       throw unknown_size(result.before);
   }
-  result.rewrites = rewrite(source.model, given, result, options);
+  Fitted fitted = rewrite(source.model, given, result, options);
+  result.rewrites = std::move(fitted.rewrites);
+  result.plans = std::move(fitted.plans);
+  result.estimated_seconds = fitted.seconds;
+  result.limits.memory = fitted.memory;
   const bool calls_kernel = !source.model.functions.empty();
 
   StagedModel staged(source.model, output,
-                     {options.external_data || has_heavy_loops(result.rewrites), options.reuse_data,
+                     {options.external_data || fitted.needs_external_data || has_heavy_loops(result.rewrites), options.reuse_data,
                       source.files, options.progress});
   source.model = staged.read_back();
-  result.after = inspect_model(source.model, profile, limits, options.with_growth);
+  result.after = inspect_model(source.model, profile, result.limits, options.with_growth);
   if (!options.debugging.stop_after) require_loadable(result);
   if (!only_converts && !options.debugging.stop_after) require_fit(result);
   result.files = staged.files();
@@ -225,7 +211,7 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
     result.warnings.emplace_back("the model was converted but not fitted; give --maxShapes to fit it too");
   }
   warn_of_declared_sizes(result.after, result.warnings);
-  warn_of_hidden_costs(source.model, result);
+  warn_of_slow_start(source.model, result);
   warn_of_one_shape(source.model, result);
   if (const auto& version = limits.target.tensorrt) {
     result.trtexec =

@@ -56,6 +56,8 @@ struct FitResult {
   Inspection after;  // of the written file, read back; it fits unless a model was only converted, or the run
                      // stopped early
   std::vector<RewriteRecord> rewrites;
+  std::vector<PlanPoint> plans;
+  double estimated_seconds = 0;  // at the opt shape, by the target's rates
   std::vector<std::filesystem::path> files;  // those written: the model's, then its data file if it has one
   std::vector<std::string> warnings;
   std::vector<std::string> trtexec;    // the words of the command that builds it, for a TensorRT target

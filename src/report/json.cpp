@@ -38,6 +38,7 @@ Json reasons_json(const std::vector<Entry>& entries) {
 Json inspection_json(const Inspection& inspection) {
   return {{"fits", inspection.fits},
           {"peak_bytes", inspection.peak_bytes},
+          {"runtime_bytes", inspection.runtime_bytes},
           {"weight_bytes", inspection.weight_bytes},
           {"largest_elements", inspection.tensors.empty() ? 0 : inspection.tensors.front().elements},
           {"oversize", tensors_json(inspection.oversize)},
@@ -78,6 +79,7 @@ std::string to_json(const FitResult& result) {
   Json json = inspection_json(result.after);
   for (const auto& file : result.files) json["files"].push_back(file.string());
   json["before"] = inspection_json(result.before);
+  json["estimated_seconds"] = result.estimated_seconds;
   json["rewrites"] = Json::array();
   for (const RewriteRecord& rewrite : result.rewrites) {
     json["rewrites"].push_back({{"kind", rewrite.kind},

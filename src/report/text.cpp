@@ -92,8 +92,8 @@ std::string verdict(const InspectResult& result) {
                                   counted(inspection.oversize.size(), "tensor"),
                                   format_count(inspection.oversize.front().limit)));
   }
-  if (limits.memory && inspection.peak_bytes > *limits.memory) {
-    reasons.push_back(fmt::format("a peak of {}, over the budget of {}", format_bytes(inspection.peak_bytes),
+  if (limits.memory && inspection.runtime_bytes > *limits.memory) {
+    reasons.push_back(fmt::format("a need of {} in the runtime, over the budget of {}", format_bytes(inspection.runtime_bytes),
                                   format_bytes(*limits.memory)));
   }
   if (!inspection.refusals.empty()) reasons.emplace_back("nodes that the target refuses");
@@ -141,6 +141,8 @@ void show_memory(Page& page, const Inspection& inspection) {
     page.line("{:>4} x {}: {}, from {}", group.size(), typed_shape(*group.front()),
               format_bytes(group.front()->bytes), origin(group));
   });
+  page.line("With its arena and workspaces, the runtime takes {}{}.", inspection.unknown.empty() ? "" : "at least ",
+            format_bytes(inspection.runtime_bytes));
 }
 
 void show_opaque(Page& page, const Inspection& inspection) {
@@ -180,6 +182,7 @@ void show_change(Page& page, const FitResult& result) {
   if (after.unknown.empty()) {
     row("largest tensor, elements", largest(before), largest(after));
     row("peak memory", format_bytes(before.peak_bytes), format_bytes(after.peak_bytes));
+    row("in the runtime", format_bytes(before.runtime_bytes), format_bytes(after.runtime_bytes));
   }
   row("weights", format_bytes(before.weight_bytes), format_bytes(after.weight_bytes));
   double extra_work = 0;

@@ -5,7 +5,7 @@
 
 #include "analysis/inference.h"
 #include "analysis/magnitudes.h"
-#include "analysis/memory.h"
+#include "analysis/sizes.h"
 #include "ops/folds.h"
 
 namespace onnxfit {

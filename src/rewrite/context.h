@@ -13,6 +13,7 @@ struct Context {
   Domain& domain;
   Journal& journal;
   std::function<bool(const Value&)> is_large;  // whether a value is worth a rewrite for its size
+  std::function<bool(const Value&)> is_too_large = is_large;  // and even one that costs time
 };
 
 }  // namespace onnxfit

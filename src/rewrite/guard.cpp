@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analysis/memory.h"
+#include "cost/account.h"
 #include "ops/infer.h"
 #include "ops/operator.h"
 #include "support/error.h"

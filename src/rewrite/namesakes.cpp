@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "analysis/memory.h"
+#include "analysis/sizes.h"
 #include "ops/operator.h"
 
 namespace onnxfit {

@@ -68,19 +68,6 @@ void detach_shapes(Model& model, Domain& domain) {
   remove_unused(model.graph());
 }
 
-void detach_shapes_of(Model& model, Domain& domain, const std::function<bool(const Value&)>& is_large) {
-  for (Graph* graph : reachable_graphs(model.graph())) {
-    Builder build(model, domain, *graph);
-    for (Node* node : build.original()) {
-      if (!is_shape_arithmetic(*node) || node->inputs.size() != 1 || !is_large(*node->inputs[0])) {
-        build.keep(node);
-        continue;
-      }
-      build.define(node->output(), recomputed(build, *node->output()));
-    }
-  }
-}
-
 void declare_body_results(Model& model) {
   for (Graph* body : reachable_graphs(model.graph())) {
     if (body == &model.graph() || body->inputs.empty()) continue;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analysis/memory.h"
+#include "analysis/sizes.h"
 
 namespace onnxfit {
 namespace {

@@ -82,11 +82,7 @@ auto translating_errors(const Body& body) {
 
 void add_cuda(Ort::SessionOptions& options, const Session::Options& wanted) {
   std::unordered_map<std::string, std::string> settings = {{"use_tf32", wanted.checking ? "0" : "1"}};
-  if (wanted.device_limit) {
-    settings["gpu_mem_limit"] = std::to_string(*wanted.device_limit);
-    // By default it grows by doubling, and reaches its limit with much of it in pieces too small to use.
-    settings["arena_extend_strategy"] = "kSameAsRequested";
-  }
+  if (wanted.device_limit) settings["gpu_mem_limit"] = std::to_string(*wanted.device_limit);
   if (wanted.checking) {
     settings["cudnn_conv_algo_search"] = "HEURISTIC";
     settings["gpu_mem_limit"] = std::to_string(MemoryCap::bytes_left());
@@ -100,9 +96,9 @@ Ort::Session open(const fs::path& model, const Session::Options& wanted) {
   const Environment& shared = environment(wanted.runtime.library);
   return translating_errors([&] {
     Ort::SessionOptions options;
-    options.DisableMemPattern().SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
+    options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
     // Checking opens hundreds of sessions, which share one pool of threads.
-    if (wanted.checking) options.DisablePerSessionThreads().AddConfigEntry("session.use_env_allocators", "1");
+    if (wanted.checking) options.DisableMemPattern().DisablePerSessionThreads().AddConfigEntry("session.use_env_allocators", "1");
     if (wanted.runtime.provider == Provider::kCuda) add_cuda(options, wanted);
     if (!wanted.host_arena) options.DisableCpuMemArena();
     if (!wanted.trace.empty()) options.EnableProfiling(wanted.trace.c_str());
@@ -236,7 +232,7 @@ Session::Timing Session::time(const Arrays& inputs, int runs) {
     }
     if (cuda) {
       const Ort::KeyValuePairs statistics = Ort::Allocator(state_->session, device).GetStats();
-      if (const char* peak = statistics.GetValue("MaxInUse")) timing.device_peak_bytes = std::stoll(peak);
+      if (const char* peak = statistics.GetValue("TotalAllocated")) timing.device_peak_bytes = std::stoll(peak);
       timing.outputs = this->run(inputs);
     }
     return timing;

@@ -46,6 +46,12 @@ int64_t extended_div(int64_t a, int64_t b) {
   return is_infinite(a) ? a : floor_div(a, std::max<int64_t>(b, 1));
 }
 
+bool is_quotient_atom(const Atom* atom) {
+  if (atom->kind == Atom::Kind::kSymbol) return false;
+  return atom->kind == Atom::Kind::kFloorDiv ? !atom->right.constant()
+                                             : is_quotient(atom->left) || is_quotient(atom->right);
+}
+
 // Of the atoms that can be replaced by a simpler bound, the one that hides the most structure.
 const Term* deepest_relaxable(Expr expr) {
   const Term* deepest = nullptr;
@@ -211,9 +217,34 @@ Interval Ranges::plain_bounds(Expr expr) const {
     const int64_t coefficient = std::max(term.coefficient, -kUnbounded);
     Interval value{coefficient, coefficient};
     for (const Atom* atom : term.atoms) value = multiply(value, atom_bounds(atom));
+    const auto quotient = std::ranges::find_if(term.atoms, is_quotient_atom);
+    if (term.atoms.size() > 1 && quotient != term.atoms.end() && value.low >= 0) {
+      Term rest = term;
+      rest.atoms.erase(rest.atoms.begin() + (quotient - term.atoms.begin()));
+      if (const Expr others = Expr::of({rest}); lower(others) >= 0)
+        value.high = std::min(value.high, upper_of_product(Expr::of(*quotient), others));
+    }
     sum = {extended_add(sum.low, value.low, -kUnbounded), extended_add(sum.high, value.high, kUnbounded)};
   }
   return sum;
+}
+
+// `rest` is never negative.
+int64_t Ranges::upper_of_product(Expr factor, Expr rest) const {
+  const int64_t plain = multiply(bounds(factor), bounds(rest)).high;
+  if (factor.terms().size() != 1 || !is_quotient(factor)) return plain;
+  const Term& term = factor.terms().front();
+  if (term.atoms.size() != 1 || term.coefficient < 0) return plain;
+  const Atom& atom = *term.atoms.front();
+  if (atom.kind == Atom::Kind::kFloorDiv) {
+    const std::optional<Expr> times = exact_div(rest, atom.right);
+    if (!times || lower(atom.right) < 1) return plain;
+    return std::min(plain, extended_mul(multiply(bounds(atom.left), bounds(*times)).high, term.coefficient));
+  }
+  const int64_t left = upper_of_product(atom.left, rest);
+  const int64_t right = upper_of_product(atom.right, rest);
+  return extended_mul(atom.kind == Atom::Kind::kMin ? std::min(left, right) : std::max(left, right),
+                      term.coefficient);
 }
 
 Interval Ranges::atom_bounds(const Atom* atom) const {
@@ -263,6 +294,10 @@ int64_t Ranges::relaxed_upper(Expr expr, int& effort) const {
   } catch (const OverflowError&) {
     return plain.high;
   }
+}
+
+bool is_quotient(Expr expr) {
+  return expr.terms().size() == 1 && std::ranges::any_of(expr.terms().front().atoms, is_quotient_atom);
 }
 
 bool always_at_most(Expr a, Expr b) {

@@ -54,6 +54,7 @@ class Ranges {
   static void combine(Table& into, const Table& other, Operation operation);
 
   Interval plain_bounds(Expr expr) const;
+  int64_t upper_of_product(Expr factor, Expr rest) const;
   Interval atom_bounds(const Atom* atom) const;
   int64_t relaxed_upper(Expr expr, int& effort) const;
 
@@ -63,6 +64,9 @@ class Ranges {
   mutable std::unordered_map<const Atom*, Table> tables_;
   mutable size_t tabulated_ = 0;
 };
+
+// Whether the formula is, or chooses, a quotient by a size. Times that size, it is less than its bounds suggest.
+bool is_quotient(Expr expr);
 
 // Whether a <= b for every value of the symbols.
 bool always_at_most(Expr a, Expr b);

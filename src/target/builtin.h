@@ -8,9 +8,18 @@ namespace onnxfit {
 
 inline constexpr std::string_view kBuiltinTargets = R"({
   "portable": {
-    "format": 1, "max_elements": 2147483647, "max_elements_by_op": {}, "limits_inputs": true, "max_rank": 8,
-    "fuses_attention": false, "attention": [], "attention_on_request": [],
-    "channels_last": [], "gated_gelu_widths": [], "loops_from_nodes": 0, "on_cpu": true
+    "format": 2, "max_elements": 2147483647, "max_elements_by_op": {}, "limits_inputs": true, "max_rank": 8,
+    "attention": [], "attention_on_request": [],
+    "channels_last": [], "gated_gelu_widths": [], "loops_from_nodes": 0, "spares_memory": true,
+    "runtime": {
+      "depth_first": true, "views": true, "reuses_like_shapes": true, "folds_constants": true,
+      "widens_float16": true, "fuses_attention": [], "scoreless_attention": [],
+      "workspaces": ["scores", "blocked", "columns", "temporary"],
+      "arena": "touched", "memory_pattern": true, "repacks_weights": true, "orders_by_data": false,
+      "base_bytes": 3145728, "node_bytes": 4096, "margin_percent": 5,
+      "bytes_per_second": 20000000000, "multiply_adds_per_second": 100000000000, "nodes_per_second": 300000,
+      "least_tile_bytes": 16777216
+    }
   },
   "ort-cpu": {
     "extends": "portable", "limits_inputs": false, "loops_from_nodes": 128,
@@ -18,9 +27,18 @@ inline constexpr std::string_view kBuiltinTargets = R"({
                    "max_batch": 2147483647, "max_heads": 2147483647, "unequal_head_sizes": true,
                    "widens": true, "faster": true}]
   },
-  "ort-cpu-arm": {"extends": "ort-cpu", "attention": []},
+  "ort-cpu-arm": {
+    "extends": "ort-cpu", "attention": [],
+    "runtime": {"workspaces": ["scores", "unmasked_scores", "columns", "temporary"]}
+  },
   "ort-cuda": {
-    "extends": "portable", "loops_from_nodes": 128, "max_loop_opset": 20, "on_cpu": false,
+    "extends": "portable", "loops_from_nodes": 128, "max_loop_opset": 20,
+    "runtime": {
+      "widens_float16": false, "scoreless_attention": ["float16", "bfloat16"], "workspaces": ["scores", "layout"],
+      "arena": "reserved", "repacks_weights": false, "base_bytes": 268435456, "node_bytes": 0, "margin_percent": 5,
+      "bytes_per_second": 2000000000000, "multiply_adds_per_second": 100000000000000, "nodes_per_second": 200000,
+      "least_tile_bytes": 536870912
+    },
     "attention": [{"form": "MultiHeadAttention", "types": ["float16"], "head_size_multiple": 8,
                    "max_head_size": 256, "max_batch": 65535, "faster": true},
                   {"form": "MultiHeadAttention", "types": ["float32"], "head_size_multiple": 8,
@@ -28,10 +46,18 @@ inline constexpr std::string_view kBuiltinTargets = R"({
     "channels_last": ["float16"], "gated_gelu_widths": [2560, 5120, 6144, 10240, 12288]
   },
   "ort-tensorrt": {
-    "extends": "ort-cuda", "max_stretch_bytes": 2147483647, "channels_last": [], "loops_from_nodes": 0
+    "extends": "ort-cuda", "max_stretch_bytes": 2147483647, "channels_last": [], "loops_from_nodes": 0,
+    "runtime": {"orders_by_data": true}
   },
   "tensorrt-8.5": {
-    "extends": "portable", "on_cpu": false,
+    "extends": "portable",
+    "runtime": {
+      "depth_first": false, "reuses_like_shapes": false, "widens_float16": false, "workspaces": ["scores", "layout"],
+      "arena": "none", "memory_pattern": false, "repacks_weights": false, "orders_by_data": true,
+      "base_bytes": 0, "node_bytes": 0, "margin_percent": 25,
+      "bytes_per_second": 2000000000000, "multiply_adds_per_second": 100000000000000, "nodes_per_second": 200000,
+      "least_tile_bytes": 0
+    },
     "tensorrt": {
       "max_opset": 17, "local_functions": false, "float16_flag": "--fp16", "plugin_flag": "",
       "types": ["float32", "float16", "float64", "int8", "uint8", "int32", "int64", "bool"],
@@ -101,7 +127,7 @@ inline constexpr std::string_view kBuiltinTargets = R"({
     }
   },
   "tensorrt-8.6": {
-    "extends": "tensorrt-8.5", "fuses_attention": true,
+    "extends": "tensorrt-8.5", "spares_memory": false, "runtime": {"fuses_attention": ["float16", "bfloat16"]},
     "tensorrt": {"operators": {
       "GroupNormalization": {"min_rank": 3, "max_opset": 20}, "IsInf": {},
       "InstanceNormalization": {"constant_inputs": null}, "LayerNormalization": {"max_outputs": 1},

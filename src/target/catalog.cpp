@@ -17,7 +17,7 @@ namespace {
 using Json = nlohmann::json;
 using Version = std::pair<int, int>;
 
-constexpr int kFormat = 1;
+constexpr int kFormat = 2;
 constexpr int kMaxNesting = 8;
 constexpr std::string_view kTensorRt = "tensorrt";
 
@@ -76,7 +76,8 @@ Json read_file(const std::string& path) {
     throw InputError("target file '{}' is over 16 MiB; is it the right file?", path);
   Json document =
       Json::parse(decode_text(bytes), shallow, /*allow_exceptions=*/true, /*ignore_comments=*/true);
-  if (!document.is_object() || document.value("format", Json()) != kFormat) {
+  const Json format = document.is_object() ? document.value("format", Json()) : Json();
+  if (format != 1 && format != kFormat) {
     throw InputError(R"(target file '{}' needs "format": {}; `onnxfit targets portable` prints an example)",
                      path, kFormat);
   }
@@ -93,6 +94,27 @@ Json flatten(const Json& document) {
   merged.merge_patch(document);
   merged.erase("extends");
   return merged;
+}
+
+// Format 1 described a runtime by two flags.
+Json migrated(Json document) {
+  if (document.at("format") == kFormat) return document;
+  document["format"] = kFormat;
+  if (document.contains("on_cpu")) {
+    const bool on_cpu = document.at("on_cpu").is_null() ? false : document.at("on_cpu").get<bool>();
+    const char* like = on_cpu ? "ort-cpu" : flatten(document).contains("tensorrt") ? "tensorrt-8.5" : "ort-cuda";
+    document["runtime"] = flatten(builtins().at(like)).at("runtime");
+    document["runtime"].erase("fuses_attention");
+  }
+  if (document.contains("fuses_attention")) {
+    const Json& flag = document.at("fuses_attention");
+    const bool fuses = !flag.is_null() && flag.get<bool>();
+    document["spares_memory"] = !fuses;
+    document["runtime"]["fuses_attention"] = fuses ? Json::array({"float16", "bfloat16"}) : Json::array();
+  }
+  document.erase("on_cpu");
+  document.erase("fuses_attention");
+  return document;
 }
 
 // Reads the members of one object, and refuses those that nobody asked for: a typo must not lift a limit.
@@ -154,6 +176,19 @@ class Members {
            "MultiHeadAttention or Attention");
     into = json == "Attention" ? FusedAttention::Form::kStandard : FusedAttention::Form::kMultiHeadAttention;
   }
+  // The names are in the order of the enumeration.
+  template <typename T>
+  static void read_named(const Json& json, const std::string& path, T& into, const std::vector<std::string>& names) {
+    const auto found = std::ranges::find_if(names, [&](const std::string& name) { return json == name; });
+    expect(found != names.end(), json, path, fmt::format("one of {}", fmt::join(names, ", ")));
+    into = static_cast<T>(found - names.begin());
+  }
+  static void read(const Json& json, const std::string& path, Workspace::Kind& into) {
+    read_named(json, path, into, {"scores", "unmasked_scores", "layout", "blocked", "columns", "temporary"});
+  }
+  static void read(const Json& json, const std::string& path, RuntimeModel::Arena& into) {
+    read_named(json, path, into, {"none", "touched", "reserved"});
+  }
   template <typename T>
   static void read(const Json& json, const std::string& path, std::vector<T>& into) {
     expect(json.is_array(), json, path, "a list");
@@ -186,6 +221,19 @@ class Members {
         ("types", into.types)("operators", into.operators)("float16_flag", into.float16_flag)
         ("plugin_flag", into.plugin_flag).finish();
   }
+  static void read(const Json& json, const std::string& path, RuntimeModel& into) {
+    Members(json, path)("depth_first", into.depth_first)("views", into.views)
+        ("reuses_like_shapes", into.reuses_like_shapes)("folds_constants", into.folds_constants)
+        ("widens_float16", into.widens_float16)("fuses_attention", into.fuses_attention)
+        ("scoreless_attention", into.scoreless_attention)("workspaces", into.workspaces)("arena", into.arena)
+        ("memory_pattern", into.memory_pattern)("repacks_weights", into.repacks_weights)
+        ("orders_by_data", into.orders_by_data)("base_bytes", into.base_bytes)("node_bytes", into.node_bytes)
+        ("margin_percent", into.margin_percent)("bytes_per_second", into.bytes_per_second)
+        ("multiply_adds_per_second", into.multiply_adds_per_second)("nodes_per_second", into.nodes_per_second)
+        ("least_tile_bytes", into.least_tile_bytes).finish();
+    expect(into.bytes_per_second > 0 && into.multiply_adds_per_second > 0 && into.nodes_per_second > 0, 0,
+           path + ".*_per_second", "positive");
+  }
   // clang-format on
 
   const Json& object_;
@@ -199,11 +247,11 @@ Target to_target(const Json& document) {
   // clang-format off
   Members(document, "")("format", format)("name", target.name)("max_elements", target.max_elements)
       ("max_elements_by_op", target.max_elements_by_op)("limits_inputs", target.limits_inputs)
-      ("max_rank", target.max_rank)("fuses_attention", target.fuses_attention)
+      ("max_rank", target.max_rank)("spares_memory", target.spares_memory)
       ("attention", target.attention)("attention_on_request", target.attention_on_request)
       ("channels_last", target.channels_last)("gated_gelu_widths", target.gated_gelu_widths)
       ("loops_from_nodes", target.loops_from_nodes)("max_loop_opset", target.max_loop_opset)
-      ("on_cpu", target.on_cpu)
+      ("runtime", target.runtime)
       ("max_stretch_bytes", target.max_stretch_bytes)("tensorrt", target.tensorrt).finish();
   // clang-format on
   if (target.max_elements == 0 || target.max_rank == 0) {
@@ -230,7 +278,7 @@ std::pair<Json, Target> resolve(const std::string& name_or_file) {
     throw in_file(error);
   }
   try {
-    return complete(source);
+    return complete(migrated(source));
   } catch (const std::exception& error) {
     throw in_file(error);
   }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "target/runtime_model.h"
 
 namespace onnxfit {
 
@@ -61,14 +62,14 @@ struct Target {
   bool limits_inputs = false;                         // the model's inputs must keep max_elements too
   int max_rank = 0;
   int64_t max_stretch_bytes = 0;          // of the weights between two operators of other domains; 0 for any
-  bool fuses_attention = false;           // by itself, so attention is cut only as far as it must be
   std::vector<FusedAttention> attention;  // in order of preference
   std::vector<FusedAttention> attention_on_request;  // used only with --attention-operator
   std::vector<DataType> channels_last;     // the types for which ONNX Runtime's CUDA operators are used
   std::vector<int64_t> gated_gelu_widths;  // those that its BiasSplitGelu takes
   int64_t loops_from_nodes = 0;  // tiles become a Loop where that saves this many nodes; 0 for never
   int max_loop_opset = 0;        // the newest at which every release has a Loop on the device; 0 for any
-  bool on_cpu = false;           // may run there: a plan leaves more room, and a Loop must hold its weights
+  bool spares_memory = false;    // without a budget, a little time is spent to save much of it
+  RuntimeModel runtime;
   std::optional<TensorRt> tensorrt;  // empty if any valid model loads
 
   int64_t element_limit(const std::string& op) const {
@@ -81,7 +82,10 @@ struct Target {
 struct Limits {
   Target target;
   std::optional<int64_t> max_elements;  // replaces the target's
-  std::optional<int64_t> memory;        // weights plus the peak of live tensors, inputs and outputs included
+  std::optional<int64_t> memory;        // all that the runtime takes, with weights, inputs and outputs
+  bool least_memory = false;            // the budget is the least that any plan keeps
+
+  bool has_budget() const { return memory || least_memory; }
 
   int64_t element_limit(const std::string& op) const {
     return max_elements.value_or(target.element_limit(op));

@@ -1,9 +1,6 @@
 // Rewrites a graph according to its plan.
 #pragma once
 
-#include <vector>
-
-#include "rewrite/record.h"
 #include "support/progress.h"
 #include "tile/plan.h"
 #include "tile/survey.h"
@@ -11,7 +8,6 @@
 namespace onnxfit {
 
 // The survey is out of date afterwards.
-std::vector<RewriteRecord> emit_plan(Model& model, Graph& graph, Survey& survey, const Plan& plan,
-                                     const Progress& progress);
+void emit_plan(Model& model, Graph& graph, Survey& survey, const Plan& plan, const Progress& progress);
 
 }  // namespace onnxfit

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/sizes.h"
 #include "tile/trace.h"
 #include "tile/unrolled.h"
 

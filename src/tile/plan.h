@@ -12,7 +12,6 @@
 #include <unordered_set>
 #include <vector>
 
-#include "target/target.h"
 #include "tile/cut.h"
 
 namespace onnxfit {
@@ -65,44 +64,18 @@ struct Pass {
   int64_t lead = 0, trail = 0;  // units of margin on each side of what a tile owns
   int64_t least = 1;            // units in the shortest tile that every node accepts
   int64_t tiles = 1;
-  double seconds = 0;
-  double largest_tile = 0;  // in elements
-  double stored_bytes = 0;  // of all that is alive beside its tiles, its results included
   bool is_loop = false;
+  // A Loop's tiles are longer by as much as this is below its largest, up to `longest` units.
+  Expr girth = 1;
+  int64_t longest = kUnbounded;
   std::unordered_set<const Value*> own_weights;  // those of which a loop's body holds a copy
 };
-
-// Connected nodes with large results, and how they are computed.
-struct RegionPlan {
-  std::vector<int> nodes;    // positions, in order
-  std::vector<Pass> passes;  // in order
-  double seconds = 0;
-  double seconds_before = 0;
-};
-
-// What a node takes of ONNX Runtime's host memory.
-inline constexpr int64_t kBytesPerNode = 6 << 10;
-// Runtimes take minutes to load more.
-inline constexpr int64_t kMaxTiledNodes = 200'000;
 
 struct Plan {
   std::vector<Storage> storage;  // by position
   std::unordered_map<const Value*, Slabs> slabs;
-  std::vector<RegionPlan> regions;
-  double largest = 0;            // the most elements in any tensor that it leaves over the limit
-  double peak = 0;               // live bytes
-  int64_t nodes = 0;             // of the graph, with those in its tiles
-  bool stores_too_much = false;  // so that cutting its tiles again would not help
-  bool orders_by_data = false;   // for a compiler that works out every size before it schedules anything
-};
-
-struct TileGoals {
-  Limits limits;
-  double live_bytes = 0;  // the most that the graph's tensors may take at once; 0 for no budget
-  bool exact_only = false;
-  double spare_bytes = 0;     // of the real budget, beyond `live_bytes`
-  bool is_first_cut = false;  // another may follow
-  bool with_scratch = false;  // counts the copies that runtimes make inside some operators
+  std::vector<Pass> passes;     // in order
+  bool orders_by_data = false;  // for a compiler that works out every size before it schedules anything
 };
 
 }  // namespace onnxfit

@@ -7,7 +7,7 @@
 namespace onnxfit {
 namespace {
 
-constexpr int kOpsetOfBfloat16Loop = 16;
+bool has_margins(const Pass& pass) { return pass.lead + pass.trail > 0; }
 
 // Each trip owns `owned` units, but for the last, which owns at least one.
 struct Trips {
@@ -16,9 +16,15 @@ struct Trips {
 
 Trips trips_of(const Pass& pass, const Domain& domain) {
   const int64_t most = ceil_div(std::max<int64_t>(domain.ranges().upper(pass.units), 1), pass.tiles);
-  const Expr count = maximum(ceil_div(pass.units, most), 1);
-  // The minimum changes no value, but makes the bound plain to see.
-  return {count, minimum(ceil_div(pass.units, count), most)};
+  Expr owned = most;
+  if (pass.girth != 1) {
+    owned = floor_div(checked_mul(most, domain.ranges().upper(pass.girth)), pass.girth);
+    owned = maximum(pass.longest < domain.ranges().upper(pass.units) ? minimum(owned, pass.longest) : owned, 1);
+  }
+  const Expr count = maximum(ceil_div(pass.units, owned), 1);
+  // Tiles with margins all have one length, so they share the units evenly. The minimum changes no value,
+  // but makes the bound plain to see.
+  return {count, has_margins(pass) ? minimum(ceil_div(pass.units, count), owned) : owned};
 }
 
 class Roller {
@@ -45,32 +51,52 @@ class Roller {
 
     outer_.set_prefix(emission_.nodes[pass_.steps.back().position]->output()->name);
     const Values results = outer_.multiple("Loop", operands_, {{"body", &body_}}, body_.outputs.size() - 1);
-    for (size_t i = 0; i < results.size(); ++i) {
-      const Value& yielded = *body_.outputs[i + 1];
-      const bool is_stacked = i + 2 >= operands_.size();
-      results[i]->fact = {yielded.type(),
-                          joined(is_stacked ? Shape{trips_.count} : Shape(), yielded.shape())};
-    }
+    for (size_t i = 0; i < results.size(); ++i) results[i]->fact = body_.outputs[i + 1]->fact;
     token = outer_.zero_after({results.front()});
     Gathered gathered;
-    auto next = results.begin() + 1;
-    for (const Step* step : carried_) gathered.states[step].push_back(*next++);
-    for (const auto& [part, piece] : stacked_)
-      gathered.stitched[part].push_back(unstack(*next++, pass_.parts[part], piece->shape()));
+    for (const auto& [step, index] : states_) gathered.states[step].push_back(results[index]);
+    for (const Collected& one : collected_)
+      gathered.stitched[one.part].push_back(join(results[one.result], pass_.parts[one.part], one.shape));
     return gathered;
   }
 
  private:
+  struct Collected {
+    int part;
+    size_t result;  // of the Loop
+    Shape shape;    // of the whole, or of a slab
+  };
+
   Value* add_input(const std::string& name, Fact fact) {
     Value* input = body_.inputs.emplace_back(outer_.model().new_value(name));
     input->fact = std::move(fact);
     return input;
   }
 
+  // Returns the index of the Loop's result.
+  size_t carry(Value* first, Value* next) {
+    operands_.push_back(first);
+    body_.outputs.push_back(next);
+    return body_.outputs.size() - 2;
+  }
+
+  // `piece` may be null, to add nothing.
+  size_t collect(DataType type, Value* piece) {
+    Value* empty = outer_.op("SequenceEmpty", {}, {{"dtype", static_cast<int64_t>(type)}});
+    Value* sequence = add_input("onnxfit/pieces", empty->fact);
+    if (piece != nullptr) sequence = build_.op("SequenceInsert", {sequence, piece});
+    sequence->fact = empty->fact;
+    return carry(empty, sequence);
+  }
+
   void emit_body(Expr trip) {
     begin_ = trip * trips_.owned;
-    Span units = tile_around(pass_, begin_, begin_ + trips_.owned, trips_.owned);
-    if (units.length == trips_.owned && trips_.count * trips_.owned == pass_.units) units.offset = begin_;
+    Span units = {begin_, trips_.owned};
+    if (has_margins(pass_)) {
+      units = tile_around(pass_, begin_, begin_ + trips_.owned, trips_.owned);
+    } else if (trips_.count * trips_.owned != pass_.units) {
+      units.length = maximum(minimum(trips_.owned, pass_.units - begin_), 1);
+    }
     tiles_.begin(units, nullptr);
     for (const Step& step : pass_.steps) {
       for (const int part : kept_parts(step)) {
@@ -83,7 +109,7 @@ class Roller {
       tiles_.compute(step);
       if (step.role == Step::Role::kStitch) keep(step);
     }
-    for (const auto& [part, piece] : stacked_) body_.outputs.push_back(piece);
+    if (collected_.empty()) collect(DataType::kFloat, nullptr);
   }
 
   // What `can_roll` found to hold over the profile.
@@ -92,50 +118,61 @@ class Roller {
     build_.domain().assume_at_most(1, part.cut.extent);
   }
 
-  bool is_even(const Part& part) const { return trips_.count * trips_.owned * part.step == part.cut.extent; }
-  Span share(const Part& part) const { return {begin_ * part.step, trips_.owned * part.step}; }
+  // The maximum changes no value. It makes a bound plain to see.
+  Span share(const Part& part, int64_t least) const {
+    const Span full = {begin_ * part.step, trips_.owned * part.step};
+    if (trips_.count * full.length == part.cut.extent) return full;
+    return {full.offset, maximum(minimum(full.length, part.cut.extent - full.offset), least)};
+  }
+
+  // Without margins, a tile owns all that it holds.
+  Value* owned_piece(int index, Span range) {
+    const Part& part = pass_.parts[index];
+    if (has_margins(pass_)) return tiles_.crop(index, range);
+    return build_.reshape(tiles_.crop(index, tiles_.span(index)), part.cut.tile_shape(part.value->shape(), range.length));
+  }
 
   void keep(const Step& step) {
     for (const int index : step.outputs) {
       if (index == kWholeValue) continue;
-      const Part& part = pass_.parts[index];
-      Value* piece = is_even(part) ? tiles_.crop(index, share(part)) : tiles_.crop_padded(index, share(part));
-      for (Value* slab : tiles_.slabs_of(index, piece)) stacked_.emplace_back(index, slab);
+      const Cut& cut = pass_.parts[index].cut;
+      const Span range = share(pass_.parts[index], 0);
+      for (Value* piece : tiles_.slabs_of(index, owned_piece(index, range))) {
+        const Shape shape = cut.tile_shape(piece->shape(), cut.extent);
+        if (cut.outer != 1) piece = build_.reshape(piece, cut.three_axes(shape, range.length));
+        collected_.push_back({index, collect(piece->type(), piece), shape});
+      }
     }
   }
 
   void fold(const Step& step) {
     const Node& node = *emission_.nodes[step.position];
-    const Part& part = pass_.parts[first_kept_part(step)];
-    Span own = share(part);
-    // The maximum too only makes a bound plain.
-    if (!is_even(part)) own.length = maximum(minimum(own.length, part.cut.extent - own.offset), 1);
+    const int part = first_kept_part(step);
     const std::vector<Neutral> neutrals = operator_of(node).fold.neutral(node);
     Values state;
     // As scalars they broadcast, until the fold has shown their shapes.
     for (const Neutral& neutral : neutrals)
       state.push_back(add_input("onnxfit/state", {neutral.type, Shape()}));
-    const Values next = tiles_.fold(step, own, state);
+    const Values next = tiles_.fold(step, has_margins(pass_) ? share(pass_.parts[part], 1) : tiles_.span(part), state);
     for (size_t i = 0; i < state.size(); ++i) {
       const Shape& shape = next.at(i)->shape();
       state[i]->fact.shape = shape;
-      operands_.push_back(outer_.expand(outer_.real(neutrals[i].type, neutrals[i].value), shape));
-      body_.outputs.push_back(constant_dims(shape) ? next[i] : build_.restate(next[i]));
-      carried_.push_back(&step);
+      states_.emplace_back(&step, carry(outer_.expand(outer_.real(neutrals[i].type, neutrals[i].value), shape),
+                                        constant_dims(shape) ? next[i] : build_.restate(next[i])));
     }
   }
 
-  // From [trips, before, owned, after] to [before, extent, after].
-  Value* unstack(Value* stack, const Part& part, const Shape& piece) {
+  Value* join(Value* sequence, const Part& part, const Shape& shape) {
     const Cut& cut = part.cut;
-    const Shape axes = cut.three_axes(piece, trips_.owned * part.step);
+    const bool is_strided = cut.outer != 1;
+    const int axis = is_strided ? 1 : cut.axis;
+    sequence->fact.pieces = std::make_shared<Pieces>(
+        Pieces{part.value->type(), trips_.count, is_strided ? cut.three_axes(shape, cut.extent) : shape, axis});
     outer_.set_prefix(part.value->name);
-    if (axes[0] != 1)
-      stack = outer_.transpose(outer_.reshape(stack, {trips_.count, axes[0], axes[1] * axes[2]}), {1, 0, 2});
-    stack = outer_.reshape(stack, {axes[0], trips_.count * axes[1], axes[2]});
-    Value* whole = outer_.slice(stack, 1, 0, cut.extent);
-    const Shape shape = cut.tile_shape(piece, cut.extent);
-    return whole->shape() == shape ? outer_.restate(whole) : outer_.reshape(whole, shape);
+    Value* whole = outer_.op("ConcatFromSequence", {sequence}, {{"axis", int64_t{axis}}});
+    if (is_strided) return outer_.reshape(whole, shape);
+    // A runtime copies for a Reshape that gives an output.
+    return outer_.is_output(part.value) ? whole : outer_.restate(whole);
   }
 
   const Emission& emission_;
@@ -147,35 +184,29 @@ class Roller {
   TileEmitter tiles_;
   Expr begin_;  // the first unit that a trip owns
   Values operands_;
-  std::vector<const Step*> carried_;             // for each value of a state
-  std::vector<std::pair<int, Value*>> stacked_;  // a part, and a trip's piece of it or of a slab
+  std::vector<std::pair<const Step*, size_t>> states_;  // each value of a state, as a result of the Loop
+  std::vector<Collected> collected_;
 };
 
 }  // namespace
 
-bool can_roll(const Pass& pass, Survey& survey, int max_rank) {
+bool can_roll(const Pass& pass, Survey& survey) {
   const auto suits = [&](const Step& step) {
     const Node& node = survey.node(step.position);
-    const auto neutral = operator_of(node).fold.neutral;
-    if (step.outputs.empty() && (neutral == nullptr || neutral(node).empty())) return false;
+    if (step.outputs.empty()) {
+      const auto neutral = operator_of(node).fold.neutral;
+      if (neutral == nullptr || neutral(node).empty()) return false;
+    }
     return std::ranges::all_of(kept_parts(step), [&](int index) {
       if (index == kWholeValue) return true;
-      if (pass.parts[index].value->type() == DataType::kBfloat16 && node.opset < kOpsetOfBfloat16Loop)
-        return false;
       // It must end within the last unit, so that every trip owns some of it and none is left over.
       const Part& part = pass.parts[index];
       const Interval slack = survey.slack(part.cut.extent, pass.units, part.step);
-      return -part.step < slack.low && slack.high <= 0 &&
-             survey.domain().ranges().lower(part.cut.extent) > 0 && part.value->rank() < max_rank;
+      return -part.step < slack.low && slack.high <= 0 && survey.domain().ranges().lower(part.cut.extent) > 0 &&
+             part.value->type() < DataType::kBfloat16;  // no sequence holds that
     });
   };
-  return pass.tiles > 1 && std::ranges::all_of(pass.steps, suits);
-}
-
-double stack_ratio(const Pass& pass, const Part& part, const Domain& domain) {
-  const auto most = [&](Expr size) { return static_cast<double>(domain.ranges().upper(size)); };
-  const Trips trips = trips_of(pass, domain);
-  return most(trips.count) * most(trips.owned * part.step) / most(part.cut.extent);
+  return std::ranges::all_of(pass.steps, suits);
 }
 
 Gathered emit_rolled(const Emission& emission, Builder& build) { return Roller(emission, build).run(); }

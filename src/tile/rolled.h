@@ -1,7 +1,8 @@
 // Emits the tiles of a pass as the trips of one Loop.
 //
-// A trip takes tiles of one size, so a runtime prepares each node once. Folds are carried values. Stitched
-// results are stacked, with the last piece padded, and then put in order. Smaller inputs take fewer trips.
+// A runtime prepares each node once, and smaller inputs take fewer trips. Folds are carried values. Stitched
+// results are collected in sequences. A body that takes a sequence gets no memory pattern in ONNX Runtime, so
+// its tiles need their memory only once.
 #pragma once
 
 #include "tile/survey.h"
@@ -9,10 +10,10 @@
 
 namespace onnxfit {
 
-bool can_roll(const Pass& pass, Survey& survey, int max_rank);
+// The first in which a Loop carries sequences, and a Reshape can state any size.
+inline constexpr int kOpsetOfLoops = 14;
 
-// How much larger than a stitched result its stack can be.
-double stack_ratio(const Pass& pass, const Part& part, const Domain& domain);
+bool can_roll(const Pass& pass, Survey& survey);
 
 Gathered emit_rolled(const Emission& emission, Builder& build);
 

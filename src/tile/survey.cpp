@@ -18,14 +18,8 @@ Survey::Survey(const Graph& graph, Domain& domain)
       domain_(domain),
       uses_(graph),
       quantized_groups_(graph, uses_),
-      lifetimes_(lifetimes_of(graph, over_profile(domain))),
       notes_(graph.nodes.size()) {
   for (const Node* node : graph.nodes) positions_.emplace(node, positions_.size());
-  for (const Lifetime& lifetime : lifetimes_) {
-    lifetime_index_.emplace(lifetime.value, lifetime_index_.size());
-    if (is_interface(lifetime.value)) interface_bytes_ += static_cast<double>(lifetime.bytes);
-    if (position(lifetime.value) < 0) input_bytes_ += static_cast<double>(lifetime.bytes);
-  }
 }
 
 int Survey::position(const Value* value) const {
@@ -33,69 +27,17 @@ int Survey::position(const Value* value) const {
   return found == positions_.end() ? -1 : found->second;
 }
 
-const Lifetime* Survey::lifetime(const Value* value) const {
-  const auto found = lifetime_index_.find(value);
-  return found == lifetime_index_.end() ? nullptr : &lifetimes_[found->second];
-}
-
-double Survey::usual(Expr expr) const {
-  return static_cast<double>(std::max<int64_t>(domain_.at_opt()(expr), 1));
-}
-
-const Survey::Size& Survey::size(const Value* value) {
-  const auto [found, added] = sizes_.try_emplace(value, Size{0, 0, 0});
-  if (!added || !value->fact.shape) return found->second;
-  const double width = bit_width(value->type()) / 8.0;
-  Size size{1, width, width};
-  for (const Expr dim : value->shape()) {
-    const int64_t most = std::max<int64_t>(domain_.ranges().upper(dim), 0);
-    if (most == kUnbounded) return found->second;
-    size.elements *= static_cast<double>(most);
-    size.usual_bytes *= usual(dim);
-  }
-  size.bytes *= size.elements;
-  return found->second = size;
-}
-
-double Survey::seconds(int position) {
-  std::optional<double>& known = notes_[position].seconds;
+bool Survey::can_tile(int position) {
+  std::optional<bool>& known = notes_[position].can_tile;
   if (known) return *known;
   const Node& at = node(position);
-  double bytes = 0;
-  for (const Values* side : {&at.inputs, &at.outputs}) {
-    for (const Value* value : *side) bytes += value != nullptr ? size(value).usual_bytes : 0;
-  }
-  double arithmetic = 0;
-  if (const auto work = operator_of(at).work; work != nullptr && shapes_known(at)) {
-    const double width = std::max(bit_width(at.output()->type()), 8) / 8.0;
-    arithmetic = size(at.output()).usual_bytes / width * usual(work(at, domain_)) * kSecondsPerMultiplyAdd;
-  }
-  return known.emplace(has_trait(&at, Operator::kReshapes) ? 0 : bytes * kSecondsPerByte + arithmetic);
-}
-
-double Survey::total_seconds() {
-  double total = 0;
-  for (int position = 0; position < std::ssize(notes_); ++position)
-    total += seconds(position) + kSecondsPerLaunch;
-  return total;
-}
-
-double Survey::scratch_bytes(int position) {
-  const Node& at = node(position);
-  return has_trait(&at, Operator::kRearranges) && shapes_known(at)
-             ? size(at.inputs[0]).bytes + size(at.output()).bytes
-             : 0;
-}
-
-bool Survey::can_tile(int position) {
-  const Node& at = node(position);
-  if (!shapes_known(at)) return false;
+  if (!shapes_known(at)) return known.emplace(false);
   for (const Value* output : at.outputs) {
     // Other sizes are read from this result at run time.
     const auto is_own = [&](Expr dim) { return is_own_symbol(output, dim, domain_); };
-    if (output != nullptr && std::ranges::any_of(output->shape(), is_own)) return false;
+    if (output != nullptr && std::ranges::any_of(output->shape(), is_own)) return known.emplace(false);
   }
-  return has_trait(&at, Operator::kReshapes) || !signature(position).empty();
+  return known.emplace(has_trait(&at, Operator::kReshapes) || !signature(position).empty());
 }
 
 const Signature& Survey::signature(int position) {
@@ -165,16 +107,15 @@ std::vector<Cut> Survey::result_cuts(int position) {
   return inner;
 }
 
-void Survey::find_cuts(int position) {
-  if (can_tile(position)) inner_cuts_[node(position).output()] = result_cuts(position);
-}
-
 const std::vector<Transfer>& Survey::modes(int position) {
   std::optional<std::vector<Transfer>>& known = notes_[position].modes;
   if (known) return *known;
   std::vector<Transfer> modes;
   const Node& at = node(position);
   if (!can_tile(position)) return known.emplace();
+  for (; with_inner_cuts_ <= position; ++with_inner_cuts_) {
+    if (can_tile(with_inner_cuts_)) inner_cuts_[node(with_inner_cuts_).output()] = result_cuts(with_inner_cuts_);
+  }
   for (const Cut& cut : cuts_of(at.output())) {
     const std::vector<Transfer>& found = transfers(position, 0, cut);
     modes.insert(modes.end(), found.begin(), found.end());

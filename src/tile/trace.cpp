@@ -24,6 +24,18 @@ Ratio Ratio::times(int64_t by_up, int64_t by_down) const {
   return {product.up / common, product.down / common};
 }
 
+void for_each_read(const Pass& pass, const Survey& survey, const std::function<void(const Value*)>& visit) {
+  for (const Part& part : pass.parts) {
+    if (part.is_source) visit(part.value);
+  }
+  for (const Step& step : pass.steps) {
+    const Values& inputs = survey.node(step.position).inputs;
+    for (size_t i = 0; i < inputs.size() && step.role != Step::Role::kStatistics; ++i) {
+      if (inputs[i] != nullptr && step.inputs[i] == kWholeValue) visit(inputs[i]);
+    }
+  }
+}
+
 const std::vector<int>& kept_parts(const Step& step) {
   static const std::vector<int> kNone;
   if (step.role == Step::Role::kInner) return kNone;
@@ -52,7 +64,6 @@ class Tracer::Walk {
       add_step(sink.position, *sink.transfer, sink.role, sink.step);
     }
     for (size_t part = 0; part < pass_.parts.size() && sound_; ++part) find_producer(part);
-    tracer_.effort_ += std::ssize(pass_.parts);
     if (!sound_ || !can_slice_ends() || !scale_steps(sinks)) return std::nullopt;
     std::ranges::stable_sort(pass_.steps, {}, &Step::position);
     if (!find_margins()) return std::nullopt;

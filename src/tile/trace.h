@@ -46,15 +46,16 @@ class Tracer {
   // Nothing if the sinks cannot be cut this way at all.
   std::optional<Traced> trace(std::span<const Sink> sinks);
   Storage storage_of(const Value* value) const;
-  int64_t effort() const { return effort_; }
 
  private:
   class Walk;
   Survey& survey_;
   const Plan& plan_;
   bool exact_only_;
-  int64_t effort_ = 0;
 };
+
+// Calls `visit` with each stored value that the pass reads.
+void for_each_read(const Pass& pass, const Survey& survey, const std::function<void(const Value*)>& visit);
 
 // The parts whose tiles a step keeps: they must be right wherever the tile owns them.
 const std::vector<int>& kept_parts(const Step& step);

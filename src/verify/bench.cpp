@@ -10,7 +10,7 @@
 #include <nlohmann/json.hpp>
 
 #include "analysis/inference.h"
-#include "analysis/memory.h"
+#include "cost/account.h"
 #include "runtime/host_memory.h"
 #include "support/units.h"
 #include "verify/agreement.h"

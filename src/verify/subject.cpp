@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "analysis/inference.h"
-#include "analysis/memory.h"
+#include "cost/account.h"
 #include "io/read.h"
 #include "lower/channels_last.h"
 #include "rewrite/decompose.h"

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "analysis/inference.h"
-#include "analysis/memory.h"
+#include "cost/account.h"
 #include "profile/parse.h"
 #include "runtime/host_memory.h"
 #include "support/units.h"

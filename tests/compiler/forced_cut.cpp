@@ -78,7 +78,6 @@ std::optional<CutNode> force_cut(Model& model, const Profile& profile, const For
   detach_shapes(model, domain);
   Survey survey(model.graph(), domain);
   const int count = static_cast<int>(model.graph().nodes.size());
-  for (int position = 0; position < count; ++position) survey.find_cuts(position);
   int last = count - 1;
   while (last >= 0 && survey.modes(last).empty()) --last;
   if (last < 0 || wanted.mode >= std::ssize(survey.modes(last))) return std::nullopt;
@@ -90,15 +89,14 @@ std::optional<CutNode> force_cut(Model& model, const Profile& profile, const For
   std::vector roles = {transfer.factor.kind == Factor::Kind::kReduce ? Step::Role::kFold
                                                                      : Step::Role::kStitch};
   if (transfer.factor.kind == Factor::Kind::kNormalize) roles.insert(roles.begin(), Step::Role::kStatistics);
-  RegionPlan& region = plan.regions.emplace_back();
   for (const Step::Role role : roles) {
     const std::optional<Pass> traced = traced_pass(survey, plan, {last, &transfer, role});
     if (!traced && has_packed_type(survey.node(last))) return std::nullopt;
     Pass pass = traced.value();
     pass.position = last;
     pass.tiles = cut.tiles = std::min<int64_t>(wanted.tiles, domain.ranges().upper(pass.units));
-    pass.is_loop = wanted.in_loops && can_roll(pass, survey, 8);
-    region.passes.push_back(pass);
+    pass.is_loop = wanted.in_loops && model.opset() >= kOpsetOfLoops && can_roll(pass, survey);
+    plan.passes.push_back(pass);
   }
   emit_plan(model, model.graph(), survey, plan, ignore_progress);
   remove_unused(model.graph());

@@ -35,6 +35,10 @@ void infer_attention(Infer& infer) {
   infer.set(shape);
 }
 
+std::vector<Workspace> workspace_of_attention(const Node& node) {
+  return {{Workspace::Kind::kScores, {node.output()->type(), Attention::of(&node).value().scores()}}};
+}
+
 // The result is a mean of values. Scores that would overflow count as its reach.
 Magnitude of_attention(const Estimate& estimate) {
   const Attention attention = Attention::of(&estimate.node).value();
@@ -134,7 +138,7 @@ void register_attention_form(Registry& registry) {
   registry.add({"Attention(5) causal fill origin scale softcap softmax_type zeroes"},
                {.infer = infer_attention,
                 .work = [](const Node& node, Domain&) { return 2 * node.inputs[1]->shape()[2]; },
-                .hidden = [](const Node& node) { return Attention::of(&node).value().scores(); },
+                .workspace = workspace_of_attention,
                 .decompose = decompose_attention,
                 .magnitude = of_attention,
                 .sensitivity = sensitive<Sensitivity::kMask, kBias>},

@@ -1,0 +1,77 @@
+#include "cost/arena.h"
+
+#include <algorithm>
+
+#include "support/arithmetic.h"
+
+namespace onnxfit {
+namespace {
+
+// The defaults of ONNX Runtime's BFCArena.
+constexpr int64_t kAlignment = 256;
+constexpr int64_t kMaxUnusedBytes = int64_t{128} << 20;
+constexpr int64_t kMaxDoubledRegion = int64_t{1} << 30;
+constexpr int64_t kTableBytesPerChunk = 8;
+
+}  // namespace
+
+void Arena::grow(int64_t bytes) {
+  const bool is_too_small = bytes > next_region_;
+  while (bytes > next_region_) next_region_ *= 2;
+  const Address start(regions_.size(), 0);
+  regions_.push_back({next_region_});
+  chunks_[start] = {next_region_, true};
+  free_.emplace(next_region_, start);
+  if (!is_too_small) next_region_ = std::min(2 * next_region_, kMaxDoubledRegion);
+}
+
+Arena::Address Arena::take(int64_t bytes) {
+  bytes = ceil_div(bytes, kAlignment) * kAlignment;
+  if (free_.empty() || free_.rbegin()->first < bytes) grow(bytes);
+  const auto [size, address] = free_.extract(free_.lower_bound({bytes, {}})).value();
+  const bool splits = size >= 2 * bytes || size - bytes >= kMaxUnusedBytes;
+  chunks_[address] = {splits ? bytes : size, false};
+  const Address end(address.first, address.second + bytes);
+  if (splits) {
+    chunks_[end] = {size - bytes, true};
+    free_.emplace(size - bytes, end);
+  }
+  int64_t& touched = regions_[address.first].touched;
+  touched = std::max(touched, end.second);
+  return address;
+}
+
+void Arena::free(Address address) {
+  auto chunk = chunks_.find(address);
+  const auto joins = [&](auto other) {
+    return other != chunks_.end() && other->first.first == address.first && other->second.is_free;
+  };
+  if (const auto next = std::next(chunk); joins(next)) {
+    free_.erase({next->second.bytes, next->first});
+    chunk->second.bytes += next->second.bytes;
+    chunks_.erase(next);
+  }
+  if (chunk != chunks_.begin() && joins(std::prev(chunk))) {
+    const auto before = std::prev(chunk);
+    free_.erase({before->second.bytes, before->first});
+    before->second.bytes += chunk->second.bytes;
+    chunks_.erase(chunk);
+    chunk = before;
+  }
+  chunk->second.is_free = true;
+  free_.emplace(chunk->second.bytes, chunk->first);
+}
+
+int64_t Arena::reserved_bytes() const {
+  int64_t total = 0;
+  for (const Region& region : regions_) total = saturating_add(total, region.bytes);
+  return total;
+}
+
+int64_t Arena::touched_bytes() const {
+  int64_t total = reserved_bytes() / kAlignment * kTableBytesPerChunk;
+  for (const Region& region : regions_) total = saturating_add(total, region.touched);
+  return total;
+}
+
+}  // namespace onnxfit

@@ -1,0 +1,13 @@
+// The order in which a runtime runs the nodes of a graph.
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace onnxfit {
+
+// ONNX Runtime's: back from the last node that nothing reads, and always to the latest operand first.
+std::vector<Node*> depth_first_order(const Graph& graph);
+
+}  // namespace onnxfit

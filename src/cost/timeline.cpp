@@ -1,0 +1,338 @@
+#include "cost/timeline.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+
+#include "analysis/inference.h"
+#include "cost/costs.h"
+#include "cost/order.h"
+
+namespace onnxfit {
+namespace {
+
+using Kind = Buffer::Kind;
+using Indices = std::vector<size_t>;
+
+constexpr size_t kNever = SIZE_MAX;
+// An arena sees the trips of a Loop one by one, until there are this many buffers and pieces.
+constexpr int64_t kMaxRepeatedBuffers = 2048;
+constexpr int64_t kMaxPieces = 256;
+
+// What all graphs of a model share.
+struct Run {
+  const Target& target;
+  const Measure& measure;
+  Timeline timeline = {};
+  std::unordered_set<const Value*> constants = {};  // as the runtime loads the model
+  std::unordered_set<const Value*> shaped = {};     // whose sizes it knows by then
+  std::unordered_set<const Value*> held = {};       // the constants that it keeps
+  std::unordered_set<const Value*> filters = {};
+};
+
+class Frame {
+ public:
+  Frame(Run& run, const Graph& graph, int depth, Kind kind)
+      : run_(run),
+        runtime_(run.target.runtime),
+        buffers_(run.timeline.buffers),
+        graph_(graph),
+        costs_(graph, run.target),
+        outputs_(graph.outputs.begin(), graph.outputs.end()),
+        depth_(depth),
+        kind_(kind) {}
+
+  void walk(bool writes_outside) {
+    writes_outside_ = writes_outside;
+    const size_t first = buffers_.size();
+    for (const Node* node : graph_.nodes) {
+      for (const Value* value : values_read(*node)) ++readers_[value];
+    }
+    for (const Value* output : graph_.outputs) ++readers_[output];
+    take_inputs();
+    for (const Node* node : runtime_.depth_first ? depth_first_order(graph_) : graph_.nodes) {
+      if (!fold(*node)) run_node(*node);
+      if (depth_ == 0) run_.timeline.steps.push_back({node, buffers_.size()});
+    }
+    for (const Value* output : graph_.outputs) hold_if_constant(output);
+    for (Buffer& buffer : std::span(buffers_).subspan(first)) buffer.freed = std::min(buffer.freed, buffers_.size());
+  }
+
+ private:
+  void take_inputs() {
+    for (const Value* weight : graph_.initializers) {
+      run_.constants.insert(weight);
+      run_.shaped.insert(weight);
+    }
+    for (const Value* input : graph_.inputs) {
+      run_.constants.erase(input);
+      if (input->initializer) {
+        hold(input);
+        continue;
+      }
+      if (depth_ == 0 && input->fact.shape && constant_dims(input->shape())) run_.shaped.insert(input);
+      take(depth_ == 0 ? Kind::kInput : Kind::kLoose, costs_.bytes(input, run_.measure), input);
+    }
+  }
+
+  size_t take(Kind kind, int64_t bytes, const Value* value) {
+    buffers_.push_back({kind, bytes, kNever, value});
+    return buffers_.size() - 1;
+  }
+
+  void free(size_t buffer) { buffers_[buffer].freed = buffers_.size(); }
+
+  void hold(const Value* weight) {
+    if (!run_.held.insert(weight).second) return;
+    const int64_t bytes = costs_.bytes(weight->fact, run_.measure);
+    Timeline::Weights& weights = run_.timeline.weights;
+    weights.held = saturating_add(weights.held, bytes);
+    weights.largest = std::max(weights.largest, bytes);
+  }
+
+  void hold_if_constant(const Value* value) {
+    if (run_.constants.contains(value)) hold(value);
+  }
+
+  bool fold(const Node& node) {
+    const auto is_constant = [&](const Value* value) { return value == nullptr || run_.constants.contains(value); };
+    if (!runtime_.folds_constants || node.input(0) == nullptr || !shapes_known(node)) return false;
+    const bool is_known_shape =
+        has_trait(&node, Operator::kMeasures) && node.output()->rank() > 0 && run_.shaped.contains(node.inputs[0]);
+    if (!is_known_shape && (!std::ranges::all_of(node.inputs, is_constant) || !node.subgraphs().empty() ||
+                            has_trait(&node, Operator::kDequantizes)))
+      return false;
+    for (const Value* output : node.outputs) {
+      if (output == nullptr) continue;
+      run_.constants.insert(output);
+      run_.shaped.insert(output);
+      int64_t& folded = run_.timeline.weights.folded;
+      folded = saturating_add(folded, costs_.bytes(output->fact, run_.measure));
+    }
+    release_operands(node);
+    return true;
+  }
+
+  // A runtime's own inference stops at sizes that are computed while the model runs.
+  void note_shapes(const Node& node) {
+    const auto is_plain = [&](const Value* value) {
+      return value == nullptr || run_.constants.contains(value) ||
+             (run_.shaped.contains(value) && !value->fact.contents);
+    };
+    const bool is_told = has_trait(&node, Operator::kReshapes) && node.input(1) != nullptr &&
+                         run_.constants.contains(node.inputs[1]) && node.output()->fact.shape &&
+                         node.inputs[1]->fact.integers() == node.output()->shape();
+    if (!is_told && !std::ranges::all_of(node.inputs, is_plain)) return;
+    for (const Value* output : node.outputs) {
+      if (output != nullptr && output->fact.shape && constant_dims(output->shape())) run_.shaped.insert(output);
+    }
+  }
+
+  void note_weights(const Node& node) {
+    for (const Value* input : node.inputs) hold_if_constant(input);
+    const Value* filter = has_trait(&node, Operator::kPrepared) ? node.input(1) : nullptr;
+    if (filter == nullptr || !run_.constants.contains(filter) || !run_.filters.insert(filter).second) return;
+    int64_t& filters = run_.timeline.weights.filters;
+    filters = saturating_add(filters, costs_.bytes(filter->fact, run_.measure));
+  }
+
+  void run_node(const Node& node) {
+    ++run_.timeline.nodes;
+    note_weights(node);
+    if (runtime_.folds_constants) note_shapes(node);
+    if (!node.subgraphs().empty()) return run_subgraphs(node);
+    if (costs_.is_view(node) || costs_.is_fused(node.output())) {
+      Indices shared;
+      for (const Value* input : std::span(node.inputs).first(costs_.is_view(node) ? 1 : node.inputs.size())) {
+        if (const auto found = held_in_.find(input); found != held_in_.end())
+          shared.insert(shared.end(), found->second.begin(), found->second.end());
+      }
+      define(node.output(), shared);
+      return release_operands(node);
+    }
+    std::vector<Workspace> workspaces = costs_.workspaces(node);
+    if (!workspaces.empty() && workspaces.front().kind == Workspace::Kind::kBlocked)
+      return run_blocked(node, workspaces);
+    take_results(node);
+    Indices scratch;
+    for (const Workspace& workspace : workspaces)
+      scratch.push_back(take(Kind::kLoose, costs_.bytes(workspace.fact, run_.measure), nullptr));
+    for (const size_t buffer : scratch) free(buffer);
+    release_results(node);
+    release_operands(node);
+  }
+
+  // As three nodes: into the blocked layout, the operator, and back.
+  void run_blocked(const Node& node, const std::vector<Workspace>& workspaces) {
+    const int64_t copied = costs_.bytes(workspaces.at(0).fact, run_.measure);
+    const size_t operand = take(kind_, copied, nullptr);
+    if (copied > 0) release_operands(node);
+    const size_t result = take(kind_, costs_.bytes(workspaces.at(1).fact, run_.measure), nullptr);
+    if (copied == 0) release_operands(node);
+    free(operand);
+    take_results(node);
+    free(result);
+    release_results(node);
+  }
+
+  void run_subgraphs(const Node& node) {
+    const auto is_sequence = [](const Value* value) { return value->fact.pieces != nullptr; };
+    const Kind kind = std::ranges::any_of(values_read(node), is_sequence) ? Kind::kLoose : kind_;
+    const std::vector<Graph*> subgraphs = reachable_subgraphs(node);
+    Indices stacked;
+    if (subgraphs.size() == 1 && !subgraphs.front()->inputs.empty()) {
+      stacked = run_trips(node, *subgraphs.front(), kind);
+      take_results(node);
+    } else {
+      take_results(node);
+      for (const Graph* branch : subgraphs) Frame(run_, *branch, depth_ + 1, kind).walk(true);
+    }
+    for (const size_t buffer : stacked) free(buffer);
+    release_results(node);
+    release_operands(node);
+  }
+
+  // Each trip leaves a piece of each sequence and stacked result. Returns those of the latter.
+  Indices run_trips(const Node& node, const Graph& body, Kind kind) {
+    const auto carried = std::max<int64_t>(std::ssize(body.inputs) - node.get<int64_t>("num_scan_inputs", 2), 0);
+    const bool sees_trips = runtime_.arena != RuntimeModel::Arena::kNone && depth_ == 0;
+    const int64_t trips = sees_trips ? std::clamp<int64_t>(trips_of(node, run_.measure), 1, kMaxPieces) : 1;
+    std::map<size_t, Indices> pieces;  // by result
+    const auto leave_pieces = [&] {
+      for (size_t i = 0; i < node.outputs.size(); ++i) {
+        const Value* output = node.outputs[i];
+        if (output != nullptr && (output->fact.pieces || std::cmp_greater_equal(i, carried)))
+          pieces[i].push_back(take(Kind::kLoose, ceil_div(costs_.bytes(output, run_.measure), trips), output));
+      }
+    };
+    leave_pieces();
+    const size_t first = buffers_.size();
+    Frame(run_, body, depth_ + 1, kind).walk(false);
+    const size_t count = buffers_.size() - first;
+    const int64_t stride = ceil_div(trips * static_cast<int64_t>(count), kMaxRepeatedBuffers);
+    for (int64_t trip = trips - 2; trip >= 0; --trip) {
+      leave_pieces();
+      if (trip % std::max<int64_t>(stride, 1) != 0) continue;
+      const size_t shift = buffers_.size() - first;
+      for (size_t i = first; i < first + count; ++i) buffers_.emplace_back(Buffer(buffers_[i])).freed += shift;
+    }
+    Indices stacked;
+    for (const auto& [i, buffers] : pieces) {
+      if (node.outputs[i]->fact.pieces) {
+        define(node.outputs[i], buffers);
+      } else {
+        stacked.insert(stacked.end(), buffers.begin(), buffers.end());
+      }
+    }
+    return stacked;
+  }
+
+  void take_results(const Node& node) {
+    for (const Value* output : node.outputs) {
+      if (output == nullptr || output->fact.pieces) continue;
+      const bool is_output = outputs_.contains(output);
+      if (is_output && writes_outside_) continue;
+      if (Indices* spare = is_output ? nullptr : spares_like(output); spare != nullptr && !spare->empty()) {
+        buffers_[spare->back()].freed = kNever;
+        define(output, {spare->back()});
+        spare->pop_back();
+        continue;
+      }
+      const Kind kind = !is_output ? kind_ : depth_ == 0 ? Kind::kOutput : Kind::kLoose;
+      define(output, {take(kind, costs_.bytes(output, run_.measure), output)});
+    }
+  }
+
+  // The buffers that are free, and that the runtime would keep for a value of this shape.
+  Indices* spares_like(const Value* value) {
+    if (!runtime_.reuses_like_shapes || value == nullptr || !run_.shaped.contains(value)) return nullptr;
+    Integers key = constant_dims(value->shape()).value();
+    key.push_back(bit_width(value->type()));
+    return &spares_[key];
+  }
+
+  void define(const Value* value, const Indices& buffers) {
+    for (const size_t buffer : held_in_[value] = buffers) ++holders_[buffer];
+  }
+
+  void release(const Value* value) {
+    const auto found = held_in_.find(value);
+    if (found == held_in_.end()) return;
+    for (const size_t buffer : found->second) {
+      if (--holders_[buffer] > 0) continue;
+      free(buffer);
+      if (Indices* spare = spares_like(buffers_[buffer].value)) spare->push_back(buffer);
+    }
+    held_in_.erase(found);
+  }
+
+  void release_results(const Node& node) {
+    for (const Value* output : node.outputs) {
+      if (!readers_.contains(output)) release(output);
+    }
+  }
+
+  void release_operands(const Node& node) {
+    for (const Value* value : values_read(node)) {
+      if (--readers_[value] == 0) release(value);
+    }
+  }
+
+  Run& run_;
+  const RuntimeModel& runtime_;
+  std::vector<Buffer>& buffers_;
+  const Graph& graph_;
+  Costs costs_;
+  std::unordered_set<const Value*> outputs_;
+  int depth_;
+  Kind kind_;                    // of its values
+  bool writes_outside_ = false;  // as a branch does, straight into the results of its node
+  std::unordered_map<const Value*, int64_t> readers_;  // that are yet to run
+  std::unordered_map<const Value*, Indices> held_in_;
+  std::unordered_map<size_t, int64_t> holders_;
+  std::map<Integers, Indices> spares_;
+};
+
+}  // namespace
+
+int64_t trips_of(const Node& loop, const Measure& measure) {
+  const bool is_counted = loop.is("Loop") && loop.input(0) != nullptr;
+  const Shape count = is_counted ? loop.inputs[0]->fact.integers().value_or(Shape()) : Shape();
+  return count.empty() || measure(count.front()) == kUnbounded ? 1 : measure(count.front());
+}
+
+int64_t weight_bytes(const Graph& graph) {
+  int64_t total = 0;
+  for (const Graph* one : all_graphs(graph)) {
+    std::unordered_set<const Value*> weights(one->initializers.begin(), one->initializers.end());
+    weights.insert(one->inputs.begin(), one->inputs.end());
+    for (const Value* value : weights) {
+      if (const std::optional<Tensor>& tensor = value->initializer)
+        total = saturating_add(total, byte_size(tensor->type, tensor->elements()));
+    }
+  }
+  return total;
+}
+
+Timeline timeline_of(const Graph& graph, const Target& target, const Measure& measure) {
+  Run run{target, measure};
+  Frame(run, graph, 0, Kind::kPlanned).walk(false);
+  Timeline::Weights& weights = run.timeline.weights;
+  weights.stored = weight_bytes(graph);
+  if (!target.runtime.folds_constants) weights.held = std::max(weights.held, weights.stored);
+  return std::move(run.timeline);
+}
+
+std::vector<int64_t> live_bytes(const Timeline& timeline) {
+  std::vector<__int128_t> freed(timeline.buffers.size() + 1);
+  std::vector<int64_t> all;
+  __int128_t live = 0;
+  for (const Buffer& buffer : timeline.buffers) {
+    live += buffer.bytes - freed[all.size()];
+    freed[buffer.freed] += buffer.bytes;
+    all.push_back(static_cast<int64_t>(std::min<__int128_t>(live, kUnbounded)));
+  }
+  return all;
+}
+
+}  // namespace onnxfit

@@ -1,0 +1,38 @@
+// One variant of a model, compiled as far as its plan. Any of its routes can then be finished and priced.
+#pragma once
+
+#include "cost/account.h"
+#include "driver/compilation.h"
+
+namespace onnxfit {
+
+// What the account says of a model as it will be written.
+struct Price {
+  RuntimeUse use;
+  double seconds = 0;
+};
+
+class Draft {
+ public:
+  // Only a draft that `is_watched` is dumped, and stopped early.
+  Draft(const Model& original, const FitSettings& settings, const Variant& variant, bool is_watched);
+
+  // As it was after the plan.
+  Compilation& restored();
+  Compilation& finish(const Goal& goal);
+  // Nothing if it would break the element limit, or plainly cost more than `most_bytes`.
+  std::optional<Price> price(const Goal& goal, int64_t most_bytes);
+
+ private:
+  Compilation compilation_;
+  bool is_watched_;
+  bool is_finished_ = false;
+  Model::Snapshot model_;
+  Domain domain_;
+  Journal journal_;
+};
+
+// The figures of a model that has facts. Weights that are all small cannot be stored apart.
+RuntimeUse use_as_written(const Model& model, const Target& target, const Domain& domain);
+
+}  // namespace onnxfit

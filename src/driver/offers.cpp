@@ -1,0 +1,79 @@
+#include "driver/offers.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "plan/recompute.h"
+
+namespace onnxfit {
+namespace {
+
+// Values of these shares of the least peak so far are recomputed, in one more variant each.
+constexpr std::array kRecomputedShares = {0.25, 0.125};
+// And those of this share are kept in slabs, so that joining them does not hold them twice.
+constexpr double kSlabShare = 0.25;
+// The planner's bytes are an estimate, which the account may undercut.
+constexpr double kLeastShareOfEstimate = 0.75;
+
+double least_bytes(Draft& draft) { return draft.restored().planner->least_bytes(false); }
+
+void add_variants(Offers& offers, const Model& original, const FitSettings& settings) {
+  const auto add = [&](const Variant& variant) -> Draft& {
+    return offers.drafts.emplace_back(original, settings, variant, false);
+  };
+  Draft& first = add({});
+  const bool has_budget = settings.limits.has_budget();
+  if (has_budget && first.restored().has_spent_time) add({.spends_time = false});
+
+  Variant best;
+  double least = least_bytes(first);
+  size_t recomputed = 0;
+  const auto try_recomputing = [&](double bytes) {
+    const size_t count = find_recomputations(first.restored().planner->ledger(), bytes).size();
+    if (count == 0 || std::exchange(recomputed, count) == count) return;
+    const Variant variant{.recomputes_from = bytes};
+    if (const double reached = least_bytes(add(variant)); reached < least) std::tie(best, least) = std::pair(variant, reached);
+  };
+  try_recomputing(INFINITY);
+  if (!has_budget || std::isinf(least)) return;
+  for (const double share : kRecomputedShares) try_recomputing(share * least);
+  best.slabs_from = kSlabShare * least;
+  add(best);
+}
+
+void add_routes(Draft& draft, std::vector<Offer>& all) {
+  Compilation& compilation = draft.restored();
+  Planner& planner = *compilation.planner;
+  const Limits& limits = compilation.settings.limits;
+  const RuntimeModel& runtime = limits.target.runtime;
+  const Timeline::Weights weights =
+      timeline_of(compilation.model.graph(), limits.target, over_profile(compilation.domain)).weights;
+  // Folded constants may turn into tiles.
+  auto fixed = static_cast<double>(std::min(weights.stored, weights.held));
+  for (const Value* input : compilation.model.graph().inputs) fixed += input->initializer ? 0 : planner.ledger().size(input).bytes;
+  std::set<double> seen;
+  for (const bool may_cut_again : {false, true}) {
+    for (const double bound : planner.bounds(may_cut_again)) {
+      const Goal goal{bound, may_cut_again};
+      const std::optional<Route> route = planner.fastest(goal);
+      if (!route || route->cost.is_cut_again != may_cut_again) continue;
+      const Stage::Cost& cost = route->cost;
+      if (cost.nodes > planner.ledger().count() + kMaxTiledNodes || !seen.insert(cost.seconds).second) continue;
+      all.push_back({&draft, goal, cost.seconds, whole_number(fixed + cost.bytes),
+                     whole_number(fixed + kLeastShareOfEstimate * cost.bytes + static_cast<double>(runtime.base_bytes))});
+    }
+  }
+}
+
+}  // namespace
+
+Offers list_offers(const Model& original, const FitSettings& settings) {
+  Offers offers;
+  add_variants(offers, original, settings);
+  for (Draft& draft : offers.drafts) add_routes(draft, offers.all);
+  std::ranges::stable_sort(offers.all, {}, &Offer::seconds);
+  return offers;
+}
+
+}  // namespace onnxfit

@@ -1,0 +1,77 @@
+#include "driver/refusal.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "driver/select.h"
+#include "plan/explain.h"
+#include "support/units.h"
+
+namespace onnxfit {
+namespace {
+
+constexpr int kBisections = 3;
+
+int64_t largest_elements(Compilation& compilation) {
+  int64_t largest = 0;
+  for (const Graph* graph : compilation.graphs()) {
+    for (const Node* node : graph->nodes) {
+      const Value scores = node->output() != nullptr ? scores_of(*node) : Value();
+      std::vector<const Value*> values(node->outputs.begin(), node->outputs.end());
+      values.push_back(&scores);
+      for (const Value* value : values) {
+        const int64_t elements = value != nullptr ? elements_of(value->fact, over_profile(compilation.domain)) : 0;
+        if (elements != kUnbounded) largest = std::max(largest, elements);
+      }
+    }
+  }
+  return largest;
+}
+
+// `working` is a limit that the model keeps uncut.
+int64_t least_working_limit(const Model& original, FitSettings settings, int64_t working) {
+  settings.limits.memory.reset();
+  settings.limits.least_memory = false;
+  int64_t failing = settings.limits.element_limit("");
+  for (int i = 0; i <= kBisections; ++i) {
+    // Often the largest tensor cannot be cut at all, and one step below it shows that.
+    const int64_t limit =
+        i == 0 ? working - 1 : whole_number(std::sqrt(static_cast<double>(failing) * static_cast<double>(working)));
+    if (limit <= failing || limit >= working) break;
+    settings.limits.max_elements = limit;
+    (best_value(list_offers(original, settings), settings.limits.target) ? working : failing) = limit;
+  }
+  return working;
+}
+
+std::string memory_flag(int64_t bytes) {
+  return bytes < (1 << 24) ? fmt::format("--memory {}KiB", ceil_div(bytes, 1 << 10))
+                           : fmt::format("--memory {}MiB", ceil_div(bytes, 1 << 20));
+}
+
+}  // namespace
+
+DoesNotFit refusal(const Model& original, const FitSettings& settings, Offers& offers,
+                   std::optional<int64_t> least_bytes) {
+  Compilation& compilation = offers.drafts.front().restored();
+  const auto with_advice = [](const std::string& reason, const std::string& flag) {
+    return DoesNotFit(
+        fmt::format("{}\nThe smallest limit found to work is {}. Or lower the profile's max.", reason, flag));
+  };
+  if (!least_bytes) {
+    return with_advice(explain_oversize(*compilation.planner),
+                       fmt::format("--max-elements {}", least_working_limit(original, settings, largest_elements(compilation))));
+  }
+  const int64_t budget = settings.limits.memory.value_or(0);
+  if (const int64_t weights = weight_bytes(compilation.model.graph()); weights >= budget) {
+    return with_advice(fmt::format("the weights alone take {}, and the budget is {}; --fp16 would halve them",
+                                   format_bytes(weights), format_bytes(budget)),
+                       memory_flag(*least_bytes));
+  }
+  return with_advice(fmt::format("the nearest plan found needs {} in {}, over the budget of {}; {}",
+                                 format_bytes(*least_bytes), settings.limits.target.name, format_bytes(budget),
+                                 explain_peak(*compilation.planner)),
+                     memory_flag(*least_bytes));
+}
+
+}  // namespace onnxfit

@@ -1,0 +1,19 @@
+// Joins passes that compute the same tiles of some value.
+#pragma once
+
+#include <vector>
+
+#include "tile/trace.h"
+
+namespace onnxfit {
+
+// A pass, with the nodes that end it.
+struct Group {
+  std::vector<Sink> sinks;
+  Traced traced;
+};
+
+// Each group has one sink, and they are in its order. The result is in the order in which the passes run.
+std::vector<Pass> merged_passes(std::vector<Group> groups, Survey& survey, Tracer& tracer);
+
+}  // namespace onnxfit

@@ -1,0 +1,30 @@
+// What a pass takes with each number of tiles.
+#pragma once
+
+#include <vector>
+
+#include "plan/ledger.h"
+
+namespace onnxfit {
+
+// Runtimes take minutes to load more.
+inline constexpr int64_t kMaxTiledNodes = 200'000;
+
+// One number of tiles.
+struct Rung {
+  int64_t tiles;
+  bool is_loop;
+  bool is_cut_again;  // its figures assume that each tile is cut along another axis too
+  double bytes;       // beyond all that is alive before the pass
+  double seconds;
+  int64_t nodes;
+  double largest_tile;  // in elements
+};
+
+// Those that keep the element limit, from few tiles to many. `plan` says which values are in slabs.
+std::vector<Rung> rungs_of(const Pass& pass, Ledger& ledger, const Plan& plan);
+
+// The pass as it is emitted.
+Pass with_rung(Pass pass, const Rung& rung, Ledger& ledger, const Plan& plan);
+
+}  // namespace onnxfit

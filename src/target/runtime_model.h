@@ -1,0 +1,41 @@
+// How a runtime spends memory and time, as data. docs/targets.md explains each member.
+// As constructed, it takes the plain sum of the tensors that are alive.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "ir/workspace.h"
+
+namespace onnxfit {
+
+struct RuntimeModel {
+  enum class Arena {
+    kNone,      // takes what is alive
+    kTouched,   // ONNX Runtime's, on a host: every page that it ever used stays resident
+    kReserved,  // the same on a device, where whole regions count
+  };
+
+  bool depth_first = false;  // runs nodes when a walk back from the outputs needs them
+  bool views = false;        // a Reshape copies nothing
+  bool reuses_like_shapes = false;
+  bool folds_constants = false;
+  bool widens_float16 = false;
+  std::vector<DataType> fuses_attention;       // spelled in plain operators
+  std::vector<DataType> scoreless_attention;   // in ONNX Runtime's own operators, with any mask
+  std::vector<Workspace::Kind> workspaces;
+  Arena arena = Arena::kNone;
+  bool memory_pattern = false;
+  bool repacks_weights = false;  // on the host, so a Loop's body must hold those of its convolutions
+  bool orders_by_data = false;   // it works out every size before it schedules anything
+  int64_t base_bytes = 0;
+  int64_t node_bytes = 0;
+  int64_t margin_percent = 0;
+
+  int64_t bytes_per_second = 2'000'000'000'000;
+  int64_t multiply_adds_per_second = 100'000'000'000'000;
+  int64_t nodes_per_second = 200'000;
+  int64_t least_tile_bytes = 0;  // tiles shrink to this size where that costs next to no time; 0 for never
+};
+
+}  // namespace onnxfit
