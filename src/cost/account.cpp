@@ -1,11 +1,16 @@
 #include "cost/account.h"
 
 #include <algorithm>
+#include <array>
 
 #include "cost/replay.h"
 
 namespace onnxfit {
 namespace {
+
+// The sizes of earlier requests. Rising ones are the worst: each outgrows the regions of the one before.
+constexpr std::array<std::array<double, 4>, 3> kEarlierShares = {
+    {{0.125, 0.25, 0.5, 0.75}, {0.2, 0.4, 0.6, 0.9}, {0.1, 0.3, 0.7, 0.8}}};
 
 int64_t sum(std::initializer_list<int64_t> sizes) {
   int64_t total = 0;
@@ -14,6 +19,26 @@ int64_t sum(std::initializer_list<int64_t> sizes) {
 }
 
 int64_t peak_of(const std::vector<int64_t>& live) { return live.empty() ? 0 : std::ranges::max(live); }
+
+RuntimeUse with_weights(const Timeline& timeline, int64_t buffers, const RuntimeModel& runtime) {
+  int64_t ends = 0;
+  for (const Buffer& buffer : timeline.buffers) {
+    if (buffer.kind == Buffer::Kind::kInput || buffer.kind == Buffer::Kind::kOutput) ends = sum({ends, buffer.bytes});
+  }
+  const int64_t margin = saturating_mul(std::max<int64_t>(buffers - ends, 0) / 100, runtime.margin_percent);
+  const int64_t fixed = sum({runtime.base_bytes, saturating_mul(timeline.nodes, runtime.node_bytes)});
+  const Timeline::Weights& weights = timeline.weights;
+  const int64_t running = sum({fixed, weights.held, buffers, margin});
+  if (!runtime.repacks_weights) return {running, running};
+
+  // While it loads, it holds a weight beside its packed copy, and all filters beside theirs. Those pass through
+  // the heap, which keeps much of what they took. So do all weights that are inside the file.
+  const int64_t loading =
+      sum({fixed, std::max(weights.held, sum({weights.stored, weights.folded})), weights.filters, weights.largest});
+  const int64_t apart = std::max(sum({running, weights.filters / 4 * 3}), loading);
+  const int64_t parsed = std::min(weights.stored, sum({weights.largest, weights.largest, weights.stored / 4}));
+  return {sum({apart, parsed, weights.filters / 2}), apart};
+}
 
 }  // namespace
 
@@ -42,39 +67,27 @@ MemoryUse memory_use(const Graph& graph, const Measure& measure) {
   return use;
 }
 
-RuntimeUse runtime_use(const Graph& graph, const Target& target, const Measure& measure, bool sees_smaller_shapes) {
-  const RuntimeModel& runtime = target.runtime;
-  const Timeline timeline = timeline_of(graph, target, measure);
-  const int64_t buffers = runtime.arena == RuntimeModel::Arena::kNone
-                              ? peak_of(live_bytes(timeline))
-                              : replay_in_arena(timeline, runtime, sees_smaller_shapes);
-  int64_t ends = 0;
-  for (const Buffer& buffer : timeline.buffers) {
-    if (buffer.kind == Buffer::Kind::kInput || buffer.kind == Buffer::Kind::kOutput) ends = sum({ends, buffer.bytes});
-  }
-  const int64_t margin = saturating_mul(std::max<int64_t>(buffers - ends, 0) / 100, runtime.margin_percent);
-  const int64_t fixed = sum({runtime.base_bytes, saturating_mul(timeline.nodes, runtime.node_bytes)});
-  const Timeline::Weights& weights = timeline.weights;
-  const int64_t running = sum({fixed, weights.held, buffers, margin});
-  if (!runtime.repacks_weights) return {running, running};
-
-  // While it loads, it holds a weight beside its packed copy, and all filters beside theirs.
-  const int64_t loading = sum({fixed, std::max(weights.held, sum({weights.stored, weights.folded})), weights.filters,
-                               weights.largest});
-  // Weights inside the file pass through the heap, which keeps much of what they took.
-  const int64_t left_over =
-      sum({std::min(weights.stored, sum({weights.largest, weights.largest, weights.stored / 4})), weights.filters});
-  const int64_t apart = std::max(running, loading);
-  return {sum({apart, left_over}), apart};
-}
-
-bool has_many_shapes(const Domain& domain) {
+Service service_of(const Model& model, const Domain& domain) {
   const auto varies = [&](Expr symbol) { return domain.at_min()(symbol) < domain.at_max()(symbol); };
-  return std::ranges::any_of(domain.input_symbols(), varies);
+  return {over_profile(domain), std::ranges::any_of(domain.input_symbols(), varies), model.avoids_memory_pattern};
 }
 
-RuntimeUse runtime_use(const Graph& graph, const Target& target, const Domain& domain) {
-  return runtime_use(graph, target, over_profile(domain), has_many_shapes(domain));
+RuntimeUse runtime_use(const Graph& graph, const Target& target, const Service& service) {
+  const RuntimeModel& runtime = target.runtime;
+  RuntimeUse worst;
+  for (int guess = 0; guess < Guess::kCount && worst.with_external_data <= service.of_interest; ++guess) {
+    const Timeline timeline = timeline_of(graph, target, service.largest, Guess(guess));
+    if (runtime.arena == RuntimeModel::Arena::kNone) return with_weights(timeline, peak_of(live_bytes(timeline)), runtime);
+    const bool has_pattern = runtime.memory_pattern && !service.avoids_memory_pattern;
+    const bool has_earlier = service.sees_smaller_shapes && std::cmp_less(guess, kEarlierShares.size());
+    const RuntimeUse use = with_weights(
+        timeline,
+        replay_in_arena(timeline, runtime, has_pattern, has_earlier ? kEarlierShares.at(guess) : std::span<const double>()),
+        runtime);
+    worst = {std::max(worst.with_weights_inside, use.with_weights_inside),
+             std::max(worst.with_external_data, use.with_external_data)};
+  }
+  return worst;
 }
 
 }  // namespace onnxfit

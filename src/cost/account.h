@@ -32,10 +32,16 @@ struct RuntimeUse {
     return model.has_external_data ? with_external_data : with_weights_inside;
   }
 };
-// Of a session that serves the shapes that `measure` gives, and smaller ones if `sees_smaller_shapes`.
-RuntimeUse runtime_use(const Graph& graph, const Target& target, const Measure& measure, bool sees_smaller_shapes);
-bool has_many_shapes(const Domain& domain);
-// Over the whole profile.
-RuntimeUse runtime_use(const Graph& graph, const Target& target, const Domain& domain);
+
+struct Service {
+  Measure largest;  // of its requests
+  bool sees_smaller_shapes = false;
+  bool avoids_memory_pattern = false;
+  int64_t of_interest = kUnbounded;  // counting may stop once it is past this many bytes
+};
+// Of all shapes in the profile.
+Service service_of(const Model& model, const Domain& domain);
+
+RuntimeUse runtime_use(const Graph& graph, const Target& target, const Service& service);
 
 }  // namespace onnxfit

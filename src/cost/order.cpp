@@ -4,7 +4,7 @@
 
 namespace onnxfit {
 
-std::vector<Node*> depth_first_order(const Graph& graph) {
+std::vector<Node*> depth_first_order(const Graph& graph, const Guess& guess) {
   const size_t count = graph.nodes.size();
   std::unordered_map<const Node*, size_t> positions(count);
   std::vector<std::vector<size_t>> producers(count);
@@ -15,6 +15,7 @@ std::vector<Node*> depth_first_order(const Graph& graph) {
         is_read[producers[i].emplace_back(found->second)] = true;
     }
     std::ranges::sort(producers[i]);
+    if (guess.reverses(i)) std::ranges::reverse(producers[i]);
     positions.emplace(graph.nodes[i], i);
   }
 

@@ -3,11 +3,12 @@
 
 #include <vector>
 
+#include "cost/guess.h"
 #include "ir/graph.h"
 
 namespace onnxfit {
 
 // ONNX Runtime's: back from the last node that nothing reads, and always to the latest operand first.
-std::vector<Node*> depth_first_order(const Graph& graph);
+std::vector<Node*> depth_first_order(const Graph& graph, const Guess& guess);
 
 }  // namespace onnxfit

@@ -1,18 +1,12 @@
 #include "cost/replay.h"
 
 #include <algorithm>
-#include <array>
 
 #include "cost/arena.h"
 #include "cost/costs.h"
 
 namespace onnxfit {
 namespace {
-
-// Smaller buffers find room in the arena's first region, and disturb nothing.
-constexpr int64_t kLeastBytes = 4096;
-// The sizes of earlier requests. Rising ones are the worst: each outgrows the regions of the one before.
-constexpr std::array kSmallerShares = {0.125, 0.25, 0.5, 0.75};
 
 struct Event {
   size_t buffer;
@@ -21,8 +15,8 @@ struct Event {
 
 class Session {
  public:
-  Session(const Timeline& timeline, const RuntimeModel& runtime)
-      : buffers_(timeline.buffers), runtime_(runtime), addresses_(buffers_.size()) {
+  Session(const Timeline& timeline, const RuntimeModel& runtime, bool has_pattern)
+      : buffers_(timeline.buffers), runtime_(runtime), has_pattern_(has_pattern), addresses_(buffers_.size()) {
     std::multimap<size_t, size_t> alive;  // by when they are freed
     for (size_t i = 0; i <= buffers_.size(); ++i) {
       for (; !alive.empty() && alive.begin()->first <= i; alive.erase(alive.begin()))
@@ -30,19 +24,23 @@ class Session {
       if (i == buffers_.size()) break;
       if (buffers_[i].kind == Buffer::Kind::kInput && !is_on_device()) {
         outside_bytes_ = saturating_add(outside_bytes_, buffers_[i].bytes);
-      } else if (buffers_[i].bytes >= kLeastBytes) {
+      } else if (buffers_[i].bytes > 0) {
         events_.push_back({i, true});
         alive.emplace(buffers_[i].freed, i);
       }
     }
-    if (runtime.memory_pattern) pattern_bytes_ = plan_pattern();
+    if (has_pattern) pattern_bytes_ = plan_pattern();
   }
 
   int64_t bytes_after(std::span<const double> smaller_shares) {
     Arena arena;
     const auto serve = [&](double share) {
       // The first run at a shape only records the pattern.
-      for (const bool is_first : {true, false, false}) run(arena, share, runtime_.memory_pattern && !is_first);
+      run(arena, share, false);
+      for (int64_t reserved = 0; reserved != arena.reserved_bytes();) {
+        reserved = arena.reserved_bytes();
+        run(arena, share, has_pattern_);
+      }
     };
     for (const double share : smaller_shares) serve(share);
     serve(1);
@@ -97,6 +95,7 @@ class Session {
 
   const std::vector<Buffer>& buffers_;
   const RuntimeModel& runtime_;
+  bool has_pattern_;
   std::vector<Event> events_;
   std::vector<Arena::Address> addresses_;
   int64_t outside_bytes_ = 0;
@@ -105,10 +104,11 @@ class Session {
 
 }  // namespace
 
-int64_t replay_in_arena(const Timeline& timeline, const RuntimeModel& runtime, bool sees_smaller_shapes) {
-  Session session(timeline, runtime);
+int64_t replay_in_arena(const Timeline& timeline, const RuntimeModel& runtime, bool has_pattern,
+                        std::span<const double> earlier_shares) {
+  Session session(timeline, runtime, has_pattern);
   const int64_t bytes = session.bytes_after({});
-  return sees_smaller_shapes ? std::max(bytes, session.bytes_after(kSmallerShares)) : bytes;
+  return earlier_shares.empty() ? bytes : std::max(bytes, session.bytes_after(earlier_shares));
 }
 
 }  // namespace onnxfit

@@ -1,11 +1,14 @@
 // What a session's arena comes to over many runs.
 #pragma once
 
+#include <span>
+
 #include "cost/timeline.h"
 
 namespace onnxfit {
 
-// With the inputs. If `sees_smaller_shapes`, smaller requests may come before the timeline's.
-int64_t replay_in_arena(const Timeline& timeline, const RuntimeModel& runtime, bool sees_smaller_shapes);
+// With the inputs. Requests of these shares of the timeline's sizes may or may not come before it.
+int64_t replay_in_arena(const Timeline& timeline, const RuntimeModel& runtime, bool has_pattern,
+                        std::span<const double> earlier_shares);
 
 }  // namespace onnxfit

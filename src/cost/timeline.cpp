@@ -23,6 +23,7 @@ constexpr int64_t kMaxPieces = 256;
 struct Run {
   const Target& target;
   const Measure& measure;
+  const Guess& guess;
   Timeline timeline = {};
   std::unordered_set<const Value*> constants = {};  // as the runtime loads the model
   std::unordered_set<const Value*> shaped = {};     // whose sizes it knows by then
@@ -50,7 +51,7 @@ class Frame {
     }
     for (const Value* output : graph_.outputs) ++readers_[output];
     take_inputs();
-    for (const Node* node : runtime_.depth_first ? depth_first_order(graph_) : graph_.nodes) {
+    for (const Node* node : runtime_.depth_first ? depth_first_order(graph_, run_.guess) : graph_.nodes) {
       if (!fold(*node)) run_node(*node);
       if (depth_ == 0) run_.timeline.steps.push_back({node, buffers_.size()});
     }
@@ -142,24 +143,45 @@ class Frame {
     if (runtime_.folds_constants) note_shapes(node);
     if (!node.subgraphs().empty()) return run_subgraphs(node);
     if (costs_.is_view(node) || costs_.is_fused(node.output())) {
-      Indices shared;
-      for (const Value* input : std::span(node.inputs).first(costs_.is_view(node) ? 1 : node.inputs.size())) {
-        if (const auto found = held_in_.find(input); found != held_in_.end())
-          shared.insert(shared.end(), found->second.begin(), found->second.end());
-      }
-      define(node.output(), shared);
+      define(node.output(), buffers_of(std::span(node.inputs).first(costs_.is_view(node) ? 1 : node.inputs.size())));
       return release_operands(node);
     }
     std::vector<Workspace> workspaces = costs_.workspaces(node);
-    if (!workspaces.empty() && workspaces.front().kind == Workspace::Kind::kBlocked)
-      return run_blocked(node, workspaces);
-    take_results(node);
+    const bool fuses = run_.guess.fuses(run_.timeline.nodes);
+    if (!workspaces.empty() && workspaces.front().kind == Workspace::Kind::kBlocked) {
+      if (!fuses) return run_blocked(node, workspaces);
+      workspaces.clear();  // its neighbours are blocked too
+    }
+    const Indices spent = fuses && has_trait(&node, Operator::kElementwise) ? spent_operand(node) : Indices();
+    spent.empty() ? take_results(node) : define(node.output(), spent);
     Indices scratch;
     for (const Workspace& workspace : workspaces)
       scratch.push_back(take(Kind::kLoose, costs_.bytes(workspace.fact, run_.measure), nullptr));
     for (const size_t buffer : scratch) free(buffer);
     release_results(node);
     release_operands(node);
+  }
+
+  Indices buffers_of(std::span<Value* const> values) const {
+    Indices all;
+    for (const Value* value : values) {
+      if (const auto found = held_in_.find(value); found != held_in_.end())
+        all.insert(all.end(), found->second.begin(), found->second.end());
+    }
+    return all;
+  }
+
+  // The buffer of an operand that nothing else needs, if it is just the size of the node's one result.
+  Indices spent_operand(const Node& node) {
+    const Value* result = node.output();
+    if (node.outputs.size() != 1 || result == nullptr || outputs_.contains(result)) return {};
+    for (Value* const& input : node.inputs) {
+      Indices own = buffers_of({&input, 1});
+      if (own.size() == 1 && holders_[own[0]] == 1 && readers_[input] == std::ranges::count(node.inputs, input) &&
+          buffers_[own[0]].bytes == costs_.bytes(result, run_.measure))
+        return own;
+    }
+    return {};
   }
 
   // As three nodes: into the blocked layout, the operator, and back.
@@ -314,8 +336,8 @@ int64_t weight_bytes(const Graph& graph) {
   return total;
 }
 
-Timeline timeline_of(const Graph& graph, const Target& target, const Measure& measure) {
-  Run run{target, measure};
+Timeline timeline_of(const Graph& graph, const Target& target, const Measure& measure, const Guess& guess) {
+  Run run{target, measure, guess};
   Frame(run, graph, 0, Kind::kPlanned).walk(false);
   Timeline::Weights& weights = run.timeline.weights;
   weights.stored = weight_bytes(graph);

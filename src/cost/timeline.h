@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "analysis/sizes.h"
+#include "cost/guess.h"
 #include "target/target.h"
 
 namespace onnxfit {
@@ -40,7 +41,7 @@ struct Timeline {
   int64_t nodes = 0;  // with those of subgraphs
 };
 
-Timeline timeline_of(const Graph& graph, const Target& target, const Measure& measure);
+Timeline timeline_of(const Graph& graph, const Target& target, const Measure& measure, const Guess& guess = Guess());
 
 int64_t weight_bytes(const Graph& graph);  // with those of its subgraphs
 // 1 for any other node, or if nothing bounds them.

@@ -5,8 +5,8 @@
 #include "analysis/check.h"
 #include "analysis/inference.h"
 #include "driver/inspect.h"
+#include "driver/packing.h"
 #include "driver/passes.h"
-#include "io/limits.h"
 #include "io/read.h"
 #include "ir/check.h"
 #include "ir/text.h"
@@ -29,16 +29,6 @@ void run(const CompilerPass& pass, Compilation& compilation, bool is_watched) {
 }
 
 }  // namespace
-
-RuntimeUse use_as_written(const Model& model, const Target& target, const Domain& domain) {
-  const RuntimeUse use = runtime_use(model.graph(), target, domain);
-  const auto is_large = [](const Value* weight) {
-    return weight->initializer && weight->initializer->bytes && weight->initializer->bytes->size() >= kMinWeightBytes;
-  };
-  const auto has_large = [&](const Graph* graph) { return std::ranges::any_of(graph->initializers, is_large); };
-  if (std::ranges::any_of(all_graphs(model.graph()), has_large)) return use;
-  return {use.with_weights_inside, use.with_weights_inside};
-}
 
 Draft::Draft(const Model& original, const FitSettings& settings, const Variant& variant, bool is_watched)
     : compilation_(original, settings, variant, is_watched ? settings.debugging.stop_after : std::nullopt),
@@ -70,18 +60,15 @@ std::optional<Price> Draft::price(const Goal& goal, int64_t most_bytes) {
   Compilation& compilation = finish(goal);
   const Limits& limits = compilation.settings.limits;
   // The facts that emission gave are quick to add up, but only what a reader of the file can infer counts.
-  const RuntimeUse hoped =
-      limits.has_budget() ? runtime_use(compilation.model.graph(), limits.target, compilation.domain) : RuntimeUse();
-  if (hoped.with_external_data > most_bytes) return std::nullopt;
+  const int64_t hoped = limits.has_budget() ? hoped_bytes(compilation.model, compilation.domain, limits.target) : 0;
+  if (hoped > most_bytes) return std::nullopt;
   Model written = upgraded(compilation.model, compilation.model.opset());
   const Domain domain = infer(written, compilation.settings.profile);
   if (!keeps_element_limits(written, domain, limits) ||
       (has_unknown_sizes(written, domain) && !has_unknown_sizes(compilation.model, compilation.domain)))
     return std::nullopt;
-  const RuntimeUse use = limits.has_budget() ? use_as_written(written, limits.target, domain) : RuntimeUse();
-  return Price{{std::max(use.with_weights_inside, hoped.with_external_data),
-                std::max(use.with_external_data, hoped.with_external_data)},
-               compilation.emitted.seconds};
+  const int64_t bytes = limits.has_budget() ? least_bytes(written, domain, limits.target, most_bytes) : 0;
+  return Price{std::max(bytes, hoped), compilation.emitted.seconds};
 }
 
 }  // namespace onnxfit

@@ -1,14 +1,12 @@
 // One variant of a model, compiled as far as its plan. Any of its routes can then be finished and priced.
 #pragma once
 
-#include "cost/account.h"
 #include "driver/compilation.h"
 
 namespace onnxfit {
 
-// What the account says of a model as it will be written.
 struct Price {
-  RuntimeUse use;
+  int64_t bytes = 0;  // the least that the runtime takes, of all ways to write the model
   double seconds = 0;
 };
 
@@ -31,8 +29,5 @@ class Draft {
   Domain domain_;
   Journal journal_;
 };
-
-// The figures of a model that has facts. Weights that are all small cannot be stored apart.
-RuntimeUse use_as_written(const Model& model, const Target& target, const Domain& domain);
 
 }  // namespace onnxfit

@@ -6,9 +6,11 @@
 
 #include "analysis/inference.h"
 #include "driver/inspect.h"
+#include "driver/packing.h"
 #include "driver/passes.h"
 #include "driver/refusal.h"
 #include "driver/select.h"
+#include "io/read.h"
 
 namespace onnxfit {
 namespace {
@@ -29,17 +31,17 @@ class Fitter {
  public:
   Fitter(Model& model, const FitSettings& settings)
       : model_(model), settings_(settings), limits_(settings.limits), fitted_{.memory = limits_.memory} {
+    was_shielded_ = std::exchange(model.avoids_memory_pattern, false);
     const Domain domain = infer(model, settings.profile);
     if (keeps_element_limits(model, domain, limits_))
-      untouched_ = limits_.has_budget() ? use_as_written(model, limits_.target, domain) : RuntimeUse();
+      uncut_bytes_ = limits_.has_budget() ? least_bytes(model, domain, limits_.target) : 0;
   }
 
   Fitted run() {
-    if (!limits_.least_memory && fits_untouched()) {
+    if (!limits_.least_memory && fits_uncut()) {
       Draft plain(model_, settings_, {.saves_memory = false}, false);
       const Compilation& compilation = plain.restored();
-      if (compilation.fits && (!limits_.memory || compilation.journal.records().empty()))
-        return adopt(plain, {}, untouched_.value());
+      if (compilation.fits && (!limits_.memory || compilation.journal.records().empty())) return adopt(plain, {});
     }
     Offers offers = list_offers(model_, settings_);
     for (const Offer& offer : offers.all) fitted_.plans.push_back({offer.tensor_bytes, offer.seconds});
@@ -48,12 +50,12 @@ class Fitter {
         fitted_.memory ? fastest_within(offers, *fitted_.memory) : best_value(offers, limits_.target);
     if (choice) {
       fitted_.seconds = choice->price.seconds;
-      return adopt(*choice->offer->draft, choice->offer->goal, choice->price.use);
+      return adopt(*choice->offer->draft, choice->offer->goal);
     }
-    if (may_stay() && fits_untouched()) return leave_untouched();
+    if (may_stay() && fits_uncut()) return pack();
     if (is_watched()) {
       Draft watched(model_, settings_, {}, true);
-      if (settings_.debugging.stop_after) return take(watched.finish({}), {});
+      if (settings_.debugging.stop_after) return take(watched.finish({}));
     }
     throw refusal(model_, settings_, offers, limits_.memory ? least_budget(offers) : std::nullopt);
   }
@@ -61,42 +63,47 @@ class Fitter {
  private:
   bool is_watched() const { return settings_.debugging.stop_after || !settings_.debugging.dump_after.empty(); }
   bool may_stay() const { return !settings_.precision && refusals(model_, limits_.target).empty(); }
-  bool fits_untouched() const {
-    return untouched_ && untouched_->with_external_data <= fitted_.memory.value_or(kUnbounded);
-  }
+  bool fits_uncut() const { return uncut_bytes_ && *uncut_bytes_ <= fitted_.memory.value_or(kUnbounded); }
 
   std::optional<int64_t> least_budget(const Offers& offers) const {
-    std::optional<int64_t> least;
-    if (untouched_ && may_stay()) least = untouched_->with_external_data;
+    std::optional<int64_t> least = may_stay() ? uncut_bytes_ : std::nullopt;
     if (const std::optional<Choice> choice = cheapest(offers))
-      least = std::min(least.value_or(kUnbounded), choice->price.use.with_external_data);
+      least = std::min(least.value_or(kUnbounded), choice->price.bytes);
     return least;
   }
 
-  Fitted adopt(Draft& draft, const Goal& goal, const RuntimeUse& use) {
-    if (!is_watched()) return take(draft.finish(goal), use);
+  Fitted adopt(Draft& draft, const Goal& goal) {
+    if (!is_watched()) return take(draft.finish(goal));
     Draft watched(model_, settings_, draft.restored().variant, true);
-    return take(watched.finish(goal), use);
+    return take(watched.finish(goal));
   }
 
-  Fitted take(Compilation& compilation, const RuntimeUse& use) {
+  Fitted take(Compilation& compilation) {
     fitted_.seconds = std::max(fitted_.seconds, compilation.emitted.seconds);
     fitted_.rewrites = compilation.journal.records();
-    if (fitted_.rewrites.empty() && (fits_untouched() || settings_.debugging.stop_after)) return leave_untouched();
-    model_ = std::move(compilation.model);
-    fitted_.needs_external_data = use.with_weights_inside > fitted_.memory.value_or(kUnbounded);
-    return std::move(fitted_);
+    if (!fitted_.rewrites.empty() || (!fits_uncut() && !settings_.debugging.stop_after))
+      model_ = std::move(compilation.model);
+    return pack();
   }
 
-  Fitted leave_untouched() {
-    fitted_.needs_external_data = untouched_ && untouched_->with_weights_inside > fitted_.memory.value_or(kUnbounded);
+  Fitted pack() {
+    Packing packing{.shield = was_shielded_ && limits_.target.loops_from_nodes > 0};
+    if (fitted_.memory && !settings_.debugging.stop_after) {
+      Model written = upgraded(model_, model_.opset());
+      packing = packing_within(*fitted_.memory, written, infer(written, settings_.profile), limits_.target);
+    }
+    model_.avoids_memory_pattern = packing.shield;
+    fitted_.needs_external_data = packing.external_data || packing.shield;
+    if (packing.shield && !was_shielded_)
+      fitted_.rewrites.push_back({"shield", "put the graph in an If, for which the runtime takes no second block"});
     return std::move(fitted_);
   }
 
   Model& model_;
   const FitSettings& settings_;
   const Limits& limits_;
-  std::optional<RuntimeUse> untouched_;  // if the model keeps the element limit as it is
+  bool was_shielded_ = false;
+  std::optional<int64_t> uncut_bytes_;  // if the model keeps the element limit as it is
   Fitted fitted_;
 };
 

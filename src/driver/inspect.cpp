@@ -180,7 +180,9 @@ class Probe {
   }
 
   int64_t runtime_bytes(const Measure& measure) const {
-    return runtime_use(graph_, limits_.target, measure, has_many_shapes(domain_)).of(model_);
+    Service service = service_of(model_, domain_);
+    service.largest = measure;
+    return runtime_use(graph_, limits_.target, service).of(model_);
   }
 
   bool fits(const Point& point) const {
@@ -256,7 +258,7 @@ Inspection inspect_model(Model& model, const Profile& profile, const Limits& lim
   const MemoryUse memory = memory_use(graph, over_profile(domain));
   inspection.weight_bytes = memory.weight_bytes;
   inspection.peak_bytes = memory.peak_bytes();
-  inspection.runtime_bytes = runtime_use(graph, limits.target, domain).of(model);
+  inspection.runtime_bytes = runtime_use(graph, limits.target, service_of(model, domain)).of(model);
   if (!memory.steps.empty()) inspection.peak_node = memory.steps[memory.peak_step].node->describe();
   for (const MemoryUse::Step& step : memory.steps) inspection.live_bytes.push_back(step.live_bytes);
   for (const Value* value : memory.alive_at_peak) {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "cost/timeline.h"
 #include "plan/recompute.h"
 
 namespace onnxfit {
@@ -16,7 +17,7 @@ constexpr double kSlabShare = 0.25;
 // The planner's bytes are an estimate, which the account may undercut.
 constexpr double kLeastShareOfEstimate = 0.75;
 
-double least_bytes(Draft& draft) { return draft.restored().planner->least_bytes(false); }
+double least_of(Draft& draft) { return draft.restored().planner->least_bytes(false); }
 
 void add_variants(Offers& offers, const Model& original, const FitSettings& settings) {
   const auto add = [&](const Variant& variant) -> Draft& {
@@ -27,13 +28,13 @@ void add_variants(Offers& offers, const Model& original, const FitSettings& sett
   if (has_budget && first.restored().has_spent_time) add({.spends_time = false});
 
   Variant best;
-  double least = least_bytes(first);
+  double least = least_of(first);
   size_t recomputed = 0;
   const auto try_recomputing = [&](double bytes) {
     const size_t count = find_recomputations(first.restored().planner->ledger(), bytes).size();
     if (count == 0 || std::exchange(recomputed, count) == count) return;
     const Variant variant{.recomputes_from = bytes};
-    if (const double reached = least_bytes(add(variant)); reached < least) std::tie(best, least) = std::pair(variant, reached);
+    if (const double reached = least_of(add(variant)); reached < least) std::tie(best, least) = std::pair(variant, reached);
   };
   try_recomputing(INFINITY);
   if (!has_budget || std::isinf(least)) return;
@@ -73,6 +74,7 @@ Offers list_offers(const Model& original, const FitSettings& settings) {
   add_variants(offers, original, settings);
   for (Draft& draft : offers.drafts) add_routes(draft, offers.all);
   std::ranges::stable_sort(offers.all, {}, &Offer::seconds);
+  if (getenv("OFFERS")) for (auto& o : offers.all) { auto& v=o.draft->restored().variant; fmt::print(stderr, "offer t{} r{} s{} again {} KiB {} s {}\n", v.spends_time, v.recomputes_from.value_or(0)/1024, v.slabs_from/1024, o.goal.may_cut_again, o.tensor_bytes>>10, o.seconds); }
   return offers;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cost/timeline.h"
 #include "driver/select.h"
 #include "plan/explain.h"
 #include "support/units.h"

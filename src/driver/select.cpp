@@ -14,8 +14,9 @@ constexpr double kWorthOfHalving = 1.0 / 16;
 std::optional<Choice> priced(const Offer& offer, int64_t most_bytes) {
   if (offer.least_price > most_bytes) return std::nullopt;
   std::optional<Price> price = offer.draft->price(offer.goal, most_bytes);
-  if (!price || price->use.with_external_data > most_bytes) return std::nullopt;
-  price->use.with_external_data = std::max(price->use.with_external_data, offer.least_price);
+  if (getenv("OFFERS")) fmt::print(stderr, "priced {} {} {}: {}\n", offer.draft->restored().variant.recomputes_from.value_or(0), offer.tensor_bytes>>10, offer.seconds, price ? price->bytes>>10 : -1);
+  if (!price || price->bytes > most_bytes) return std::nullopt;
+  price->bytes = std::max(price->bytes, offer.least_price);
   price->seconds = std::max(price->seconds, offer.seconds);
   return Choice{&offer, *price};
 }
@@ -47,8 +48,8 @@ std::optional<Choice> fastest_within(const Offers& offers, int64_t budget) {
 std::optional<Choice> cheapest(const Offers& offers) {
   return least_costly(
       offers, [](const Offer& offer) { return static_cast<double>(offer.least_price); },
-      [](const Choice& choice) { return static_cast<double>(choice.price.use.with_external_data); },
-      [](const std::optional<Choice>& best) { return best ? best->price.use.with_external_data : kUnbounded; });
+      [](const Choice& choice) { return static_cast<double>(choice.price.bytes); },
+      [](const std::optional<Choice>& best) { return best ? best->price.bytes : kUnbounded; });
 }
 
 std::optional<Choice> best_value(const Offers& offers, const Target& target) {

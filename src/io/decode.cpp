@@ -1,4 +1,5 @@
 #include "io/decode.h"
+#include "io/shield.h"
 
 #include <algorithm>
 #include <queue>
@@ -251,6 +252,7 @@ Model decode_model(onnx::ModelProto& proto, const LocateData& locate) {
   proto.clear_metadata_props();
   proto.clear_graph();
   model.other_fields = proto.SerializeAsString();
+  remove_shield(model);
   return model;
 }
 

@@ -7,6 +7,7 @@
 
 #include "io/limits.h"
 #include "io/nodes.h"
+#include "io/shield.h"
 
 namespace onnxfit {
 namespace {
@@ -271,7 +272,10 @@ Rope encode_model(const Model& model, const PlaceWeight& place) {
     entry.set_value(value);
   }
   std::vector<std::shared_ptr<const Bytes>> weights;
-  Encoder(model.graph(), place, weights).encode_graph(model.graph(), *proto.mutable_graph());
+  const std::optional<Model> shield =
+      model.avoids_memory_pattern && can_shield(model) ? std::optional(shielded(model)) : std::nullopt;
+  const Graph& graph = shield ? shield->graph() : model.graph();
+  Encoder(graph, place, weights).encode_graph(graph, *proto.mutable_graph());
   for (const Function& function : model.functions) {
     Encoder(*function.body, place, weights).encode_function(function, model, *proto.add_functions());
   }

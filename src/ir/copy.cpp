@@ -55,6 +55,7 @@ Model copy_of(const Model& model) {
   copy.metadata = model.metadata;
   copy.other_fields = model.other_fields;
   copy.has_external_data = model.has_external_data;
+  copy.avoids_memory_pattern = model.avoids_memory_pattern;
   copy.functions = model.functions;
   Copier copier(copy);
   copier.copy(model.graph(), copy.graph());

@@ -150,6 +150,7 @@ class Model {
   std::vector<Function> functions;
   std::string other_fields;
   bool has_external_data = false;  // its weights are in files of their own
+  bool avoids_memory_pattern = false;  // its file holds the graph inside a shield; see io/shield.h
 
  private:
   std::deque<Value> values_;

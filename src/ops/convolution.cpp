@@ -105,7 +105,7 @@ Signature with_channels(Signature factors, const Node& node, int filters) {
     factors.push_back(map_factor({kNoAxis, filters, in_bias}, {1}));
     factors.push_back(reduce_factor({1, 1 - filters}));
   } else if (groups == node.inputs[0]->shape()[1] && groups == node.output()->shape()[1]) {
-    factors.push_back(map_factor({1, 0, in_bias}, {1}));
+    factors.emplace_back(map_factor({1, 0, in_bias}, {1})).fixed_length = true;
   }
   return factors;
 }

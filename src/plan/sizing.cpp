@@ -227,8 +227,8 @@ class Sizer {
   // How often each unit is computed at a size, and in how many tiles.
   std::pair<double, double> repeats(double tiles, bool is_loop, double units) const {
     const double count = is_loop ? std::ceil(units / std::ceil(units_ / tiles)) : tiles;
-    const bool is_ragged = margins_ == 0 && (is_loop || pass_.units.constant());
-    return {is_ragged ? 1 : count * std::min(std::ceil(units / count) + margins_, units) / units, count};
+    const bool is_exact = is_loop ? is_ragged(pass_) : margins_ == 0 && pass_.units.constant();
+    return {is_exact ? 1 : count * std::min(std::ceil(units / count) + margins_, units) / units, count};
   }
 
   Rung rung(double tiles) const {
@@ -314,7 +314,7 @@ Pass with_rung(Pass pass, const Rung& rung, Ledger& ledger, const Plan& plan) {
   pass.is_loop = rung.is_loop;
   if (!pass.is_loop) return pass;
   if (ledger.rules().limits.target.runtime.repacks_weights) pass.own_weights = weights_of(pass, ledger);
-  if (pass.lead + pass.trail == 0 && !rung.is_cut_again) Sizer(pass, ledger, plan).let_length_follow(pass);
+  if (is_ragged(pass) && !rung.is_cut_again) Sizer(pass, ledger, plan).let_length_follow(pass);
   return pass;
 }
 

@@ -7,8 +7,6 @@
 namespace onnxfit {
 namespace {
 
-bool has_margins(const Pass& pass) { return pass.lead + pass.trail > 0; }
-
 // Each trip owns `owned` units, but for the last, which owns at least one.
 struct Trips {
   Expr count, owned;
@@ -22,9 +20,9 @@ Trips trips_of(const Pass& pass, const Domain& domain) {
     owned = maximum(pass.longest < domain.ranges().upper(pass.units) ? minimum(owned, pass.longest) : owned, 1);
   }
   const Expr count = maximum(ceil_div(pass.units, owned), 1);
-  // Tiles with margins all have one length, so they share the units evenly. The minimum changes no value,
+  // Tiles of one length share the units evenly. The minimum changes no value,
   // but makes the bound plain to see.
-  return {count, has_margins(pass) ? minimum(ceil_div(pass.units, count), owned) : owned};
+  return {count, is_ragged(pass) ? owned : minimum(ceil_div(pass.units, count), owned)};
 }
 
 class Roller {
@@ -92,10 +90,9 @@ class Roller {
   void emit_body(Expr trip) {
     begin_ = trip * trips_.owned;
     Span units = {begin_, trips_.owned};
-    if (has_margins(pass_)) {
-      units = tile_around(pass_, begin_, begin_ + trips_.owned, trips_.owned);
-    } else if (trips_.count * trips_.owned != pass_.units) {
-      units.length = maximum(minimum(trips_.owned, pass_.units - begin_), 1);
+    if (pass_.lead + pass_.trail > 0 || trips_.count * trips_.owned != pass_.units) {
+      units = is_ragged(pass_) ? Span{begin_, maximum(minimum(trips_.owned, pass_.units - begin_), 1)}
+                               : tile_around(pass_, begin_, begin_ + trips_.owned, trips_.owned);
     }
     tiles_.begin(units, nullptr);
     for (const Step& step : pass_.steps) {
@@ -125,10 +122,10 @@ class Roller {
     return {full.offset, maximum(minimum(full.length, part.cut.extent - full.offset), least)};
   }
 
-  // Without margins, a tile owns all that it holds.
+  // A ragged tile owns all that it holds.
   Value* owned_piece(int index, Span range) {
     const Part& part = pass_.parts[index];
-    if (has_margins(pass_)) return tiles_.crop(index, range);
+    if (!is_ragged(pass_)) return tiles_.crop(index, range);
     return build_.reshape(tiles_.crop(index, tiles_.span(index)), part.cut.tile_shape(part.value->shape(), range.length));
   }
 
@@ -153,7 +150,7 @@ class Roller {
     // As scalars they broadcast, until the fold has shown their shapes.
     for (const Neutral& neutral : neutrals)
       state.push_back(add_input("onnxfit/state", {neutral.type, Shape()}));
-    const Values next = tiles_.fold(step, has_margins(pass_) ? share(pass_.parts[part], 1) : tiles_.span(part), state);
+    const Values next = tiles_.fold(step, is_ragged(pass_) ? tiles_.span(part) : share(pass_.parts[part], 1), state);
     for (size_t i = 0; i < state.size(); ++i) {
       const Shape& shape = next.at(i)->shape();
       state[i]->fact.shape = shape;
@@ -189,6 +186,11 @@ class Roller {
 };
 
 }  // namespace
+
+bool is_ragged(const Pass& pass) {
+  const auto needs_one_length = [](const Step& step) { return step.transfer->factor.fixed_length; };
+  return pass.lead + pass.trail == 0 && std::ranges::none_of(pass.steps, needs_one_length);
+}
 
 bool can_roll(const Pass& pass, Survey& survey) {
   const auto suits = [&](const Step& step) {

@@ -15,6 +15,10 @@ inline constexpr int kOpsetOfLoops = 14;
 
 bool can_roll(const Pass& pass, Survey& survey);
 
+// Whether the last trip takes just what is left. Otherwise its tile is as long as the others, and slides inward:
+// margins need that, and so do operators whose attributes hold a size.
+bool is_ragged(const Pass& pass);
+
 Gathered emit_rolled(const Emission& emission, Builder& build);
 
 }  // namespace onnxfit

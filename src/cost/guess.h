@@ -1,0 +1,30 @@
+// A runtime's optimiser fuses some nodes and not others, and those that it makes run in another order. One buffer
+// more or less can move all later ones in an arena. So the account replays several guesses, and the worst counts.
+#pragma once
+
+#include <cstdint>
+
+namespace onnxfit {
+
+class Guess {
+ public:
+  static constexpr int kCount = 6;
+
+  // The first is the graph as it is written.
+  explicit Guess(int number = 0) : number_(number) {}
+
+  // Whether the node at this position works in the buffer of an operand that it is the last to read.
+  bool fuses(size_t position) const { return number_ == 1 || (number_ > 2 && coin(2 * position)); }
+  // Whether its operands are computed from the first to the last.
+  bool reverses(size_t position) const { return number_ == 2 || (number_ > 2 && coin(2 * position + 1)); }
+
+ private:
+  bool coin(uint64_t key) const {
+    key = (key + (static_cast<uint64_t>(number_) << 32U)) * 0x9e3779b97f4a7c15U;
+    return ((key ^ (key >> 29U)) * 0xbf58476d1ce4e5b9U) >> 63U != 0;
+  }
+
+  int number_;
+};
+
+}  // namespace onnxfit

@@ -1,0 +1,51 @@
+#include "driver/packing.h"
+
+#include <algorithm>
+
+#include "cost/account.h"
+#include "io/limits.h"
+#include "io/shield.h"
+
+namespace onnxfit {
+namespace {
+
+// It is control flow, which runs on the device only where a Loop does.
+bool may_shield(const Model& model, const Target& target) {
+  return target.runtime.memory_pattern && target.loops_from_nodes > 0 && can_shield(model) &&
+         (target.max_loop_opset == 0 || model.opset() <= target.max_loop_opset);
+}
+
+bool has_weights_to_move(const Model& model) {
+  const auto is_large = [](const Value* weight) {
+    return weight->initializer && weight->initializer->bytes && weight->initializer->bytes->size() >= kMinWeightBytes;
+  };
+  return std::ranges::any_of(all_graphs(model.graph()),
+                             [&](const Graph* graph) { return std::ranges::any_of(graph->initializers, is_large); });
+}
+
+RuntimeUse use_of(const Model& model, const Domain& domain, const Target& target, bool shield, int64_t most_bytes) {
+  Service service = service_of(model, domain);
+  service.avoids_memory_pattern = shield;
+  service.of_interest = most_bytes;
+  const RuntimeUse use = runtime_use(model.graph(), target, service);
+  return has_weights_to_move(model) ? use : RuntimeUse{use.with_weights_inside, use.with_weights_inside};
+}
+
+}  // namespace
+
+int64_t least_bytes(const Model& model, const Domain& domain, const Target& target, int64_t most_bytes) {
+  return use_of(model, domain, target, may_shield(model, target), most_bytes).with_external_data;
+}
+
+int64_t hoped_bytes(const Model& model, const Domain& domain, const Target& target) {
+  return least_bytes(model, domain, target, 0);
+}
+
+Packing packing_within(int64_t budget, const Model& model, const Domain& domain, const Target& target) {
+  const RuntimeUse plain = use_of(model, domain, target, false, budget);
+  if (plain.with_external_data <= budget || !may_shield(model, target)) return {plain.with_weights_inside > budget};
+  // A runtime copies a subgraph several times as it loads, with all weights that are inside it.
+  return {true, true};
+}
+
+}  // namespace onnxfit
