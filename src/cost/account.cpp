@@ -35,9 +35,9 @@ RuntimeUse with_weights(const Timeline& timeline, int64_t buffers, const Runtime
   // the heap, which keeps much of what they took. So do all weights that are inside the file.
   const int64_t loading =
       sum({fixed, std::max(weights.held, sum({weights.stored, weights.folded})), weights.filters, weights.largest});
-  const int64_t apart = std::max(sum({running, weights.filters / 4 * 3}), loading);
+  const int64_t apart = std::max(sum({running, weights.filters}), loading);
   const int64_t parsed = std::min(weights.stored, sum({weights.largest, weights.largest, weights.stored / 4}));
-  return {sum({apart, parsed, weights.filters / 2}), apart};
+  return {sum({apart, parsed, weights.filters / 4}), apart};
 }
 
 }  // namespace

@@ -63,10 +63,12 @@ class Frame {
   void take_inputs() {
     for (const Value* weight : graph_.initializers) {
       run_.constants.insert(weight);
+      own_constants_.insert(weight);
       run_.shaped.insert(weight);
     }
     for (const Value* input : graph_.inputs) {
       run_.constants.erase(input);
+      own_constants_.erase(input);
       if (input->initializer) {
         hold(input);
         continue;
@@ -106,6 +108,7 @@ class Frame {
     for (const Value* output : node.outputs) {
       if (output == nullptr) continue;
       run_.constants.insert(output);
+      own_constants_.insert(output);
       run_.shaped.insert(output);
       int64_t& folded = run_.timeline.weights.folded;
       folded = saturating_add(folded, costs_.bytes(output->fact, run_.measure));
@@ -129,10 +132,13 @@ class Frame {
     }
   }
 
+  // A runtime's optimiser does not look outside a graph.
+  bool is_own_constant(const Value* value) const { return own_constants_.contains(value); }
+
   void note_weights(const Node& node) {
     for (const Value* input : node.inputs) hold_if_constant(input);
     const Value* filter = has_trait(&node, Operator::kPrepared) ? node.input(1) : nullptr;
-    if (filter == nullptr || !run_.constants.contains(filter) || !run_.filters.insert(filter).second) return;
+    if (filter == nullptr || !is_own_constant(filter) || !run_.filters.insert(filter).second) return;
     int64_t& filters = run_.timeline.weights.filters;
     filters = saturating_add(filters, costs_.bytes(filter->fact, run_.measure));
   }
@@ -149,8 +155,8 @@ class Frame {
     std::vector<Workspace> workspaces = costs_.workspaces(node);
     const bool fuses = run_.guess.fuses(run_.timeline.nodes);
     if (!workspaces.empty() && workspaces.front().kind == Workspace::Kind::kBlocked) {
-      if (!fuses) return run_blocked(node, workspaces);
-      workspaces.clear();  // its neighbours are blocked too
+      if (!fuses && is_own_constant(node.input(1))) return run_blocked(node, workspaces);
+      workspaces.clear();  // its neighbours are blocked too, or it is not
     }
     const Indices spent = fuses && has_trait(&node, Operator::kElementwise) ? spent_operand(node) : Indices();
     spent.empty() ? take_results(node) : define(node.output(), spent);
@@ -229,14 +235,26 @@ class Frame {
     };
     leave_pieces();
     const size_t first = buffers_.size();
-    Frame(run_, body, depth_ + 1, kind).walk(false);
+    Frame frame(run_, body, depth_ + 1, kind);
+    frame.walk(false);
     const size_t count = buffers_.size() - first;
-    const int64_t stride = ceil_div(trips * static_cast<int64_t>(count), kMaxRepeatedBuffers);
-    for (int64_t trip = trips - 2; trip >= 0; --trip) {
+    std::vector<bool> gives(count);
+    for (const size_t buffer : frame.buffers_of(std::span(body.outputs).first(std::min(body.outputs.size(), body.inputs.size() - 1))))
+      gives[buffer - first] = true;
+    const int64_t stride = std::max<int64_t>(ceil_div(trips * static_cast<int64_t>(count), kMaxRepeatedBuffers), 1);
+    const std::vector<Buffer> trip(buffers_.begin() + static_cast<int64_t>(first), buffers_.end());
+    for (int64_t left = trips - 2, previous = static_cast<int64_t>(first); left >= 0; --left) {
       leave_pieces();
-      if (trip % std::max<int64_t>(stride, 1) != 0) continue;
-      const size_t shift = buffers_.size() - first;
-      for (size_t i = first; i < first + count; ++i) buffers_.emplace_back(Buffer(buffers_[i])).freed += shift;
+      if (left % stride != 0) continue;
+      const size_t start = buffers_.size();
+      for (size_t i = 0; i < count; ++i) {
+        Buffer& buffer = buffers_.emplace_back(trip[i]);
+        buffer.freed += start - first;
+        // What a trip gives is what the next one takes.
+        if (std::ranges::count(body.inputs, buffer.value) > 0) buffer.bytes = 0;
+        if (gives[i]) buffers_[previous + i].freed = start + count;
+      }
+      previous = static_cast<int64_t>(start);
     }
     Indices stacked;
     for (const auto& [i, buffers] : pieces) {
@@ -305,7 +323,7 @@ class Frame {
   std::vector<Buffer>& buffers_;
   const Graph& graph_;
   Costs costs_;
-  std::unordered_set<const Value*> outputs_;
+  std::unordered_set<const Value*> outputs_, own_constants_;
   int depth_;
   Kind kind_;                    // of its values
   bool writes_outside_ = false;  // as a branch does, straight into the results of its node

@@ -48,8 +48,7 @@ Compilation& Draft::restored() {
 }
 
 Compilation& Draft::finish(const Goal& goal) {
-  const Goal& last = compilation_.goal;
-  if (is_finished_ && last.bytes == goal.bytes && last.may_cut_again == goal.may_cut_again) return compilation_;
+  if (is_finished_ && compilation_.goal == goal) return compilation_;
   restored().goal = goal;
   is_finished_ = true;
   for (const CompilerPass& pass : finishing_passes()) run(pass, compilation_, is_watched_);

@@ -54,11 +54,12 @@ void add_routes(Draft& draft, std::vector<Offer>& all) {
   auto fixed = static_cast<double>(std::min(weights.stored, weights.held));
   for (const Value* input : compilation.model.graph().inputs) fixed += input->initializer ? 0 : planner.ledger().size(input).bytes;
   std::set<double> seen;
-  for (const bool may_cut_again : {false, true}) {
-    for (const double bound : planner.bounds(may_cut_again)) {
-      const Goal goal{bound, may_cut_again};
+  const bool may_share = limits.has_budget() && runtime.repacks_weights && weights.filters > 0;
+  for (Goal goal : {Goal(), Goal{.may_cut_again = true}, Goal{.shares_weights = may_share}}) {
+    for (const double bound : planner.bounds(goal.may_cut_again)) {
+      goal.bytes = bound;
       const std::optional<Route> route = planner.fastest(goal);
-      if (!route || route->cost.is_cut_again != may_cut_again) continue;
+      if (!route || route->cost.is_cut_again != goal.may_cut_again) continue;
       const Stage::Cost& cost = route->cost;
       if (cost.nodes > planner.ledger().count() + kMaxTiledNodes || !seen.insert(cost.seconds).second) continue;
       all.push_back({&draft, goal, cost.seconds, whole_number(fixed + cost.bytes),

@@ -264,7 +264,7 @@ std::vector<Workspace> layout_workspace(const Node& node) {
 std::vector<Workspace> conv_workspace(const Node& node) {
   constexpr int64_t kBlock = 16;
   std::vector<Workspace> all = layout_workspace(node);
-  if (node.output()->rank() != 4 || !node.inputs[1]->initializer) return all;
+  if (node.output()->rank() != 4) return all;
   for (const Value* value : {node.inputs[0], node.output()}) {
     Shape shape = value->shape();
     const bool is_read_as_it_is = value == node.inputs[0] && shape[1].constant().value_or(kBlock) < kBlock;

@@ -62,7 +62,7 @@ bool Planner::may_run_whole(int position) const {
 
 Goal Planner::inner_goal(int position, const Goal& goal) const {
   // The results of a subgraph become those of its node.
-  return {goal.bytes - ledger_.width(position), goal.may_cut_again};
+  return {goal.bytes - ledger_.width(position), goal.may_cut_again, goal.shares_weights};
 }
 
 // The narrowest places within reach, each better than all that are nearer.

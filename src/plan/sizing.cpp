@@ -14,6 +14,8 @@ constexpr double kMaxTiles = 4096;
 constexpr double kScratchCopies = 3;
 // A node that a runtime prepares takes as long to load as very many others.
 constexpr int64_t kNodesPerPrepared = 16;
+// How much longer it runs with weights that were not repacked.
+constexpr double kCostOfSharing = 0.7;
 // Smaller tiles are free if they take this much more time.
 constexpr double kNegligible = 1.03;
 // A second cut is taken to make at least this many tiles of each, after a first of at most that many.
@@ -205,6 +207,7 @@ class Sizer {
       const bool maps = step.transfer->factor.kind == Factor::Kind::kMap;
       nodes_ += step.outputs.empty() ? kNodesOfFold : maps ? 1 : kNodesOfNormalization;
       prepared_ += entry.is_prepared ? 1 : 0;
+      prepared_seconds_ += entry.is_prepared ? entry.seconds : 0;
       repeated_seconds_ += entry.seconds + (!maps && !entry.is_costly ? 3 * copy(node.inputs[0]) : 0);
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         if (node.inputs[i] != nullptr && step.inputs[i] == kWholeValue) tile_seconds_ += copy(node.inputs[i]) / 2;
@@ -244,7 +247,8 @@ class Sizer {
             working_.at(length) + held_ + stitched_ * (1 - 1 / tiles),
             repeated_seconds_ * (times + kWeightOfSmallest * wasted) + tile_seconds_ * count + joining_seconds_,
             nodes_ * (is_loop ? 1 : static_cast<int64_t>(tiles)),
-            elements_.at(length)};
+            elements_.at(length),
+            is_loop && target_.runtime.repacks_weights ? kCostOfSharing * prepared_seconds_ * times : 0};
   }
 
   // Small tiles leave a runtime's arena few gaps.
@@ -285,7 +289,7 @@ class Sizer {
   double longest_ = INFINITY;          // in units, by the element limit
   double longest_of_ends_ = INFINITY;  // the same, for what a second cut leaves whole
   double held_ = 0, stitched_ = 0;
-  double repeated_seconds_ = 0, tile_seconds_ = 0, joining_seconds_ = 0;
+  double repeated_seconds_ = 0, tile_seconds_ = 0, joining_seconds_ = 0, prepared_seconds_ = 0;
   int64_t nodes_ = 0, prepared_ = 0;  // in each tile
   bool may_loop_ = false;
 };
@@ -309,11 +313,11 @@ std::vector<Rung> rungs_of(const Pass& pass, Ledger& ledger, const Plan& plan) {
   return Sizer(pass, ledger, plan).rungs();
 }
 
-Pass with_rung(Pass pass, const Rung& rung, Ledger& ledger, const Plan& plan) {
+Pass with_rung(Pass pass, const Rung& rung, bool shares_weights, Ledger& ledger, const Plan& plan) {
   pass.tiles = rung.tiles;
   pass.is_loop = rung.is_loop;
   if (!pass.is_loop) return pass;
-  if (ledger.rules().limits.target.runtime.repacks_weights) pass.own_weights = weights_of(pass, ledger);
+  if (ledger.rules().limits.target.runtime.repacks_weights && !shares_weights) pass.own_weights = weights_of(pass, ledger);
   if (is_ragged(pass) && !rung.is_cut_again) Sizer(pass, ledger, plan).let_length_follow(pass);
   return pass;
 }

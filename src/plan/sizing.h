@@ -19,12 +19,13 @@ struct Rung {
   double seconds;
   int64_t nodes;
   double largest_tile;  // in elements
+  double sharing_seconds = 0;  // more, if its Loop reads the weights of the graph around it
 };
 
 // Those that keep the element limit, from few tiles to many. `plan` says which values are in slabs.
 std::vector<Rung> rungs_of(const Pass& pass, Ledger& ledger, const Plan& plan);
 
 // The pass as it is emitted.
-Pass with_rung(Pass pass, const Rung& rung, Ledger& ledger, const Plan& plan);
+Pass with_rung(Pass pass, const Rung& rung, bool shares_weights, Ledger& ledger, const Plan& plan);
 
 }  // namespace onnxfit

@@ -103,7 +103,7 @@ std::optional<Stage::Cost> Stage::cost(const Goal& goal) const {
   for (const Sweep& sweep : sweeps) {
     const Rung* rung = sweep.fastest(goal);
     if (rung == nullptr) return std::nullopt;
-    total = {total.seconds + rung->seconds, std::max(total.bytes, sweep.base_bytes + rung->bytes),
+    total = {total.seconds + rung->seconds + (goal.shares_weights ? rung->sharing_seconds : 0), std::max(total.bytes, sweep.base_bytes + rung->bytes),
              total.nodes + rung->nodes, total.is_cut_again || rung->is_cut_again};
   }
   return total;

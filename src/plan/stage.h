@@ -14,6 +14,8 @@ namespace onnxfit {
 struct Goal {
   double bytes = INFINITY;
   bool may_cut_again = false;
+  bool shares_weights = false;  // Loops hold no copies of weights, though their convolutions are slower then
+  bool operator==(const Goal&) const = default;
 };
 
 struct Stage {
