@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cost/fused_attention.h"
+#include "cost/fusion.h"
 
 namespace onnxfit {
 namespace {
@@ -39,7 +39,8 @@ Costs::Costs(const Graph& graph, const Target& target)
     : target_(target),
       runtime_(target.runtime),
       ends_(graph.outputs.begin(), graph.outputs.end()),
-      fused_(fused_scores(graph, runtime_.fuses_attention)) {
+      scores_(fused_scores(graph, runtime_.fuses_attention)) {
+  if (runtime_.fuses_elementwise) elements_ = fused_elements(graph);
   ends_.insert(graph.inputs.begin(), graph.inputs.end());
 }
 

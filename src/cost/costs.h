@@ -23,7 +23,8 @@ class Costs {
   Costs(const Graph& graph, const Target& target);
 
   // Whether the value lives only inside a kernel that the runtime makes of several nodes.
-  bool is_fused(const Value* value) const { return fused_.contains(value); }
+  bool is_fused(const Value* value) const { return scores_.contains(value) || elements_.contains(value); }
+  bool is_fused_score(const Value* value) const { return scores_.contains(value); }
   // Whether the node's result is its first operand's memory.
   bool is_view(const Node& node) const;
   // As the runtime holds it.
@@ -43,7 +44,7 @@ class Costs {
   const Target& target_;
   const RuntimeModel& runtime_;
   std::unordered_set<const Value*> ends_;  // the graph's inputs and outputs
-  std::unordered_set<const Value*> fused_;
+  std::unordered_set<const Value*> scores_, elements_;
 };
 
 }  // namespace onnxfit

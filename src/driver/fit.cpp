@@ -15,6 +15,9 @@
 namespace onnxfit {
 namespace {
 
+// A rewrite does no harm if it adds less than this share.
+constexpr int64_t kTolerance = 16;
+
 void check_names(const std::vector<std::string>& names) {
   std::vector<std::string_view> known;
   for (const auto passes : {drafting_passes(), finishing_passes()}) {
@@ -43,6 +46,7 @@ class Fitter {
       const Compilation& compilation = plain.restored();
       if (compilation.fits && (!limits_.memory || compilation.journal.records().empty())) return adopt(plain, {});
     }
+    if (!limits_.has_budget() && !limits_.target.spares_memory && fit_without_harm()) return std::move(fitted_);
     Offers offers = list_offers(model_, settings_);
     for (const Offer& offer : offers.all) fitted_.plans.push_back({offer.tensor_bytes, offer.seconds});
     if (limits_.least_memory) fitted_.memory = least_budget(offers);
@@ -61,6 +65,17 @@ class Fitter {
   }
 
  private:
+  // A runtime that fuses much may have needed less for the original than for the fastest rewrite.
+  bool fit_without_harm() {
+    const int64_t before = least_bytes(model_, infer(model_, settings_.profile), limits_.target);
+    FitSettings settings = settings_;
+    settings.limits.memory = saturating_add(before, before / kTolerance);
+    Offers offers = list_offers(model_, settings);
+    const std::optional<Choice> choice = fastest_within(offers, *settings.limits.memory);
+    if (choice) fitted_ = adopt(*choice->offer->draft, choice->offer->goal);
+    return choice.has_value();
+  }
+
   bool is_watched() const { return settings_.debugging.stop_after || !settings_.debugging.dump_after.empty(); }
   bool may_stay() const { return !settings_.precision && refusals(model_, limits_.target).empty(); }
   bool fits_uncut() const { return uncut_bytes_ && *uncut_bytes_ <= fitted_.memory.value_or(kUnbounded); }
@@ -74,7 +89,7 @@ class Fitter {
 
   Fitted adopt(Draft& draft, const Goal& goal) {
     if (!is_watched()) return take(draft.finish(goal));
-    Draft watched(model_, settings_, draft.restored().variant, true);
+    Draft watched(model_, draft.restored().settings, draft.restored().variant, true);
     return take(watched.finish(goal));
   }
 

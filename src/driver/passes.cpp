@@ -4,6 +4,7 @@
 #include "lower/attention.h"
 #include "lower/channels_last.h"
 #include "lower/fallback.h"
+#include "lower/fusable.h"
 #include "lower/gated_gelu.h"
 #include "lower/group_norm.h"
 #include "lower/standard.h"
@@ -70,6 +71,8 @@ void attention(Compilation& compilation) {
   std::vector<FusedAttention> forms = target_of(compilation).attention;
   if (settings.kernels) forms.insert(forms.begin(), own_attention());
   fuse_attention(compilation.context(), compilation.spellings, forms, settings.limits.element_limit(""));
+  if (!target_of(compilation).runtime.fuses_attention.empty() && forms.empty())
+    make_attention_fusable(compilation.context(), target_of(compilation), compilation.is_converted);
   remove_unused(compilation.model.graph());
 }
 

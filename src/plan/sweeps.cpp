@@ -77,7 +77,7 @@ class Finder {
   bool can_store(const Obstacle& obstacle) {
     const bool has_slabs = ledger_.stored().slabs.contains(obstacle.value);
     if (has_slabs) return !obstacle.needs_whole;
-    return !ledger_.is_oversize(obstacle.value) && !ledger_.costs().is_fused(obstacle.value);
+    return !ledger_.is_oversize(obstacle.value) && !ledger_.costs().is_fused_score(obstacle.value);
   }
 
   // If a value and all that it is computed from can run whole within the allowance, that is faster.
@@ -87,7 +87,7 @@ class Finder {
     std::vector<int> pending = {position};
     while (!pending.empty()) {
       const Ledger::Entry& entry = ledger_.entry(pending.back());
-      if (!ledger_.can_run_whole(pending.back()) || ledger_.costs().is_fused(survey_.node(pending.back()).output()) ||
+      if (!ledger_.can_run_whole(pending.back()) || ledger_.costs().is_fused_score(survey_.node(pending.back()).output()) ||
           kValuesAlive * std::max(bytes, entry.result_bytes) + entry.workspace_bytes > attempt_.allowance ||
           all.size() > kMaxStoredAncestors)
         return {position};
@@ -116,7 +116,7 @@ class Finder {
     // A fold would take apart what the runtime fuses.
     for (const Step& step : traced.pass.steps) {
       if (step.transfer->factor.kind != Factor::Kind::kMap &&
-          ledger_.costs().is_fused(survey_.node(step.position).input(0)))
+          ledger_.costs().is_fused_score(survey_.node(step.position).input(0)))
         return std::nullopt;
     }
     const auto passes = static_cast<double>(

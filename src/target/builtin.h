@@ -13,7 +13,7 @@ inline constexpr std::string_view kBuiltinTargets = R"({
     "channels_last": [], "gated_gelu_widths": [], "loops_from_nodes": 0, "spares_memory": true,
     "runtime": {
       "depth_first": true, "views": true, "reuses_like_shapes": true, "folds_constants": true,
-      "widens_float16": true, "fuses_attention": [], "scoreless_attention": [],
+      "widens_float16": true, "fuses_elementwise": false, "fuses_attention": [], "scoreless_attention": [],
       "workspaces": ["scores", "blocked", "columns", "temporary"],
       "arena": "touched", "memory_pattern": true, "repacks_weights": true, "orders_by_data": false,
       "base_bytes": 4194304, "node_bytes": 4096, "margin_percent": 5,
@@ -52,8 +52,8 @@ inline constexpr std::string_view kBuiltinTargets = R"({
   "tensorrt-8.5": {
     "extends": "portable",
     "runtime": {
-      "depth_first": false, "reuses_like_shapes": false, "widens_float16": false, "workspaces": ["scores", "layout"],
-      "arena": "none", "memory_pattern": false, "repacks_weights": false, "orders_by_data": true,
+      "depth_first": false, "reuses_like_shapes": false, "widens_float16": false, "fuses_elementwise": true,
+      "workspaces": ["scores"], "arena": "none", "memory_pattern": false, "repacks_weights": false, "orders_by_data": true,
       "base_bytes": 0, "node_bytes": 0, "margin_percent": 25,
       "bytes_per_second": 2000000000000, "multiply_adds_per_second": 100000000000000, "nodes_per_second": 200000,
       "least_tile_bytes": 0

@@ -224,7 +224,8 @@ class Members {
   static void read(const Json& json, const std::string& path, RuntimeModel& into) {
     Members(json, path)("depth_first", into.depth_first)("views", into.views)
         ("reuses_like_shapes", into.reuses_like_shapes)("folds_constants", into.folds_constants)
-        ("widens_float16", into.widens_float16)("fuses_attention", into.fuses_attention)
+        ("widens_float16", into.widens_float16)("fuses_elementwise", into.fuses_elementwise)
+        ("fuses_attention", into.fuses_attention)
         ("scoreless_attention", into.scoreless_attention)("workspaces", into.workspaces)("arena", into.arena)
         ("memory_pattern", into.memory_pattern)("repacks_weights", into.repacks_weights)
         ("orders_by_data", into.orders_by_data)("base_bytes", into.base_bytes)("node_bytes", into.node_bytes)

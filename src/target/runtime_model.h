@@ -21,6 +21,7 @@ struct RuntimeModel {
   bool reuses_like_shapes = false;
   bool folds_constants = false;
   bool widens_float16 = false;
+  bool fuses_elementwise = false;
   std::vector<DataType> fuses_attention;       // spelled in plain operators
   std::vector<DataType> scoreless_attention;   // in ONNX Runtime's own operators, with any mask
   std::vector<Workspace::Kind> workspaces;

@@ -5,13 +5,6 @@
 namespace onnxfit {
 namespace {
 
-// The indices of a Gather should be small beside what they fetch.
-constexpr int64_t kLeastElementsPerIndex = 2;
-
-bool has_wide_positions(const Value& value, const Cut& cut, const Domain& domain) {
-  return domain.ranges().upper(product(cut.tile_shape(value.shape(), 1))) >= kLeastElementsPerIndex;
-}
-
 // `value` holds `extent` positions of the cut, and `positions` names `length` of them.
 Value* gathered(Builder& build, Value* value, const Cut& cut, Expr extent, Value* positions, Expr length) {
   const Shape shape = cut.tile_shape(value->shape(), length);
@@ -55,17 +48,42 @@ Span TileEmitter::span(int part) {
   return {units_.offset * at.step, found->second};
 }
 
+// A compiler that bounds each size by intervals overrates a Slice between two computed ends. It sees the length
+// of a Range from 0, once that is capped. Null where a Slice will do.
+Value* TileEmitter::take_by_index(Value* value, const Cut& cut, Expr extent, Span range, Value* token) {
+  Domain& domain = build_.domain();
+  const bool is_plain = range.offset.constant() && range.length.constant();
+  const bool is_all = range.offset == 0 && range.length == extent;
+  if (((is_plain || is_all) && token == nullptr) || value->fact.contents ||
+      // A Slice would clamp.
+      !domain.assume_at_most(0, range.offset) || !domain.assume_at_most(range.offset + range.length, extent) ||
+      !domain.assume_at_most(0, range.length))
+    return nullptr;
+  const Expr capped = minimum(range.length, domain.ranges().upper(range.length));
+  domain.assume_at_most(range.length, capped);
+  Value* positions = build_.once({build_.integer(range.length)}, "positions",
+                                 [&] { return Values{build_.range(0, capped)}; })[0];
+  Value* offset = build_.integer(range.offset);
+  if (token != nullptr) offset = build_.shaped("Add", {offset, token}, {}, {1});
+  if (token != nullptr || range.offset != 0) positions = build_.shaped("Add", {positions, offset}, {}, {range.length});
+  return gathered(build_, value, cut, extent, positions, range.length);
+}
+
+// The same elements, which are not there before the tile's turn.
+Value* TileEmitter::in_turn(Value* value) {
+  if (!emission_.plan.orders_by_data) return build_.after(value, token_);
+  const DataType type = value->type();
+  if (token_ == nullptr || value->rank() == 0 || (!is_floating(type) && type != DataType::kInt64) || value->fact.contents)
+    return value;
+  Value* one = build_.cast(build_.shaped("Add", {build_.integer(1), token_}, {}, {1}), type);
+  return build_.shaped("Mul", {value, one}, {}, value->shape());
+}
+
 // `value` holds `extent` positions of the cut.
 Value* TileEmitter::take(Value* value, const Cut& cut, Expr extent, Span range, Value* token) {
-  // In a Slice's bounds, the data token would make a size depend on data.
-  Value* turn = token != nullptr ? emission_.emitted.data_token : nullptr;
-  if (turn != nullptr && !value->fact.contents && has_wide_positions(*value, cut, build_.domain()) &&
-      // A Slice would clamp.
-      build_.domain().assume_at_most(0, range.offset) &&
-      build_.domain().assume_at_most(range.offset + range.length, extent)) {
-    Value* positions =
-        build_.shaped("Add", {build_.range(range.offset, range.length), turn}, {}, {range.length});
-    return gathered(build_, value, cut, extent, positions, range.length);
+  if (emission_.plan.orders_by_data) {
+    if (Value* taken = take_by_index(value, cut, extent, range, token)) return taken;
+    token = nullptr;  // in a Slice's bounds, it would make a size depend on data
   }
   const Shape shape = cut.tile_shape(value->shape(), range.length);
   if (cut.outer != 1) {
@@ -124,8 +142,9 @@ void TileEmitter::compute(const Step& step) {
       work.inputs[i] = build_.copy_of(node.inputs[i]);
     }
   }
-  work.token = token_;
-  if (const auto i = step.waiting_operand) work.inputs[*i] = build_.after(work.inputs[*i], token_);
+  const bool by_data = emission_.plan.orders_by_data;
+  work.token = by_data ? nullptr : token_;
+  if (const auto i = step.waiting_operand) work.inputs[*i] = in_turn(work.inputs[*i]);
   for (const int part : step.outputs) {
     Shape& shape = work.shapes.emplace_back();
     if (part != kWholeValue)
@@ -139,6 +158,8 @@ void TileEmitter::compute(const Step& step) {
     if (step.outputs[i] == kWholeValue) continue;
     tiles_[step.outputs[i]] = results.at(i);
     if (std::ranges::count(work.inputs, results[i]) == 0) results[i]->fact.shape = work.shapes[i];
+    if (by_data && std::ranges::count(step.inputs, kWholeValue) == std::ssize(step.inputs))
+      tiles_[step.outputs[i]] = in_turn(results[i]);
   }
 }
 

@@ -15,10 +15,8 @@ struct Emitted {
   std::unordered_map<int, Values> statistics;  // by the position of their node
   // A vector [0] that the last tile produced. Each tile waits for the one before, or a runtime would be free
   // to run them all at once, and to merge the twins that recomputation makes.
+  // If the plan orders by data, it is computed from elements of that tile, and must never reach a size.
   Value* token = nullptr;
-  // The same, but computed from elements of that tile, if the plan orders by data. It must never reach a
-  // size.
-  Value* data_token = nullptr;
 };
 
 // A pass, and the graph that it is emitted into.
@@ -60,6 +58,8 @@ class TileEmitter {
   Value* tile(int part);
   Value* read(const Part& part, Span range);
   Value* take(Value* value, const Cut& cut, Expr extent, Span range, Value* token);
+  Value* take_by_index(Value* value, const Cut& cut, Expr extent, Span range, Value* token);
+  Value* in_turn(Value* value);
 
   const Emission& emission_;
   const Pass& pass_;

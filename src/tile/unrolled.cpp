@@ -39,22 +39,24 @@ class Unroller {
       if (step.role == Step::Role::kStitch) keep(step);
     }
     if (results_.empty()) return;
-    emission_.emitted.token = build_.zero_after(results_);
-    if (emission_.plan.orders_by_data) emission_.emitted.data_token = zero_from_elements();
+    emission_.emitted.token = emission_.plan.orders_by_data ? zero_from_elements() : build_.zero_after(results_);
   }
 
   // `b and not b` of one element of each result: false even for NaN, and no compiler that we know folds it.
   Value* zero_from_elements() {
     build_.set_prefix("onnxfit/order");
-    Value* zero = build_.integer(0);
+    Value* zero = nullptr;
     for (Value* result : results_) {
       if (result->type() == DataType::kString) continue;
       Value* element = build_.reshape_by(build_.corner_of(result, result->rank()), {-1});
       Value* b = build_.op("Greater", {element, build_.real(DataType::kFloat, 0)});
-      Value* never = build_.cast(build_.op("And", {b, build_.op("Not", {b})}), DataType::kFloat);
+      Value* never = build_.op("And", {b, build_.op("Not", {b})});
       // The sum gives an empty result a zero too.
-      zero = build_.op("Add",
-                       {zero, build_.cast(build_.reduce("ReduceSum", never, {0}, true), DataType::kInt64)});
+      if (!build_.domain().assume_at_most(1, product(result->shape())))
+        never = build_.reduce("ReduceSum", build_.cast(never, DataType::kFloat), {0}, true);
+      never = build_.cast(never, DataType::kInt64);
+      never->fact.shape = Shape{1};
+      zero = zero != nullptr ? build_.op("Add", {zero, never}) : never;
     }
     return zero;
   }

@@ -1,6 +1,7 @@
-#include "cost/fused_attention.h"
+#include "cost/fusion.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "ops/operator.h"
 
@@ -8,6 +9,7 @@ namespace onnxfit {
 namespace {
 
 constexpr int kRank = 4;
+constexpr int64_t kMinHeadSize = 16;
 constexpr int64_t kMaxHeadSize = 256;
 constexpr int64_t kHeadSizeMultiple = 8;
 // A scale, a bias, a mask and a cast.
@@ -20,14 +22,19 @@ bool is_product(const Node* node) {
 }
 
 bool is_head(const Value* value) {
-  const int64_t size = value->shape().back().constant().value_or(0);
-  return size > 0 && size <= kMaxHeadSize && size % kHeadSizeMultiple == 0;
+  const Expr size = value->shape().back();
+  return size.constant() && fused_head_size(size) == size.constant();
+}
+
+bool is_step(const Node* node) {
+  return has_trait(node, Operator::kElementwise) && shapes_known(*node) &&
+         (has_trait(node, Operator::kMoves) || arithmetic_of(node) != Operator::Arithmetic::kOther);
 }
 
 // Follows the last value through elementwise nodes, and returns the node that comes after them.
 const Node* follow(std::vector<const Value*>& chain, const Uses& uses) {
   const Node* next = uses.only(chain.back());
-  for (size_t steps = 0; steps < kMaxSteps && has_trait(next, Operator::kElementwise) && shapes_known(*next) &&
+  for (size_t steps = 0; steps < kMaxSteps && is_step(next) &&
                          next->output()->shape() == chain.back()->shape();
        ++steps) {
     next = uses.only(chain.emplace_back(next->output()));
@@ -36,6 +43,29 @@ const Node* follow(std::vector<const Value*>& chain, const Uses& uses) {
 }
 
 }  // namespace
+
+std::optional<int64_t> fused_head_size(Expr size) {
+  const int64_t known = size.constant().value_or(0);
+  if (known < 1 || known > kMaxHeadSize) return std::nullopt;
+  return std::max(ceil_div(known, kHeadSizeMultiple) * kHeadSizeMultiple, kMinHeadSize);
+}
+
+std::unordered_set<const Value*> fused_elements(const Graph& graph) {
+  constexpr unsigned kMovesOnly = Operator::kReshapes | Operator::kPermutes | Operator::kRepeats;
+  const Uses uses(graph);
+  std::unordered_set<const Value*> fused;
+  for (const Node* node : graph.nodes | std::views::reverse) {
+    const Node* reader = uses.only(node->output());
+    if (reader == nullptr || !has_trait(node, Operator::kElementwise | kMovesOnly) || !shapes_known(*node) ||
+        node->output()->fact.contents)
+      continue;
+    const Operator::Arithmetic kind = arithmetic_of(reader);
+    if (has_trait(reader, Operator::kElementwise) || kind == Operator::Arithmetic::kSum ||
+        kind == Operator::Arithmetic::kMean || (has_trait(reader, kMovesOnly) && fused.contains(reader->output())))
+      fused.insert(node->output());
+  }
+  return fused;
+}
 
 std::unordered_set<const Value*> fused_scores(const Graph& graph, const std::vector<DataType>& types) {
   std::unordered_set<const Value*> fused;
