@@ -9,9 +9,9 @@ namespace onnxfit {
 namespace {
 
 constexpr int kRank = 4;
-constexpr int64_t kMinHeadSize = 16;
+constexpr int64_t kMinHeadSize = 9;
 constexpr int64_t kMaxHeadSize = 256;
-constexpr int64_t kHeadSizeMultiple = 8;
+constexpr int64_t kPaddedHeadSize = 16;
 // A scale, a bias, a mask and a cast.
 constexpr size_t kMaxSteps = 4;
 
@@ -47,7 +47,7 @@ const Node* follow(std::vector<const Value*>& chain, const Uses& uses) {
 std::optional<int64_t> fused_head_size(Expr size) {
   const int64_t known = size.constant().value_or(0);
   if (known < 1 || known > kMaxHeadSize) return std::nullopt;
-  return std::max(ceil_div(known, kHeadSizeMultiple) * kHeadSizeMultiple, kMinHeadSize);
+  return known < kMinHeadSize ? kPaddedHeadSize : known;
 }
 
 std::unordered_set<const Value*> fused_elements(const Graph& graph) {

@@ -172,6 +172,8 @@ Value* Builder::slice(Value* value, int axis, Expr start, Expr length, Value* ze
   Shape shape = value->shape();
   if (start == 0 && length == shape.at(axis) && zero == nullptr) return value;
   shape[axis] = length;
+  if (orders_by_data && zero != nullptr)
+    return shaped("Gather", {value, range(start, length, zero)}, {{"axis", int64_t{axis}}}, std::move(shape));
   Value* starts = zero == nullptr ? integer(start) : arithmetic("Add", integer(start), zero);
   return shaped("Slice", {value, starts, integer(start + length), integer(axis)}, {}, std::move(shape));
 }
@@ -192,7 +194,20 @@ Value* Builder::reduce(const std::string& name, Value* value, const Integers& ax
 }
 
 Value* Builder::range(Expr start, Expr length, Value* zero) {
+  if (orders_by_data) return range_within(length, start, length, zero);
   return after(shaped("Range", {scalar(start), scalar(start + length), scalar(1)}, {}, {length}), zero);
+}
+
+Value* Builder::range_within(Expr longest, Expr start, Expr length, Value* zero) {
+  Value* positions = once({integer(longest), integer(length)}, "positions", [&] {
+    Value* count = length == longest || length.constant()
+                       ? scalar(length)
+                       : squeeze(extremum(false, integer(length), integer(longest)), {0});
+    return Values{shaped("Range", {scalar(0), count, scalar(1)}, {}, {length})};
+  })[0];
+  if (start == 0 && zero == nullptr) return positions;
+  Value* offset = zero == nullptr ? integer(start) : start == 0 ? zero : arithmetic("Add", integer(start), zero);
+  return shaped("Add", {positions, offset}, {}, {length});
 }
 
 // Size, because runtimes fold a Shape that they know. Times zero, because they do not fold that.
@@ -219,6 +234,10 @@ Value* Builder::corner_of(Value* value, int rank) {
 Value* Builder::after(Value* value, Value* zero) {
   if (zero == nullptr) return value;
   if (value->rank() == 0) return op("Add", {value, squeeze(zero, {0})});
+  if (orders_by_data) {
+    if (!is_floating(value->type()) && value->type() != DataType::kInt64) return value;
+    return shaped("Mul", {value, cast(arithmetic("Add", integer(1), zero), value->type())}, {}, value->shape());
+  }
   // A Reshape to zeros keeps every size, and runtimes do not copy for it.
   Value* zeros = value->rank() == 1 ? zero : op("Add", {integers(Integers(value->rank())), zero});
   return shaped("Reshape", {value, zeros}, {}, value->shape());

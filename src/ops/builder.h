@@ -29,6 +29,8 @@ class Builder {
   Domain& domain() { return domain_; }
   int opset() const { return model_.opset(); }
   bool is_output(const Value* value) const { return std::ranges::count(graph_.outputs, value) > 0; }
+  // Whether each `zero` below is computed from elements, and so must never reach a size.
+  bool orders_by_data = false;
   // New nodes and values are named after this.
   void set_prefix(std::string prefix) { prefix_ = std::move(prefix); }
 
@@ -67,6 +69,9 @@ class Builder {
   // `zero`, if given, is a vector [0] that the result waits for. The slice must lie within the axis.
   Value* slice(Value* value, int axis, Expr start, Expr length, Value* zero = nullptr);
   Value* range(Expr start, Expr length, Value* zero = nullptr);
+  // The same positions, for a compiler that shares memory between two tensors only where it can prove one the
+  // smaller: its length is plainly no more than `longest`.
+  Value* range_within(Expr longest, Expr start, Expr length, Value* zero);
   // A vector [0] that a runtime cannot have before all these values.
   Value* zero_after(const Values& values);
   // A tensor of at most one float32 that a runtime cannot have before the value.

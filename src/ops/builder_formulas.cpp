@@ -85,7 +85,7 @@ Value* Builder::compute(const Atom& atom) {
       // shape.
       if (shape == nullptr)
         shape =
-            op("Shape", {source.value->producer != nullptr ? after(source.value, zero_after({source.value}))
+            op("Shape", {source.value->producer != nullptr && !orders_by_data ? after(source.value, zero_after({source.value}))
                                                            : source.value});
       vector = shape;
     }

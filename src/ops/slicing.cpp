@@ -138,7 +138,7 @@ Values retile_slice(Tile& tile) {
   }
   if (axes.empty()) return {tile.inputs[0]};
   Value* first = build.integers(starts);
-  if (tile.factor.input(0) == kNoAxis) first = build.after(first, tile.token);
+  if (tile.factor.input(0) == kNoAxis && !build.orders_by_data) first = build.after(first, tile.token);
   tile.inputs = {tile.inputs[0], first, build.integers(ends), build.integers(axes), build.integers(steps)};
   return tile.clone();
 }

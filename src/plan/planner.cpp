@@ -21,6 +21,7 @@ constexpr int kMaxReach = 512;
 constexpr size_t kMaxEnds = 5;
 constexpr int kMaxAttempts = 10;
 constexpr int kEnoughStages = 2;
+constexpr int kEnoughFirstStages = 4;  // for the element limit, after which no lower bound may find more
 
 // A place further off must be this much better to be tried.
 constexpr double kNarrower = 0.96;
@@ -139,7 +140,7 @@ int Planner::bridge(int position, const Goal& goal, std::vector<bool>& reached) 
     if (!cost) continue;
     reached[end] = true;
     furthest = std::max(furthest, end);
-    if (is_cheap(*stage, *cost) && ++found == kEnoughStages) break;
+    if (is_cheap(*stage, *cost) && ++found == (std::isinf(goal.bytes) ? kEnoughFirstStages : kEnoughStages)) break;
   }
   return furthest;
 }

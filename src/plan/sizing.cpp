@@ -59,7 +59,7 @@ class Sizer {
     measure_bytes();
     measure_time();
     const int opset = ledger_.rules().model.opset();
-    may_loop_ = target_.loops_from_nodes > 0 && opset >= kOpsetOfLoops &&
+    may_loop_ = target_.loops_from_nodes > 0 && !target_.runtime.orders_by_data && opset >= kOpsetOfLoops &&
                 (target_.max_loop_opset == 0 || opset <= target_.max_loop_opset) && can_roll(pass_, survey_);
     std::vector<Rung> all;
     const auto add = [&](double tiles) {

@@ -40,6 +40,7 @@ void emit_plan(Model& model, Graph& graph, Survey& survey, const Plan& plan, con
   }
 
   Builder build(model, survey.domain(), graph);
+  build.orders_by_data = plan.orders_by_data;
   Emitted emitted;
   for (size_t position = 0; position < passes.size(); ++position) {
     for (const Pass* pass : passes[position]) {

@@ -48,43 +48,25 @@ Span TileEmitter::span(int part) {
   return {units_.offset * at.step, found->second};
 }
 
-// A compiler that bounds each size by intervals overrates a Slice between two computed ends. It sees the length
-// of a Range from 0, once that is capped. Null where a Slice will do.
-Value* TileEmitter::take_by_index(Value* value, const Cut& cut, Expr extent, Span range, Value* token) {
+// A compiler that bounds each size by intervals overrates a Slice between two computed ends.
+bool TileEmitter::takes_by_index(const Value& value, Expr extent, Span range, const Value* token) {
   Domain& domain = build_.domain();
   const bool is_plain = range.offset.constant() && range.length.constant();
   const bool is_all = range.offset == 0 && range.length == extent;
-  if (((is_plain || is_all) && token == nullptr) || value->fact.contents ||
-      // A Slice would clamp.
-      !domain.assume_at_most(0, range.offset) || !domain.assume_at_most(range.offset + range.length, extent) ||
-      !domain.assume_at_most(0, range.length))
-    return nullptr;
-  const Expr capped = minimum(range.length, domain.ranges().upper(range.length));
-  domain.assume_at_most(range.length, capped);
-  Value* positions = build_.once({build_.integer(range.length)}, "positions",
-                                 [&] { return Values{build_.range(0, capped)}; })[0];
-  Value* offset = build_.integer(range.offset);
-  if (token != nullptr) offset = build_.shaped("Add", {offset, token}, {}, {1});
-  if (token != nullptr || range.offset != 0) positions = build_.shaped("Add", {positions, offset}, {}, {range.length});
-  return gathered(build_, value, cut, extent, positions, range.length);
+  return emission_.plan.orders_by_data && ((!is_plain && !is_all) || token != nullptr) && !value.fact.contents &&
+         // A Slice would clamp.
+         domain.assume_at_most(0, range.offset) && domain.assume_at_most(range.offset + range.length, extent) &&
+         domain.assume_at_most(0, range.length);
 }
 
-// The same elements, which are not there before the tile's turn.
-Value* TileEmitter::in_turn(Value* value) {
-  if (!emission_.plan.orders_by_data) return build_.after(value, token_);
-  const DataType type = value->type();
-  if (token_ == nullptr || value->rank() == 0 || (!is_floating(type) && type != DataType::kInt64) || value->fact.contents)
-    return value;
-  Value* one = build_.cast(build_.shaped("Add", {build_.integer(1), token_}, {}, {1}), type);
-  return build_.shaped("Mul", {value, one}, {}, value->shape());
-}
-
-// `value` holds `extent` positions of the cut.
-Value* TileEmitter::take(Value* value, const Cut& cut, Expr extent, Span range, Value* token) {
-  if (emission_.plan.orders_by_data) {
-    if (Value* taken = take_by_index(value, cut, extent, range, token)) return taken;
-    token = nullptr;  // in a Slice's bounds, it would make a size depend on data
+// `value` holds `extent` positions of the part's cut.
+Value* TileEmitter::take(Value* value, int part, Expr extent, Span range, Value* token) {
+  const Cut& cut = pass_.parts[part].cut;
+  if (takes_by_index(*value, extent, range, token)) {
+    Value* positions = build_.range_within(span(part).length, range.offset, range.length, token);
+    return gathered(build_, value, cut, extent, positions, range.length);
   }
+  if (emission_.plan.orders_by_data) token = nullptr;
   const Shape shape = cut.tile_shape(value->shape(), range.length);
   if (cut.outer != 1) {
     Value* view = build_.reshape(value, cut.three_axes(value->shape(), extent));
@@ -95,9 +77,10 @@ Value* TileEmitter::take(Value* value, const Cut& cut, Expr extent, Span range, 
   return pass_.is_loop && taken != value ? build_.restate(taken) : taken;
 }
 
-Value* TileEmitter::read(const Part& part, Span range) {
+Value* TileEmitter::read(int index, Span range) {
+  const Part& part = pass_.parts[index];
   const auto slice = [&](Value* value) {
-    return take(value, part.cut, part.cut.extent, range, value->initializer ? nullptr : token_);
+    return take(value, index, part.cut.extent, range, value->initializer ? nullptr : token_);
   };
   const auto slabs = emission_.emitted.slabs.find(part.value);
   if (slabs == emission_.emitted.slabs.end()) return slice(part.value);
@@ -108,14 +91,14 @@ Value* TileEmitter::read(const Part& part, Span range) {
 }
 
 Value* TileEmitter::tile(int part) {
-  if (tiles_[part] == nullptr) tiles_[part] = read(pass_.parts[part], span(part));
+  if (tiles_[part] == nullptr) tiles_[part] = read(part, span(part));
   return tiles_[part];
 }
 
 Value* TileEmitter::crop(int part, Span range) {
-  if (tiles_[part] == nullptr) return read(pass_.parts[part], range);
+  if (tiles_[part] == nullptr) return read(part, range);
   const Span held = span(part);
-  return take(tiles_[part], pass_.parts[part].cut, held.length, {range.offset - held.offset, range.length},
+  return take(tiles_[part], part, held.length, {range.offset - held.offset, range.length},
               nullptr);
 }
 
@@ -142,9 +125,8 @@ void TileEmitter::compute(const Step& step) {
       work.inputs[i] = build_.copy_of(node.inputs[i]);
     }
   }
-  const bool by_data = emission_.plan.orders_by_data;
-  work.token = by_data ? nullptr : token_;
-  if (const auto i = step.waiting_operand) work.inputs[*i] = in_turn(work.inputs[*i]);
+  work.token = token_;
+  if (const auto i = step.waiting_operand) work.inputs[*i] = build_.after(work.inputs[*i], token_);
   for (const int part : step.outputs) {
     Shape& shape = work.shapes.emplace_back();
     if (part != kWholeValue)
@@ -158,8 +140,6 @@ void TileEmitter::compute(const Step& step) {
     if (step.outputs[i] == kWholeValue) continue;
     tiles_[step.outputs[i]] = results.at(i);
     if (std::ranges::count(work.inputs, results[i]) == 0) results[i]->fact.shape = work.shapes[i];
-    if (by_data && std::ranges::count(step.inputs, kWholeValue) == std::ssize(step.inputs))
-      tiles_[step.outputs[i]] = in_turn(results[i]);
   }
 }
 

@@ -56,10 +56,9 @@ class TileEmitter {
 
  private:
   Value* tile(int part);
-  Value* read(const Part& part, Span range);
-  Value* take(Value* value, const Cut& cut, Expr extent, Span range, Value* token);
-  Value* take_by_index(Value* value, const Cut& cut, Expr extent, Span range, Value* token);
-  Value* in_turn(Value* value);
+  Value* read(int part, Span range);
+  Value* take(Value* value, int part, Expr extent, Span range, Value* token);
+  bool takes_by_index(const Value& value, Expr extent, Span range, const Value* token);
 
   const Emission& emission_;
   const Pass& pass_;
