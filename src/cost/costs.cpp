@@ -40,7 +40,12 @@ Costs::Costs(const Graph& graph, const Target& target)
       runtime_(target.runtime),
       ends_(graph.outputs.begin(), graph.outputs.end()),
       scores_(fused_scores(graph, runtime_.fuses_attention)) {
-  if (runtime_.fuses_elementwise) elements_ = fused_elements(graph);
+  if (!runtime_.fuses_elementwise) return;
+  elements_ = fused_elements(graph);
+  for (const Node* node : graph.nodes) {
+    if (!has_trait(node, Operator::kRearranges) && !is_fused(node->output()))
+      read_as_they_are_.insert(node->inputs.begin(), node->inputs.end());
+  }
   ends_.insert(graph.inputs.begin(), graph.inputs.end());
 }
 
@@ -64,6 +69,9 @@ int64_t Costs::bytes(const Fact& fact, const Measure& measure) const {
 
 std::vector<Workspace> Costs::workspaces(const Node& node) const {
   std::vector<Workspace> all = workspaces_in(target_, node);
+  // A kernel that is fused can write any layout, so only an operand that is needed in two is copied.
+  if (runtime_.fuses_elementwise && !all.empty() && all.front().kind == Workspace::Kind::kLayout)
+    all.resize(read_as_they_are_.contains(node.inputs[0]) ? 1 : 0);
   if (!runtime_.widens_float16 || has_trait(&node, Operator::kMeasures)) return all;
   for (const Values* side : {&node.inputs, &node.outputs}) {
     for (const Value* value : *side) {

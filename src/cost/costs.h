@@ -44,7 +44,7 @@ class Costs {
   const Target& target_;
   const RuntimeModel& runtime_;
   std::unordered_set<const Value*> ends_;  // the graph's inputs and outputs
-  std::unordered_set<const Value*> scores_, elements_;
+  std::unordered_set<const Value*> scores_, elements_, read_as_they_are_;
 };
 
 }  // namespace onnxfit

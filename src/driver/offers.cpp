@@ -62,7 +62,7 @@ void add_routes(Draft& draft, std::vector<Offer>& all) {
       if (!route || route->cost.is_cut_again != goal.may_cut_again) continue;
       const Stage::Cost& cost = route->cost;
       if (cost.nodes > planner.ledger().count() + kMaxTiledNodes || !seen.insert(cost.seconds).second) continue;
-      all.push_back({&draft, goal, cost.seconds, whole_number(fixed + cost.bytes),
+      all.push_back({&draft, goal, rounded_seconds(cost.seconds), whole_number(fixed + cost.bytes),
                      whole_number(fixed + kLeastShareOfEstimate * cost.bytes + static_cast<double>(runtime.base_bytes))});
     }
   }
@@ -70,11 +70,16 @@ void add_routes(Draft& draft, std::vector<Offer>& all) {
 
 }  // namespace
 
+double rounded_seconds(double seconds) {
+  constexpr double kStep = 0.02;
+  return seconds > 0 ? std::exp(std::ceil(std::log(seconds) / kStep) * kStep) : 0;
+}
+
 Offers list_offers(const Model& original, const FitSettings& settings) {
   Offers offers;
   add_variants(offers, original, settings);
   for (Draft& draft : offers.drafts) add_routes(draft, offers.all);
-  std::ranges::stable_sort(offers.all, {}, &Offer::seconds);
+  std::ranges::stable_sort(offers.all, {}, [](const Offer& offer) { return std::pair(offer.seconds, offer.tensor_bytes); });
   if (getenv("OFFERS")) for (auto& o : offers.all) { auto& v=o.draft->restored().variant; fmt::print(stderr, "offer t{} r{} s{} again {} KiB {} s {}\n", v.spends_time, v.recomputes_from.value_or(0)/1024, v.slabs_from/1024, o.goal.may_cut_again, o.tensor_bytes>>10, o.seconds); }
   return offers;
 }

@@ -194,16 +194,10 @@ Value* Builder::reduce(const std::string& name, Value* value, const Integers& ax
 }
 
 Value* Builder::range(Expr start, Expr length, Value* zero) {
-  if (orders_by_data) return range_within(length, start, length, zero);
-  return after(shaped("Range", {scalar(start), scalar(start + length), scalar(1)}, {}, {length}), zero);
-}
-
-Value* Builder::range_within(Expr longest, Expr start, Expr length, Value* zero) {
-  Value* positions = once({integer(longest), integer(length)}, "positions", [&] {
-    Value* count = length == longest || length.constant()
-                       ? scalar(length)
-                       : squeeze(extremum(false, integer(length), integer(longest)), {0});
-    return Values{shaped("Range", {scalar(0), count, scalar(1)}, {}, {length})};
+  if (!orders_by_data)
+    return after(shaped("Range", {scalar(start), scalar(start + length), scalar(1)}, {}, {length}), zero);
+  Value* positions = once({integer(length)}, "positions", [&] {
+    return Values{shaped("Range", {scalar(0), scalar(length), scalar(1)}, {}, {length})};
   })[0];
   if (start == 0 && zero == nullptr) return positions;
   Value* offset = zero == nullptr ? integer(start) : start == 0 ? zero : arithmetic("Add", integer(start), zero);

@@ -69,9 +69,9 @@ class Builder {
   // `zero`, if given, is a vector [0] that the result waits for. The slice must lie within the axis.
   Value* slice(Value* value, int axis, Expr start, Expr length, Value* zero = nullptr);
   Value* range(Expr start, Expr length, Value* zero = nullptr);
-  // The same positions, for a compiler that shares memory between two tensors only where it can prove one the
-  // smaller: its length is plainly no more than `longest`.
-  Value* range_within(Expr longest, Expr start, Expr length, Value* zero);
+  // From now on `size` is computed as the minimum of itself and `most`, which it never exceeds. A compiler that
+  // bounds sizes by intervals can then bound it, and share memory between tensors of the two sizes.
+  void cap(Expr size, Expr most);
   // A vector [0] that a runtime cannot have before all these values.
   Value* zero_after(const Values& values);
   // A tensor of at most one float32 that a runtime cannot have before the value.
@@ -107,6 +107,7 @@ class Builder {
   std::unordered_map<const Value*, Value*> copies_;
   std::map<std::pair<DataType, double>, Value*> reals_;
   std::map<std::pair<Values, std::string>, Values> made_;
+  std::unordered_set<Expr> capped_;
   std::unordered_set<const Value*> renamable_;
 };
 

@@ -41,6 +41,16 @@ Value* Builder::integers(const Shape& values) {
   return vectors_[values] = result;
 }
 
+void Builder::cap(Expr size, Expr most) {
+  if (size == most || size.constant() || !capped_.insert(size).second) return;
+  const std::string prefix = std::exchange(prefix_, "onnxfit/size");
+  Value* result = extremum(false, integer(size), integer(most));
+  prefix_ = prefix;
+  result->fact.contents = contents_of({size});
+  renamable_.erase(result);
+  vectors_[{size}] = result;
+}
+
 Value* Builder::scalar(Expr value, DataType type) {
   if (const auto known = value.constant(); known && !is_floating(type)) {
     return constant(Tensor::of_integers(type, {}, Integers{*known}));

@@ -44,6 +44,9 @@ Span TileEmitter::span(int part) {
     found->second = choice != nullptr && choice->kind == Atom::Kind::kMin
                         ? minimum(slack + choice->left * at.step, slack + choice->right * at.step)
                         : slack + units_.length * at.step;
+    const int64_t most = build_.domain().ranges().upper(slack);
+    if (emission_.plan.orders_by_data && !slack.constant() && build_.domain().assume_at_most(slack, most))
+      build_.cap(found->second, units_.length * at.step + most);
   }
   return {units_.offset * at.step, found->second};
 }
@@ -63,8 +66,8 @@ bool TileEmitter::takes_by_index(const Value& value, Expr extent, Span range, co
 Value* TileEmitter::take(Value* value, int part, Expr extent, Span range, Value* token) {
   const Cut& cut = pass_.parts[part].cut;
   if (takes_by_index(*value, extent, range, token)) {
-    Value* positions = build_.range_within(span(part).length, range.offset, range.length, token);
-    return gathered(build_, value, cut, extent, positions, range.length);
+    build_.cap(range.length, span(part).length);
+    return gathered(build_, value, cut, extent, build_.range(range.offset, range.length, token), range.length);
   }
   if (emission_.plan.orders_by_data) token = nullptr;
   const Shape shape = cut.tile_shape(value->shape(), range.length);
