@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "cost/families.h"
 #include "cost/replay.h"
 
 namespace onnxfit {
@@ -78,6 +79,8 @@ RuntimeUse runtime_use(const Graph& graph, const Target& target, const Service& 
   for (int guess = 0; guess < Guess::kCount && worst.with_external_data <= service.of_interest; ++guess) {
     const Timeline timeline = timeline_of(graph, target, service.largest, Guess(guess));
     if (runtime.arena == RuntimeModel::Arena::kNone) return with_weights(timeline, peak_of(live_bytes(timeline)), runtime);
+    if (runtime.arena == RuntimeModel::Arena::kPlanned)
+      return with_weights(timeline, peak_by_families(timeline, service.largest, service.sees_smaller_shapes), runtime);
     const bool has_pattern = runtime.memory_pattern && !service.avoids_memory_pattern;
     const bool has_earlier = service.sees_smaller_shapes && std::cmp_less(guess, kEarlierShares.size());
     const RuntimeUse use = with_weights(

@@ -223,7 +223,7 @@ class Frame {
   // Each trip leaves a piece of each sequence and stacked result. Returns those of the latter.
   Indices run_trips(const Node& node, const Graph& body, Kind kind) {
     const auto carried = std::max<int64_t>(std::ssize(body.inputs) - node.get<int64_t>("num_scan_inputs", 2), 0);
-    const bool sees_trips = runtime_.arena != RuntimeModel::Arena::kNone && depth_ == 0;
+    const bool sees_trips = runtime_.arena >= RuntimeModel::Arena::kTouched && depth_ == 0;
     const int64_t trips = sees_trips ? std::clamp<int64_t>(trips_of(node, run_.measure), 1, kMaxPieces) : 1;
     std::map<size_t, Indices> pieces;  // by result
     const auto leave_pieces = [&] {

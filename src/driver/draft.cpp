@@ -1,6 +1,7 @@
 #include "driver/draft.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "analysis/check.h"
 #include "analysis/inference.h"
@@ -29,6 +30,12 @@ void run(const CompilerPass& pass, Compilation& compilation, bool is_watched) {
 }
 
 }  // namespace
+
+double rounded_seconds(double seconds, const Target& target) {
+  constexpr double kStep = 0.02;
+  if (target.runtime.least_tile_bytes == 0) return seconds;
+  return seconds > 0 ? std::exp(std::ceil(std::log(seconds) / kStep) * kStep) : 0;
+}
 
 Draft::Draft(const Model& original, const FitSettings& settings, const Variant& variant, bool is_watched)
     : compilation_(original, settings, variant, is_watched ? settings.debugging.stop_after : std::nullopt),
@@ -67,7 +74,7 @@ std::optional<Price> Draft::price(const Goal& goal, int64_t most_bytes) {
       (has_unknown_sizes(written, domain) && !has_unknown_sizes(compilation.model, compilation.domain)))
     return std::nullopt;
   const int64_t bytes = limits.has_budget() ? least_bytes(written, domain, limits.target, most_bytes) : 0;
-  return Price{std::max(bytes, hoped), compilation.emitted.seconds};
+  return Price{std::max(bytes, hoped), rounded_seconds(compilation.emitted.seconds, limits.target)};
 }
 
 }  // namespace onnxfit

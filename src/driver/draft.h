@@ -10,6 +10,10 @@ struct Price {
   double seconds = 0;
 };
 
+// Up to the next of a series of steps. The estimate cannot tell finer differences, so memory decides those,
+// unless the runtime wants as few tiles as it can get.
+double rounded_seconds(double seconds, const Target& target);
+
 class Draft {
  public:
   // Only a draft that `is_watched` is dumped, and stopped early.

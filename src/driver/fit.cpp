@@ -94,7 +94,7 @@ class Fitter {
   }
 
   Fitted take(Compilation& compilation) {
-    fitted_.seconds = std::max(fitted_.seconds, rounded_seconds(compilation.emitted.seconds));
+    fitted_.seconds = std::max(fitted_.seconds, rounded_seconds(compilation.emitted.seconds, limits_.target));
     fitted_.rewrites = compilation.journal.records();
     if (!fitted_.rewrites.empty() || (!fits_uncut() && !settings_.debugging.stop_after))
       model_ = std::move(compilation.model);

@@ -62,18 +62,13 @@ void add_routes(Draft& draft, std::vector<Offer>& all) {
       if (!route || route->cost.is_cut_again != goal.may_cut_again) continue;
       const Stage::Cost& cost = route->cost;
       if (cost.nodes > planner.ledger().count() + kMaxTiledNodes || !seen.insert(cost.seconds).second) continue;
-      all.push_back({&draft, goal, rounded_seconds(cost.seconds), whole_number(fixed + cost.bytes),
+      all.push_back({&draft, goal, rounded_seconds(cost.seconds, limits.target), whole_number(fixed + cost.bytes),
                      whole_number(fixed + kLeastShareOfEstimate * cost.bytes + static_cast<double>(runtime.base_bytes))});
     }
   }
 }
 
 }  // namespace
-
-double rounded_seconds(double seconds) {
-  constexpr double kStep = 0.02;
-  return seconds > 0 ? std::exp(std::ceil(std::log(seconds) / kStep) * kStep) : 0;
-}
 
 Offers list_offers(const Model& original, const FitSettings& settings) {
   Offers offers;

@@ -21,9 +21,6 @@ struct Offers {
   std::vector<Offer> all;    // the fastest first
 };
 
-// Up to the next of a series of steps. The estimate cannot tell finer differences, so memory decides those.
-double rounded_seconds(double seconds);
-
 Offers list_offers(const Model& original, const FitSettings& settings);
 
 }  // namespace onnxfit

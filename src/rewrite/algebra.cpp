@@ -6,6 +6,7 @@
 #include "analysis/inference.h"
 #include "analysis/magnitudes.h"
 #include "analysis/sizes.h"
+#include "ops/axes.h"
 #include "ops/folds.h"
 
 namespace onnxfit {
@@ -17,6 +18,8 @@ constexpr size_t kMaxFactors = 6;
 // larger than activations are, and not lie this many times further from 0 than from each other.
 constexpr double kLargestCentre = 16;
 constexpr double kMostOffset = 8;
+// A quotient of two numbers within this factor of 1 is far from the ends of float32.
+constexpr double kTame = 1e15;
 
 using Arithmetic = Operator::Arithmetic;
 
@@ -27,6 +30,8 @@ using LabelSet = std::set<int>;
 struct Leaf {
   Value* value;
   Labels labels;
+  bool divides = false;
+  std::optional<Shape> view = std::nullopt;  // that the labels are of, if not the value's own shape
   LabelSet set() const {
     LabelSet all(labels.begin(), labels.end());
     all.erase(kNoAxis);
@@ -54,6 +59,7 @@ class Contraction {
     Labels labels;
     for (const Expr size : shape_) labels.push_back(size == 1 ? kNoAxis : static_cast<int>(labels.size()));
     sum_ = lift({node.inputs[0], labels}, 0).value_or(Sum());
+    for (Product& product : sum_) move_divisor(product);
   }
 
   // The most elements in any tensor of the new form, if there is one that is worth having.
@@ -73,7 +79,11 @@ class Contraction {
       const bool is_one_product = sum_.size() == 1 && !is_mean() && product.leaves.size() == 2 &&
                                   size_outside(present) == 1 && !sums_alone(product.leaves, 0) &&
                                   !sums_alone(product.leaves, 1);
-      for (Leaf& leaf : product.leaves) leaf.value = is_one_product ? leaf.value : widened(build, leaf.value);
+      for (Leaf& leaf : product.leaves) {
+        if (leaf.view) leaf.value = build.reshape(leaf.value, *leaf.view);
+        if (leaf.divides) leaf.value = build.op("Reciprocal", {leaf.value});
+        if (!is_one_product) leaf.value = widened(build, leaf.value);
+      }
       Value* term = arrange(build, contract(product.leaves, &build), singles(kept_));
       if (const Expr repeats = size_outside(present); repeats != 1)
         term = build.op("Mul", {term, build.scalar(repeats, term->type())});
@@ -176,6 +186,46 @@ class Contraction {
       if (product.leaves.size() > kMaxFactors) return std::nullopt;
     }
     return left;
+  }
+
+  // (x / n) * a is x * (a / n). Where a is the smaller, the product then needs no x / n to be stored.
+  void move_divisor(Product& product) const {
+    if (product.leaves.size() != 2 || node_.output()->type() != DataType::kFloat) return;
+    const auto size = [&](const Leaf& leaf) { return domain_.ranges().upper(size_of(leaf.set())); };
+    const bool is_first = size(product.leaves[0]) > size(product.leaves[1]);
+    Leaf& large = product.leaves[is_first ? 0 : 1];
+    const Leaf& small = product.leaves[is_first ? 1 : 0];
+    const Value* quotient = large.value;
+    if (has_trait(quotient->producer, Operator::kReshapes)) quotient = quotient->producer->inputs[0];
+    const Node* node = quotient->producer;
+    if (arithmetic_of(node) != Arithmetic::kDivide || !shapes_known(*node) || node->inputs[0]->shape() != quotient->shape())
+      return;
+    Leaf divisor{node->inputs[1], large.labels, true, large.value->shape()};
+    if (has_trait(divisor.value->producer, Operator::kRepeats)) divisor.value = divisor.value->producer->inputs[0];
+    if (!divisor.value->fact.shape || !drop_repeated_axes(divisor, quotient->shape())) return;
+    const Magnitude factor = magnitude_(small.value);
+    if (!std::ranges::includes(small.set(), divisor.set()) || magnitude_(divisor.value).low < 1 / kTame ||
+        std::max(-factor.low, factor.high) > kTame)
+      return;
+    large = {node->inputs[0], large.labels, false, large.value->shape()};
+    product.leaves.push_back(divisor);
+  }
+
+  // The leaf's value is broadcast to `full`, and then seen in the leaf's view.
+  static bool drop_repeated_axes(Leaf& leaf, const Shape& full) {
+    const Shape own = padded_to_rank(leaf.value->shape(), static_cast<int>(full.size()));
+    const Shape view = leaf.view.value();
+    for (int axis = 0; axis < std::ssize(full); ++axis) {
+      if (own[axis] == full[axis]) continue;
+      int same = 0;
+      while (same < std::ssize(view) &&
+             (view[same] != full[axis] || product(dims_between(view, 0, same)) != product(dims_between(full, 0, axis))))
+        ++same;
+      if (own[axis] != 1 || same == std::ssize(view)) return false;
+      leaf.view.value()[same] = 1;
+      leaf.labels[same] = kNoAxis;
+    }
+    return true;
   }
 
   // Whether `centres` are constants that can be summed apart from the `points`.

@@ -53,9 +53,9 @@ inline constexpr std::string_view kBuiltinTargets = R"({
     "extends": "portable",
     "runtime": {
       "depth_first": false, "reuses_like_shapes": false, "widens_float16": false, "fuses_elementwise": true,
-      "workspaces": ["scores", "layout"], "arena": "none", "memory_pattern": false, "repacks_weights": false, "orders_by_data": true,
-      "base_bytes": 0, "node_bytes": 0, "margin_percent": 55,
-      "bytes_per_second": 2000000000000, "multiply_adds_per_second": 100000000000000, "nodes_per_second": 200000,
+      "workspaces": ["scores", "layout"], "arena": "planned", "memory_pattern": false, "repacks_weights": false, "orders_by_data": true,
+      "base_bytes": 0, "node_bytes": 0, "margin_percent": 35,
+      "bytes_per_second": 2000000000000, "multiply_adds_per_second": 100000000000000, "nodes_per_second": 500000,
       "least_tile_bytes": 0
     },
     "tensorrt": {

@@ -187,7 +187,7 @@ class Members {
     read_named(json, path, into, {"scores", "unmasked_scores", "layout", "blocked", "columns", "temporary"});
   }
   static void read(const Json& json, const std::string& path, RuntimeModel::Arena& into) {
-    read_named(json, path, into, {"none", "touched", "reserved"});
+    read_named(json, path, into, {"none", "planned", "touched", "reserved"});
   }
   template <typename T>
   static void read(const Json& json, const std::string& path, std::vector<T>& into) {

@@ -12,6 +12,7 @@ namespace onnxfit {
 struct RuntimeModel {
   enum class Arena {
     kNone,      // takes what is alive
+    kPlanned,   // TensorRT's: laid out once for all shapes, beside the inputs and outputs
     kTouched,   // ONNX Runtime's, on a host: every page that it ever used stays resident
     kReserved,  // the same on a device, where whole regions count
   };
