@@ -2,9 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-
-FIFTH = "fifth"  # stands for a budget of the weights plus a fifth of the original's activations
 
 
 @dataclass(frozen=True)
@@ -22,8 +19,6 @@ class Case:
 CUDA = ("--target", "ort-cuda")
 ATTENTION = {"fitted": CUDA, "kernels": (*CUDA, "--kernels")}
 BUDGET = {"fitted": (*CUDA, "--memory", "16GiB")}
-CUT = {"unrolled": ("--target", str(Path(__file__).with_name("portable_gpu.json")), "--memory", FIFTH)}
-CUT_IN_LOOPS = {"ort-cuda": (*CUDA, "--memory", FIFTH)}
 HALF = {"fp16": (*CUDA, "--fp16")}
 
 CASES = {
@@ -35,14 +30,6 @@ CASES = {
     "vae": Case("vae_decoder", True, "max", BUDGET, original=False, runs=1),
     "rrdb": Case("sr_rrdb", True, "max", BUDGET, original=False, runs=1),
     "netvlad": Case("netvlad", False, {"batch": 96}, {"fitted": CUDA}),
-    "fifth_ldm": Case("ldm_unet", False, "max", CUT, runs=5),
-    "fifth_tryon": Case("tryon_unet", True, "max", CUT, runs=5),
-    "fifth_video": Case("video_unet", True, {"frames": 8, "height": 72, "width": 128}, CUT, runs=5),
-    "fifth_netvlad": Case("netvlad", False, {"batch": 96}, CUT, runs=5),
-    "fifth_big": Case("big_unet", True, "max", CUT, runs=5),
-    "fifth_rrdb": Case("sr_rrdb", True, {"height": 1024, "width": 1024}, CUT_IN_LOOPS, runs=3),
-    "fifth_vae": Case("vae_decoder", True, "opt", CUT_IN_LOOPS, runs=3),
-    "fifth_unet3d": Case("unet3d", True, {"depth": 256, "height": 256, "width": 256}, CUT_IN_LOOPS, runs=3),
     "fp16_tryon": Case("tryon_unet", False, "min", HALF, original=False, halved=True, runs=3),
     "fp16_ldm": Case("ldm_unet", False, "max", HALF, original=False, halved=True, runs=3),
     "fp16_video": Case("video_unet", False, "min", HALF, original=False, halved=True, runs=3),

@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.cases import CASES, FIFTH, Case
+from benchmarks.cases import CASES, Case
 from benchmarks.command import onnxfit, profile_flags
 from benchmarks.peer import Peer, Row
 from workloads import jobs
@@ -57,18 +57,10 @@ def shapes_of(case: Case, description: dict[str, Any]) -> str:
     return ",".join(f"{i.name}:{'x'.join(map(str, i.shape(case.shape)))}" for i in inputs)
 
 
-def fit(case: Case, model: Path, output: Path, flags: list[str]) -> int | None:
-    """Return the budget, if there is one."""
+def fit(case: Case, model: Path, output: Path, flags: list[str]) -> None:
     description = json.loads(model.with_suffix(".json").read_text())
-    profile = profile_flags(description)
-    if FIFTH in flags or case.shape == "small":
-        profile = ["--shapes", shapes_of(case, description)]
-    if FIFTH in flags:
-        needs = onnxfit("inspect", model, *profile)
-        budget = needs["weight_bytes"] + (needs["peak_bytes"] - needs["weight_bytes"]) // 5
-        flags[flags.index(FIFTH)] = f"{budget}B"
-    memory: int | None = onnxfit("fit", model, "-o", output, *profile, *flags)["memory"]
-    return memory
+    profile = ["--shapes", shapes_of(case, description)] if case.shape == "small" else profile_flags(description)
+    onnxfit("fit", model, "-o", output, *profile, *flags)
 
 
 def show(name: str, row: Row) -> None:
@@ -88,7 +80,6 @@ class Benchmark:
             self.cases = {name: replace(case, shape="small", runs=1) for name, case in self.cases.items()}
         self.peers = {(case.workload, case.fp16): own_process() for case in self.cases.values()}
         self.failures: dict[Path, str] = {}
-        self.budgets: dict[Path, int | None] = {}
 
     def model(self, key: Export) -> Path:
         return Path(self.options.folder) / f"{key[0]}_{'fp16' if key[1] else 'fp32'}" / "original.onnx"
@@ -108,7 +99,7 @@ class Benchmark:
             for row, output in self.fitted(name).items() if (case.workload, case.fp16) == key else ():
                 output.parent.mkdir(parents=True, exist_ok=True)
                 try:
-                    self.budgets[output] = fit(case, self.model(key), output, list(case.fits[row]))
+                    fit(case, self.model(key), output, list(case.fits[row]))
                 except (RuntimeError, OSError) as error:
                     self.failures[output] = str(error)
 
@@ -142,16 +133,9 @@ class Benchmark:
         return rows
 
     def bench(self, path: Path, flags: list[object]) -> list[Row]:
-        """A model with a budget gets an arena of that size. If it fails there, it runs again without."""
         if path in self.failures:
             return [{"model": path.stem, "failure": self.failures[path]}]
-        rows: list[Row] = []
-        if (budget := self.budgets.get(path)) and self.options.provider == "cuda":
-            rows = onnxfit("bench", path, *flags, "--memory", f"{budget}B")["models"]
-            rows[0]["model"] = f"in {budget >> 20:,} MiB"
-        if not rows or "failure" in rows[0]:
-            rows.append(onnxfit("bench", path, *flags)["models"][0] | {"model": path.stem})
-        return rows
+        return [onnxfit("bench", path, *flags)["models"][0] | {"model": path.stem}]
 
     def run(self) -> None:
         self.prepare()
