@@ -8,6 +8,9 @@
 namespace onnxfit {
 namespace {
 
+// Sizes and the like are many, and add nothing to a pattern.
+constexpr int64_t kLeastPlannedBytes = 4096;
+
 struct Event {
   size_t buffer;
   bool takes;
@@ -57,7 +60,7 @@ class Session {
     int64_t size = 0;
     for (const auto [index, takes] : events_) {
       const Buffer& buffer = buffers_[index];
-      if (buffer.kind != Buffer::Kind::kPlanned) continue;
+      if (buffer.kind != Buffer::Kind::kPlanned || buffer.bytes < kLeastPlannedBytes) continue;
       if (!takes) {
         blocks.erase(offsets[index]);
         continue;

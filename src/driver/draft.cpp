@@ -63,10 +63,13 @@ Compilation& Draft::finish(const Goal& goal) {
 }
 
 std::optional<Price> Draft::price(const Goal& goal, int64_t most_bytes) {
+  const auto rules_out = [&](const auto& known) { return known.first == goal && known.second > most_bytes; };
+  if (std::ranges::any_of(too_dear_, rules_out)) return std::nullopt;
   Compilation& compilation = finish(goal);
   const Limits& limits = compilation.settings.limits;
   // The facts that emission gave are quick to add up, but only what a reader of the file can infer counts.
   const int64_t hoped = limits.has_budget() ? hoped_bytes(compilation.model, compilation.domain, limits.target) : 0;
+  too_dear_.emplace_back(goal, hoped);
   if (hoped > most_bytes) return std::nullopt;
   Model written = upgraded(compilation.model, compilation.model.opset());
   const Domain domain = infer(written, compilation.settings.profile);

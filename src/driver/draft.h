@@ -32,6 +32,7 @@ class Draft {
   Model::Snapshot model_;
   Domain domain_;
   Journal journal_;
+  std::vector<std::pair<Goal, int64_t>> too_dear_;  // and what each was found to cost at least
 };
 
 }  // namespace onnxfit

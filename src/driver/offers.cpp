@@ -17,6 +17,10 @@ constexpr double kSlabShare = 0.25;
 // The planner's bytes are an estimate, which the account may undercut.
 constexpr double kLeastShareOfEstimate = 0.75;
 
+// A plan is dropped beside one that is no slower and this much smaller.
+constexpr double kClearGain = 0.8;
+constexpr int64_t kMaxNodesToCutAgain = 8000;
+
 double least_of(Draft& draft) { return draft.restored().planner->least_bytes(false); }
 
 void add_variants(Offers& offers, const Model& original, const FitSettings& settings) {
@@ -43,6 +47,15 @@ void add_variants(Offers& offers, const Model& original, const FitSettings& sett
   add(best);
 }
 
+// Pricing one means planning the tiles of the first cut too.
+bool is_worth_second_cut(const Stage::Cost& cost, Planner& planner) {
+  const double least = planner.least_bytes(false);
+  if (std::isinf(least)) return true;
+  if (cost.nodes > planner.ledger().count() + kMaxNodesToCutAgain) return false;
+  const std::optional<Route> single = planner.fastest({cost.bytes, false});
+  return single ? cost.seconds < kClearGain * single->cost.seconds : cost.bytes < kClearGain * least;
+}
+
 void add_routes(Draft& draft, std::vector<Offer>& all) {
   Compilation& compilation = draft.restored();
   Planner& planner = *compilation.planner;
@@ -61,6 +74,7 @@ void add_routes(Draft& draft, std::vector<Offer>& all) {
       const std::optional<Route> route = planner.fastest(goal);
       if (!route || route->cost.is_cut_again != goal.may_cut_again) continue;
       const Stage::Cost& cost = route->cost;
+      if (goal.may_cut_again && !is_worth_second_cut(cost, planner)) continue;
       if (cost.nodes > planner.ledger().count() + kMaxTiledNodes || !seen.insert(cost.seconds).second) continue;
       all.push_back({&draft, goal, rounded_seconds(cost.seconds, limits.target), whole_number(fixed + cost.bytes),
                      whole_number(fixed + kLeastShareOfEstimate * cost.bytes + static_cast<double>(runtime.base_bytes))});
@@ -75,6 +89,14 @@ Offers list_offers(const Model& original, const FitSettings& settings) {
   add_variants(offers, original, settings);
   for (Draft& draft : offers.drafts) add_routes(draft, offers.all);
   std::ranges::stable_sort(offers.all, {}, [](const Offer& offer) { return std::pair(offer.seconds, offer.tensor_bytes); });
+  if (getenv("OFFERS")) for (auto& d : offers.drafts) { auto& p=*d.restored().planner; auto [l,at]=p.bottleneck({p.least_bytes(false)-1}); fmt::print(stderr, "least {} at {}\n", p.least_bytes(false)/1048576, l->survey().node(at).describe()); }
+  double least = INFINITY;
+  std::erase_if(offers.all, [&](const Offer& offer) {
+    const auto bytes = static_cast<double>(offer.tensor_bytes);
+    // The figures of a second cut are only hopes, and shared weights save what the planner does not count.
+    if (offer.goal.may_cut_again || offer.goal.shares_weights) return false;
+    return std::exchange(least, std::min(least, bytes)) < kClearGain * bytes;
+  });
   if (getenv("OFFERS")) for (auto& o : offers.all) { auto& v=o.draft->restored().variant; fmt::print(stderr, "offer t{} r{} s{} again {} KiB {} s {}\n", v.spends_time, v.recomputes_from.value_or(0)/1024, v.slabs_from/1024, o.goal.may_cut_again, o.tensor_bytes>>10, o.seconds); }
   return offers;
 }

@@ -23,6 +23,8 @@ constexpr int kMaxAttempts = 10;
 constexpr int kEnoughStages = 2;
 constexpr int kEnoughFirstStages = 4;  // for the element limit, after which no lower bound may find more
 
+constexpr double kTightShare = 0.25;
+
 // A place further off must be this much better to be tried.
 constexpr double kNarrower = 0.96;
 // What a normalisation reads is read twice, and what a costly node gives is dear to compute again.
@@ -103,13 +105,14 @@ double Planner::bytes_made(int begin, int end, double* largest) {
 }
 
 // The same places are tried again only with much less room, which may call for other cuts.
-const Stage* Planner::add_stage(int begin, int end, double bound) {
+const Stage* Planner::add_stage(int begin, int end, double bound, double share) {
   double largest = 0;
-  const double allowance = std::max(bound - ledger_.width(begin) - bytes_made(begin, end, &largest), 0.0);
+  const double allowance = share * std::max(bound - ledger_.width(begin) - bytes_made(begin, end, &largest), 0.0);
   const auto [last, is_new] = attempts_.try_emplace({begin, end}, allowance);
   if (!is_new && 2 * allowance >= last->second) return nullptr;
   last->second = allowance;
   std::optional<Stage> stage = build_stage({begin, end, allowance}, ledger_, scratch_);
+  if (getenv("STAGES")) fmt::print(stderr, "{} {}-{} bound {:.0f} allow {:.0f}: sweeps {} least {:.0f} fixed {:.0f}\n", ledger_.count(), begin, end, bound/1048576, allowance/1048576, stage ? stage->sweeps.size() : 0, stage ? stage->least_bytes(false)/1048576 : -1, stage ? stage->fixed.bytes/1048576 : -1);
   return stage ? from_[begin].emplace_back(&stages_.emplace_back(std::move(*stage))) : nullptr;
 }
 
@@ -135,7 +138,10 @@ int Planner::bridge(int position, const Goal& goal, std::vector<bool>& reached) 
   int furthest = position;
   int found = 0;
   for (const auto& [begin, end] : spans) {
-    const Stage* stage = add_stage(begin, end, goal.bytes);
+    const Stage* stage = add_stage(begin, end, goal.bytes, 1);
+    // Each of its passes may have counted on the same room.
+    if (stage != nullptr && stage->sweeps.size() > 1 && !stage->cost(goal))
+      stage = add_stage(begin, end, goal.bytes, kTightShare);
     const std::optional<Stage::Cost> cost = stage != nullptr ? stage->cost(goal) : std::nullopt;
     if (!cost) continue;
     reached[end] = true;
@@ -182,7 +188,7 @@ bool Planner::reach(const Goal& goal) {
 void Planner::add_whole_graph_stages() {
   const double floor = ledger_.width(ledger_.count());
   const double least = std::min(least_bytes(false), uncut_.bytes);
-  for (const double bound : {floor + (uncut_.bytes - floor) / 2, least, floor}) add_stage(0, ledger_.count(), bound);
+  for (const double bound : {floor + (uncut_.bytes - floor) / 2, least, floor}) add_stage(0, ledger_.count(), bound, 1);
   for (const auto& [position, planners] : inner_) {
     for (const std::unique_ptr<Planner>& planner : planners) planner->add_whole_graph_stages();
   }

@@ -53,7 +53,7 @@ class Planner {
   int bridge(int position, const Goal& goal, std::vector<bool>& reached);
   std::vector<int> narrower_places(int from, int step, const std::function<bool(int)>& is_usable);
   double bytes_made(int begin, int end, double* largest);
-  const Stage* add_stage(int begin, int end, double bound);
+  const Stage* add_stage(int begin, int end, double bound, double share);
   bool is_cheap(const Stage& stage, const Stage::Cost& cost) const;
   bool may_run_whole(int position) const;
   Goal inner_goal(int position, const Goal& goal) const;

@@ -111,7 +111,8 @@ class Finder {
     std::set<const Value*> obstacles;
     for (const Obstacle& obstacle : traced.obstacles) {
       if (!can_store(obstacle)) return std::nullopt;
-      if (obstacles.insert(obstacle.value).second) stored += ledger_.size(obstacle.value).bytes;
+      // Its pieces or its operand are there beside it.
+      if (obstacles.insert(obstacle.value).second) stored += 2 * ledger_.size(obstacle.value).bytes;
     }
     // A fold would take apart what the runtime fuses.
     for (const Step& step : traced.pass.steps) {
