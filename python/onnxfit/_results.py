@@ -28,6 +28,7 @@ class Inspection(Result):
 
     fits: bool
     peak_bytes: int
+    runtime_bytes: int
     weight_bytes: int
     oversize: list[Entry]
     unknown: list[str]
@@ -42,6 +43,7 @@ class FitResult(Result):
 
     files: list[str]
     peak_bytes: int
+    runtime_bytes: int
     weight_bytes: int
     rewrites: list[Entry]
 

@@ -35,7 +35,7 @@ inline constexpr std::string_view kBuiltinTargets = R"({
     "extends": "portable", "loops_from_nodes": 128, "max_loop_opset": 20,
     "runtime": {
       "widens_float16": false, "scoreless_attention": ["float16", "bfloat16"], "workspaces": ["scores", "layout"],
-      "arena": "reserved", "repacks_weights": false, "base_bytes": 268435456, "node_bytes": 0, "margin_percent": 5,
+      "arena": "reserved", "repacks_weights": false, "base_bytes": 100663296, "node_bytes": 0, "margin_percent": 0,
       "bytes_per_second": 2000000000000, "multiply_adds_per_second": 100000000000000, "nodes_per_second": 200000,
       "least_tile_bytes": 536870912
     },

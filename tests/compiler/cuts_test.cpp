@@ -13,6 +13,7 @@
 #include "runtime/libraries.h"
 #include "runtime/session.h"
 #include "support/models.h"
+#include "tile/rolled.h"
 
 namespace onnxfit {
 namespace {
@@ -104,7 +105,7 @@ TEST_P(Cuts, TilesEqualTheWhole) {
     }
     EXPECT_GE(mode, is_static ? 1 : one.least_modes) << text;
   }
-  EXPECT_EQ(loops > 0, in_loops);
+  EXPECT_EQ(loops > 0, in_loops && model_from_text(model_text(one, nullptr)).opset() >= kOpsetOfLoops);
 }
 
 INSTANTIATE_TEST_SUITE_P(EveryOperator, Cuts,
