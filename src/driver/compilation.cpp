@@ -17,10 +17,11 @@ constexpr int64_t kLargeBytes = 1 << 29;
 // Copies of inputs may take this share of that peak.
 constexpr int64_t kCopiesShare = 8;
 
-// At an opset that has the target's Loops, if its operators have a form there.
+// Under a budget, at an opset whose Loops carry sequences, if its operators have a form there.
 Model working_copy(const Model& original, const FitSettings& settings, const Variant& variant) {
   Model copy = copy_of(original);
-  if (!variant.saves_memory || settings.limits.target.loops_from_nodes == 0 || copy.opset() >= kOpsetOfLoops)
+  if (!variant.saves_memory || !settings.limits.has_budget() || settings.limits.target.loops_from_nodes == 0 ||
+      copy.opset() >= kOpsetOfSequences)
     return copy;
   // An upgrade keeps an operator along the last axis as it is only where the file states the rank.
   for (const Graph* graph : all_graphs(copy.graph())) {
@@ -31,7 +32,7 @@ Model working_copy(const Model& original, const FitSettings& settings, const Var
     }
   }
   try {
-    return upgraded(copy, kOpsetOfLoops);
+    return upgraded(copy, kOpsetOfSequences);
   } catch (const std::runtime_error&) {
     return copy_of(original);
   }

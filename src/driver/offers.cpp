@@ -89,7 +89,6 @@ Offers list_offers(const Model& original, const FitSettings& settings) {
   add_variants(offers, original, settings);
   for (Draft& draft : offers.drafts) add_routes(draft, offers.all);
   std::ranges::stable_sort(offers.all, {}, [](const Offer& offer) { return std::pair(offer.seconds, offer.tensor_bytes); });
-  if (getenv("OFFERS")) for (auto& d : offers.drafts) { auto& p=*d.restored().planner; auto [l,at]=p.bottleneck({p.least_bytes(false)-1}); fmt::print(stderr, "least {} at {}\n", p.least_bytes(false)/1048576, l->survey().node(at).describe()); }
   double least = INFINITY;
   std::erase_if(offers.all, [&](const Offer& offer) {
     const auto bytes = static_cast<double>(offer.tensor_bytes);
@@ -97,7 +96,6 @@ Offers list_offers(const Model& original, const FitSettings& settings) {
     if (offer.goal.may_cut_again || offer.goal.shares_weights) return false;
     return std::exchange(least, std::min(least, bytes)) < kClearGain * bytes;
   });
-  if (getenv("OFFERS")) for (auto& o : offers.all) { auto& v=o.draft->restored().variant; fmt::print(stderr, "offer t{} r{} s{} again {} KiB {} s {}\n", v.spends_time, v.recomputes_from.value_or(0)/1024, v.slabs_from/1024, o.goal.may_cut_again, o.tensor_bytes>>10, o.seconds); }
   return offers;
 }
 

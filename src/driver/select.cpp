@@ -14,7 +14,6 @@ constexpr double kWorthOfHalving = 1.0 / 16;
 std::optional<Choice> priced(const Offer& offer, int64_t most_bytes) {
   if (offer.least_price > most_bytes) return std::nullopt;
   std::optional<Price> price = offer.draft->price(offer.goal, most_bytes);
-  if (getenv("OFFERS")) fmt::print(stderr, "priced s{} again{} r{} {} {}: {}\n", offer.draft->restored().variant.slabs_from, offer.goal.may_cut_again, offer.draft->restored().variant.recomputes_from.value_or(0), offer.tensor_bytes>>10, offer.seconds, price ? price->bytes>>10 : -1);
   if (!price || price->bytes > most_bytes) return std::nullopt;
   price->bytes = std::max(price->bytes, offer.least_price);
   price->seconds = std::max(price->seconds, offer.seconds);

@@ -112,7 +112,6 @@ const Stage* Planner::add_stage(int begin, int end, double bound, double share) 
   if (!is_new && 2 * allowance >= last->second) return nullptr;
   last->second = allowance;
   std::optional<Stage> stage = build_stage({begin, end, allowance}, ledger_, scratch_);
-  if (getenv("STAGES")) fmt::print(stderr, "{} {}-{} bound {:.0f} allow {:.0f}: sweeps {} least {:.0f} fixed {:.0f}\n", ledger_.count(), begin, end, bound/1048576, allowance/1048576, stage ? stage->sweeps.size() : 0, stage ? stage->least_bytes(false)/1048576 : -1, stage ? stage->fixed.bytes/1048576 : -1);
   return stage ? from_[begin].emplace_back(&stages_.emplace_back(std::move(*stage))) : nullptr;
 }
 

@@ -24,6 +24,9 @@ constexpr double kMaxFirstTiles = 64;
 // How much the time of the smallest request counts, beside that of the usual one.
 constexpr double kWeightOfSmallest = 0.125;
 
+// Only a budget is worth what other tools cannot follow.
+bool uses_sequences(const Rules& rules) { return rules.limits.has_budget() && rules.model.opset() >= kOpsetOfSequences; }
+
 // A size that grows with the number of units in a tile.
 struct Line {
   double slope = 0, base = 0;
@@ -59,8 +62,8 @@ class Sizer {
     measure_bytes();
     measure_time();
     const int opset = ledger_.rules().model.opset();
-    may_loop_ = target_.loops_from_nodes > 0 && !target_.runtime.orders_by_data && opset >= kOpsetOfLoops &&
-                (target_.max_loop_opset == 0 || opset <= target_.max_loop_opset) && can_roll(pass_, survey_);
+    may_loop_ = target_.loops_from_nodes > 0 && !target_.runtime.orders_by_data &&
+                (target_.max_loop_opset == 0 || opset <= target_.max_loop_opset) && can_roll(pass_, uses_sequences(ledger_.rules()), survey_, target_.max_rank);
     std::vector<Rung> all;
     const auto add = [&](double tiles) {
       const bool is_new = all.empty() || length_of(tiles) < length_of(static_cast<double>(all.back().tiles));
@@ -127,7 +130,11 @@ class Sizer {
       bound(share_of(step) * entry.score_elements, entry.score_elements, entry.element_limit, longest_);
       for (const int part : step.role == Step::Role::kStitch ? step.outputs : std::vector<int>()) {
         const double whole = part != kWholeValue ? ledger_.size(pass_.parts[part].value).elements : 0;
-        if (whole > 0) bound(shares_[part] * whole, whole, entry.element_limit, longest_of_ends_);
+        if (whole == 0) continue;
+        bound(shares_[part] * whole, whole, entry.element_limit, longest_of_ends_);
+        const Value* value = pass_.parts[part].value;
+        const double piece = whole * ledger_.bytes_of_piece(value) / std::max(ledger_.size(value).bytes, 1.0);
+        longest_stack_ = std::min(longest_stack_, static_cast<double>(limits.element_limit("")) / (shares_[part].slope * piece));
       }
     }
   }
@@ -221,8 +228,10 @@ class Sizer {
   bool loops(double tiles) const {
     const Ranges& ranges = survey_.domain().ranges();
     const double saved = static_cast<double>(nodes_ + prepared_ * kNodesPerPrepared) * (tiles - 1);
-    const bool spares_pattern = ledger_.rules().limits.has_budget() && target_.runtime.memory_pattern;
-    return may_loop_ && tiles > 1 &&
+    const bool spares_pattern = uses_sequences(ledger_.rules()) && target_.runtime.memory_pattern;
+    // A stack holds a whole number of tiles.
+    const bool keeps_limit = uses_sequences(ledger_.rules()) || std::ceil(units_ / tiles) * tiles <= longest_stack_;
+    return may_loop_ && tiles > 1 && keeps_limit &&
            (saved >= static_cast<double>(target_.loops_from_nodes) || spares_pattern ||
             ranges.lower(pass_.units) < ranges.upper(pass_.units));
   }
@@ -230,7 +239,7 @@ class Sizer {
   // How often each unit is computed at a size, and in how many tiles.
   std::pair<double, double> repeats(double tiles, bool is_loop, double units) const {
     const double count = is_loop ? std::ceil(units / std::ceil(units_ / tiles)) : tiles;
-    const bool is_exact = is_loop ? is_ragged(pass_) : margins_ == 0 && pass_.units.constant();
+    const bool is_exact = is_loop ? uses_sequences(ledger_.rules()) && can_be_ragged(pass_) : margins_ == 0 && pass_.units.constant();
     return {is_exact ? 1 : count * std::min(std::ceil(units / count) + margins_, units) / units, count};
   }
 
@@ -288,6 +297,7 @@ class Sizer {
   Line elements_, working_, sources_;
   double longest_ = INFINITY;          // in units, by the element limit
   double longest_of_ends_ = INFINITY;  // the same, for what a second cut leaves whole
+  double longest_stack_ = INFINITY;    // and for the stacked results of a Loop
   double held_ = 0, stitched_ = 0;
   double repeated_seconds_ = 0, tile_seconds_ = 0, joining_seconds_ = 0, prepared_seconds_ = 0;
   int64_t nodes_ = 0, prepared_ = 0;  // in each tile
@@ -317,8 +327,9 @@ Pass with_rung(Pass pass, const Rung& rung, bool shares_weights, Ledger& ledger,
   pass.tiles = rung.tiles;
   pass.is_loop = rung.is_loop;
   if (!pass.is_loop) return pass;
+  pass.uses_sequences = uses_sequences(ledger.rules());
   if (ledger.rules().limits.target.runtime.repacks_weights && !shares_weights) pass.own_weights = weights_of(pass, ledger);
-  if (is_ragged(pass) && !rung.is_cut_again) Sizer(pass, ledger, plan).let_length_follow(pass);
+  if (pass.uses_sequences && can_be_ragged(pass) && !rung.is_cut_again) Sizer(pass, ledger, plan).let_length_follow(pass);
   return pass;
 }
 

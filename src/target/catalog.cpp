@@ -17,7 +17,7 @@ namespace {
 using Json = nlohmann::json;
 using Version = std::pair<int, int>;
 
-constexpr int kFormat = 2;
+constexpr unsigned kFormat = 2;
 constexpr int kMaxNesting = 8;
 constexpr std::string_view kTensorRt = "tensorrt";
 

@@ -65,6 +65,7 @@ struct Pass {
   int64_t least = 1;            // units in the shortest tile that every node accepts
   int64_t tiles = 1;
   bool is_loop = false;
+  bool uses_sequences = false;  // see tile/rolled.h
   // A Loop's tiles are longer by as much as this is below its largest, up to `longest` units.
   Expr girth = 1;
   int64_t longest = kUnbounded;

@@ -7,6 +7,10 @@
 namespace onnxfit {
 namespace {
 
+constexpr int kOpsetOfBfloat16Loop = 16;
+
+bool is_ragged(const Pass& pass) { return pass.uses_sequences && can_be_ragged(pass); }
+
 // Each trip owns `owned` units, but for the last, which owns at least one.
 struct Trips {
   Expr count, owned;
@@ -55,6 +59,12 @@ class Roller {
     for (const auto& [step, index] : states_) gathered.states[step].push_back(results[index]);
     for (const Collected& one : collected_)
       gathered.stitched[one.part].push_back(join(results[one.result], pass_.parts[one.part], one.shape));
+    for (size_t i = 0; i < stacked_.size(); ++i) {
+      const auto [part, piece] = stacked_[i];
+      Value* stack = results[results.size() - stacked_.size() + i];
+      stack->fact = {piece->type(), joined({trips_.count}, piece->shape())};
+      gathered.stitched[part].push_back(unstack(stack, pass_.parts[part], piece->shape()));
+    }
     return gathered;
   }
 
@@ -104,9 +114,10 @@ class Roller {
         continue;
       }
       tiles_.compute(step);
-      if (step.role == Step::Role::kStitch) keep(step);
+      if (step.role == Step::Role::kStitch) pass_.uses_sequences ? keep(step) : stack(step);
     }
-    if (collected_.empty()) collect(DataType::kFloat, nullptr);
+    if (pass_.uses_sequences && collected_.empty()) collect(DataType::kFloat, nullptr);
+    for (const auto& [part, piece] : stacked_) body_.outputs.push_back(piece);
   }
 
   // What `can_roll` found to hold over the profile.
@@ -142,6 +153,16 @@ class Roller {
     }
   }
 
+  void stack(const Step& step) {
+    for (const int index : step.outputs) {
+      if (index == kWholeValue) continue;
+      const Part& part = pass_.parts[index];
+      const Span full = {begin_ * part.step, trips_.owned * part.step};
+      Value* piece = trips_.count * full.length == part.cut.extent ? tiles_.crop(index, full) : tiles_.crop_padded(index, full);
+      for (Value* slab : tiles_.slabs_of(index, piece)) stacked_.emplace_back(index, slab);
+    }
+  }
+
   void fold(const Step& step) {
     const Node& node = *emission_.nodes[step.position];
     const int part = first_kept_part(step);
@@ -172,6 +193,19 @@ class Roller {
     return outer_.is_output(part.value) ? whole : outer_.restate(whole);
   }
 
+  // From [trips, before, owned, after] to [before, extent, after].
+  Value* unstack(Value* stack, const Part& part, const Shape& piece) {
+    const Cut& cut = part.cut;
+    const Shape axes = cut.three_axes(piece, trips_.owned * part.step);
+    outer_.set_prefix(part.value->name);
+    if (axes[0] != 1)
+      stack = outer_.transpose(outer_.reshape(stack, {trips_.count, axes[0], axes[1] * axes[2]}), {1, 0, 2});
+    stack = outer_.reshape(stack, {axes[0], trips_.count * axes[1], axes[2]});
+    Value* whole = outer_.slice(stack, 1, 0, cut.extent);
+    const Shape shape = cut.tile_shape(piece, cut.extent);
+    return whole->shape() == shape ? outer_.restate(whole) : outer_.reshape(whole, shape);
+  }
+
   const Emission& emission_;
   const Pass& pass_;
   Builder& outer_;
@@ -183,16 +217,17 @@ class Roller {
   Values operands_;
   std::vector<std::pair<const Step*, size_t>> states_;  // each value of a state, as a result of the Loop
   std::vector<Collected> collected_;
+  std::vector<std::pair<int, Value*>> stacked_;  // a part, and a trip's piece of it or of a slab
 };
 
 }  // namespace
 
-bool is_ragged(const Pass& pass) {
+bool can_be_ragged(const Pass& pass) {
   const auto needs_one_length = [](const Step& step) { return step.transfer->factor.fixed_length; };
   return pass.lead + pass.trail == 0 && std::ranges::none_of(pass.steps, needs_one_length);
 }
 
-bool can_roll(const Pass& pass, Survey& survey) {
+bool can_roll(const Pass& pass, bool uses_sequences, Survey& survey, int max_rank) {
   const auto suits = [&](const Step& step) {
     const Node& node = survey.node(step.position);
     if (step.outputs.empty()) {
@@ -204,8 +239,10 @@ bool can_roll(const Pass& pass, Survey& survey) {
       // It must end within the last unit, so that every trip owns some of it and none is left over.
       const Part& part = pass.parts[index];
       const Interval slack = survey.slack(part.cut.extent, pass.units, part.step);
-      return -part.step < slack.low && slack.high <= 0 && survey.domain().ranges().lower(part.cut.extent) > 0 &&
-             part.value->type() < DataType::kBfloat16;  // no sequence holds that
+      const bool is_bfloat16 = part.value->type() == DataType::kBfloat16;
+      const bool can_hold = uses_sequences ? !is_bfloat16
+                                           : part.value->rank() < max_rank && (!is_bfloat16 || node.opset >= kOpsetOfBfloat16Loop);
+      return can_hold && -part.step < slack.low && slack.high <= 0 && survey.domain().ranges().lower(part.cut.extent) > 0;
     });
   };
   return std::ranges::all_of(pass.steps, suits);

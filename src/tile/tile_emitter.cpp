@@ -105,6 +105,15 @@ Value* TileEmitter::crop(int part, Span range) {
               nullptr);
 }
 
+Value* TileEmitter::crop_padded(int part, Span range) {
+  const Cut& cut = pass_.parts[part].cut;
+  const Span held = span(part);
+  Value* whole = tile(part);
+  Value* positions = build_.extremum(false, build_.range(range.offset - held.offset, range.length),
+                                     build_.integer(held.length - 1));
+  return gathered(build_, whole, cut, held.length, positions, range.length);
+}
+
 Values TileEmitter::slabs_of(int part, Value* piece) {
   const auto slabs = emission_.plan.slabs.find(pass_.parts[part].value);
   if (slabs == emission_.plan.slabs.end()) return {piece};

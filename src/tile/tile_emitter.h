@@ -51,6 +51,8 @@ class TileEmitter {
   // The positions that the tile holds of a part, wrong margins included.
   Span span(int part);
   Value* crop(int part, Span range);
+  // As `crop`, but a range that ends past the tile repeats its last position.
+  Value* crop_padded(int part, Span range);
   // A piece of a stored part, divided as the whole is.
   Values slabs_of(int part, Value* piece);
 

@@ -117,7 +117,11 @@ def assert_holds(whole, part, where):
 def test_a_target_file_keeps_every_value_and_is_fitted_for(cli, target, name, original, tmp_path):
     path = STORED / f"{target}.json"
     stored, read = json.loads(path.read_text()), json.loads(cli("targets", path).stdout)
-    del stored["name"]
+    del stored["name"], stored["format"]
+    runtime = read["runtime"]
+    assert (runtime["arena"] == "touched") == runtime["repacks_weights"] == stored.pop("on_cpu")
+    assert runtime["orders_by_data"] == ("tensorrt" in stored)
+    assert bool(runtime["fuses_attention"]) == (not read["spares_memory"]) == stored.pop("fuses_attention")
     assert_holds(read, stored, target)
     flags = *ORIGINALS[name].profile, *ORIGINALS[name].limits, "--target", path
     assert cli.json("fit", original, "-o", tmp_path / "fitted.onnx", *flags)["rewrites"]

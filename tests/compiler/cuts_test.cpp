@@ -13,7 +13,6 @@
 #include "runtime/libraries.h"
 #include "runtime/session.h"
 #include "support/models.h"
-#include "tile/rolled.h"
 
 namespace onnxfit {
 namespace {
@@ -79,10 +78,13 @@ void expect_close(const Arrays& expected, const Arrays& actual) {
   }
 }
 
-class Cuts : public testing::TestWithParam<std::tuple<size_t, bool>> {};
+enum class Form : uint8_t { kUnrolled, kStacked, kInSequences };
+
+class Cuts : public testing::TestWithParam<std::tuple<size_t, Form>> {};
 
 TEST_P(Cuts, TilesEqualTheWhole) {
-  const auto [index, in_loops] = GetParam();
+  const auto [index, form] = GetParam();
+  const bool in_loops = form != Form::kUnrolled;
   const Case& one = cut_cases()[index];
   int loops = 0;
   for (const bool is_static : {false, true}) {
@@ -93,7 +95,7 @@ TEST_P(Cuts, TilesEqualTheWhole) {
     const Profile profile = profile_of(original);
     Session whole = on_cpu(original);
     int mode = 0;
-    for (Model model = model_from_text(text); force_cut(model, profile, {mode, is_static ? 3 : 7, in_loops});
+    for (Model model = model_from_text(text); force_cut(model, profile, {mode, is_static ? 3 : 7, in_loops, form == Form::kInSequences});
          model = model_from_text(text)) {
       SCOPED_TRACE(fmt::format("mode {} of {}", mode++, text));
       loops += all_graphs(model.graph()).size() > 1 ? 1 : 0;
@@ -105,11 +107,11 @@ TEST_P(Cuts, TilesEqualTheWhole) {
     }
     EXPECT_GE(mode, is_static ? 1 : one.least_modes) << text;
   }
-  EXPECT_EQ(loops > 0, in_loops && model_from_text(model_text(one, nullptr)).opset() >= kOpsetOfLoops);
+  EXPECT_EQ(loops > 0, in_loops);
 }
 
 INSTANTIATE_TEST_SUITE_P(EveryOperator, Cuts,
-                         testing::Combine(testing::Range<size_t>(0, cut_cases().size()), testing::Bool()));
+                         testing::Combine(testing::Range<size_t>(0, cut_cases().size()), testing::Values(Form::kUnrolled, Form::kStacked, Form::kInSequences)));
 
 }  // namespace
 }  // namespace onnxfit

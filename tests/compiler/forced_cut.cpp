@@ -95,7 +95,8 @@ std::optional<CutNode> force_cut(Model& model, const Profile& profile, const For
     Pass pass = traced.value();
     pass.position = last;
     pass.tiles = cut.tiles = std::min<int64_t>(wanted.tiles, domain.ranges().upper(pass.units));
-    pass.is_loop = wanted.in_loops && model.opset() >= kOpsetOfLoops && can_roll(pass, survey);
+    pass.uses_sequences = wanted.in_sequences && model.opset() >= kOpsetOfSequences;
+    pass.is_loop = wanted.in_loops && can_roll(pass, pass.uses_sequences, survey, 8);
     plan.passes.push_back(pass);
   }
   emit_plan(model, model.graph(), survey, plan, ignore_progress);

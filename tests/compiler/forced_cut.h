@@ -13,6 +13,7 @@ struct ForcedCut {
   int mode;  // counts the ways in which the node can be cut
   int tiles;
   bool in_loops = false;
+  bool in_sequences = false;  // else the Loops stack their results
 };
 
 struct CutNode {

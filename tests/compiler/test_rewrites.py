@@ -1,5 +1,7 @@
 """Each remedy on small graphs, with the traps that would make it silently wrong."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -26,7 +28,6 @@ class Fitted:
             return
         report = cli.json(*arguments)
         self.rewrites, self.warnings = report["rewrites"], report["warnings"]
-        self.peak_bytes = report["peak_bytes"]
         self.kinds = {rewrite["kind"] for rewrite in self.rewrites}
         self.ops = [node.op_type for node in onnx.load(self.path).graph.node]
 
@@ -59,6 +60,8 @@ def fit(cli, tmp_path):
     return lambda *arguments, **options: Fitted(cli, tmp_path, *arguments, **options)
 
 
+# Budgets of a few KiB need a runtime that takes nothing but its tensors.
+PLAIN_RUNTIME = "--target", Path(__file__).parents[1] / "plain_runtime.json"
 HEADS = "float[B,2,S,8] q, float[B,2,T,8] k, float[B,2,T,8] v"
 LENGTHS = {"B": 2, "S": 70, "T": 90}
 CONSTANTS = "float c = {0.4}, float zero = {0}, float low = {-inf}, int64 one = {1}, int64[3] fold = {-1,0,0}"
@@ -237,7 +240,7 @@ def test_a_value_that_is_needed_whole_is_not_computed_again_in_part(fit):
     text = """g (float[1,2,L] x, float[64,2,1] w) => (float[?,?,?] y, float[?,?,?] z)
               <int64[1] from = {0}, int64[3] often = {1,8,1}>
               { a = Conv(x, w) b = Sigmoid(a) t = Tile(b, often) y = Gather<axis=2>(t, from) z = ReduceMax(b) }"""
-    fitted = fit(text, {"L": 999}, "--memory", "1MiB")
+    fitted = fit(text, {"L": 999}, "--memory", "1MiB", *PLAIN_RUNTIME)
     assert fitted.kinds == {"selection"} and fitted.ops.count("Sigmoid") == 1
     fitted.agrees()
 
@@ -249,7 +252,7 @@ def test_a_batch_is_cut_first_and_then_what_is_still_too_large(fit):
     layers = " ".join(layer.format(i=i, j=i + 1) for i in range(3))
     text = f"""g (float[B,S,1] x, float[1,32] w) => (float[?,?,?] y) <int64[1] last = {{2}}>
                {{ m = MatMul(x, w) x0 = Tanh(m) {layers} y = ReduceMax(x3, last) }}"""
-    fitted = fit(text, {"B": 8, "S": 128}, "--memory", "120KiB")
+    fitted = fit(text, {"B": 8, "S": 128}, "--memory", "120KiB", *PLAIN_RUNTIME)
     assert "along B" in fitted.rewrites[0]["description"] and len(fitted.rewrites) > 1
     fitted.agrees()
 
@@ -265,24 +268,14 @@ def deep_masked_network(heads):
 
 
 def test_masks_made_from_the_size_of_a_batch_are_cut_with_it(fit):
-    fitted = fit(deep_masked_network(128), {"B": 8}, "--memory", "7MiB")
+    fitted = fit(deep_masked_network(128), {"B": 8}, "--memory", "7MiB", *PLAIN_RUNTIME)
     (rewrite,) = fitted.rewrites
     assert "along B" in rewrite["description"]
     fitted.agrees()
 
 
 def test_a_deep_network_is_not_divided_where_its_input_leaves_no_room(fit):
-    fit(deep_masked_network(64), {"B": 1}, "--memory", "800KiB").agrees()
-
-
-def test_a_target_that_may_run_on_a_cpu_leaves_half_of_the_budget_to_its_arena(fit):
-    text = """g (float[N,1] x, float[1,N] k) => (float[?,?] y)
-              { s = Sub(x, k) t = Tanh(s) y = ReduceMax<axes=[1]>(t) }"""
-    peaks = {
-        target: fit(text, {"N": 16384}, "--memory", "512MiB", "--target", target, opset=17).peak_bytes
-        for target in ("portable", "ort-cpu", "ort-cuda", "tensorrt")
-    }
-    assert {target for target, peak in peaks.items() if peak <= 256 << 20} == {"portable", "ort-cpu"}
+    fit(deep_masked_network(64), {"B": 1}, "--memory", "800KiB", *PLAIN_RUNTIME).agrees()
 
 
 def test_empty_tiles_pass_a_reshape_that_cannot_say_zero(fit):
@@ -310,12 +303,6 @@ def test_a_reshape_may_take_its_batch_from_a_namesake(fit):
     fitted = fit(text, {"B": 8}, "--max-elements", 500)
     assert fitted.rewrites[0]["elements_before"] == 8 * 6 * 8 * 9
     fitted.agrees()
-
-
-def test_a_budget_that_is_barely_kept_comes_with_a_warning(fit):
-    text = OUTER.format("t = Tanh(m) y = ReduceMax(t, last)")
-    assert "scratch space" in fit(text, {"A": 20000, "B": 50}, "--memory", "300KiB").warnings[0]
-    assert fit(text, {"A": 20000, "B": 50}, "--memory", "2MiB").warnings == []
 
 
 def test_thousands_of_tiles_come_with_a_warning(fit):

@@ -115,7 +115,8 @@ def test_convolutions_with_their_channels_last_are_cut_too(cli, tmp_path, provid
         return conv(g, g.LeakyRelu(large), 5, 5, strides=[4, 4])
 
     original, path = fitted(cli, tmp_path, enlarge, "--max-elements", 60_000)
-    assert sum(node.op_type == "NhwcConv" for node in onnx.load(path).graph.node) > 10
+    (loop,) = (node for node in onnx.load(path).graph.node if node.op_type == "Loop")
+    assert sum(node.op_type == "NhwcConv" for node in loop.attribute[0].g.node) == 2
     verified(cli, original, path, provider=provider)
 
 

@@ -92,7 +92,8 @@ def test_a_deep_network_is_stored_along_the_way(cli, tmp_path):
     original = g.save(tmp_path / "original.onnx", g.Neg(h, out="y"))
     needs = cli.json("inspect", original, *PROFILE)
     budget = needs["weight_bytes"] + (needs["peak_bytes"] - needs["weight_bytes"]) // 3
-    fitted, report = fit(cli, original, "--target", "ort-cuda", "--memory", budget)
+    (tmp_path / "t.json").write_text(json.dumps({"format": 2, "extends": "ort-cuda", "runtime": None}))
+    fitted, report = fit(cli, original, "--target", tmp_path / "t.json", "--memory", budget)
     tiles = [rewrite["tiles"] for rewrite in report["rewrites"]]
     assert len(tiles) > 4 and max(tiles) < 40
     assert_agree(original, fitted)

@@ -1,5 +1,6 @@
 """Runs the manual: its `console`, `python`, `cpp` and `json` blocks. `sh` and `py` blocks need the reader's files."""
 
+import json
 import os
 import re
 import shutil
@@ -63,7 +64,9 @@ def test_cpp(folder, code):
 @pytest.mark.parametrize("code", every("json"))
 def test_target_file(cli, tmp_path, code):
     (tmp_path / "target.json").write_text(code)
-    assert "MyPlugin" in cli("targets", tmp_path / "target.json").stdout
+    read = json.loads(cli("targets", tmp_path / "target.json").stdout)
+    for key, value in json.loads(code).items():
+        assert key == "extends" or (value.keys() <= read[key].keys() if isinstance(value, dict) else value == read[key])
 
 
 @pytest.mark.parametrize(

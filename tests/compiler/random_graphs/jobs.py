@@ -7,10 +7,14 @@ import onnxfit
 from .graph import BETWEEN, MAX, MIN
 
 
-def eager_loops(folder):
-    """A target that makes a Loop of every pass that can be one."""
-    path = folder / "loops.json"
-    path.write_text(json.dumps({"format": 1, "extends": "portable", "loops_from_nodes": 1}))
+def target_file(folder, name, has_budget):
+    """`loops` makes a Loop of every pass that can be one. These graphs are far smaller than an arena's first
+    region, so under a budget ONNX Runtime is taken to need nothing but their tensors."""
+    patch = {"extends": "portable", "loops_from_nodes": 1} if name == "loops" else {"extends": name}
+    if has_budget and not name.startswith("tensorrt"):
+        patch["runtime"] = None
+    path = folder / "target.json"
+    path.write_text(json.dumps({"format": 2} | patch))
     return str(path)
 
 
@@ -26,14 +30,13 @@ def options(g, target):
     return flags | ({"attention_operator": True} if target == "tensorrt" and g.chance(0.7) else {})
 
 
-def limit(g, model, report):
+def limit(g, model, report, share, has_budget):
     """Inputs and outputs exist whole, so the limit leaves room for them."""
     ends = [g.arrays[value.name][MAX] for value in (*model.graph.input, *model.graph.output)]
-    share = g.pick(1.5, 2, 2, 3, 4)
-    if g.chance(0.75):
+    if not has_budget:
         return {"max_elements": max(int(report["largest_elements"] / share), *(array.size for array in ends))}
     fixed = report["weight_bytes"] + 2 * sum(array.nbytes for array in ends) + 2048
-    return {"memory": fixed + int(max(report["peak_bytes"] - fixed, 0) / share)}
+    return {"memory": fixed + int(max(report["runtime_bytes"] - fixed, 0) / share)}
 
 
 def choose_job(g, model, path):
@@ -42,8 +45,9 @@ def choose_job(g, model, path):
     job = {key: {name: array.shape for name, array in g.feeds(point).items()} for key, point in points.items()}
     targets = ["portable", "loops", "ort-cpu"] * 3 + ["tensorrt-8.5", "tensorrt-10.3", "tensorrt"]
     target = g.pick(*targets, *([] if "float16" in g.traits else [g.pick("ort-cuda", "ort-tensorrt")]))
-    job["target"] = eager_loops(path.parent) if target == "loops" else target
-    return job | limit(g, model, onnxfit.inspect(path, **job).data) | options(g, target)
+    share, has_budget = g.pick(1.5, 2, 2, 3, 4), not g.chance(0.75)
+    job["target"] = target_file(path.parent, target, has_budget)
+    return job | limit(g, model, onnxfit.inspect(path, **job).data, share, has_budget) | options(g, target)
 
 
 def flags_of(job):
