@@ -38,12 +38,8 @@ def prepare(name: str, folder: Path) -> tuple[list[str], dict[str, Any]]:
     shapes = ["--shapes", shapes_of(case, json.loads(model.with_suffix(".json").read_text()))]
     needs = onnxfit("inspect", model, *shapes)
     budget = needs["weight_bytes"] + (needs["peak_bytes"] - needs["weight_bytes"]) // 5
-    flags = ["-o", model.with_stem("fitted"), *shapes, "--target", target, "--memory"]
-    try:
-        return shapes, onnxfit("fit", model, *flags, f"{budget}B")
-    except RuntimeError:
-        print(f"{name} is refused, so its smallest plan is measured", flush=True)
-        return shapes, onnxfit("fit", model, *flags, "min") | {"memory": budget}
+    flags = ["-o", model.with_stem("fitted"), "--target", target, "--memory", f"{budget}B"]
+    return shapes, onnxfit("fit", model, *shapes, *flags)
 
 
 def check(name: str, folder: Path, shapes: list[str], fitted: dict[str, Any]) -> bool:

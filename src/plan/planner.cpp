@@ -273,7 +273,8 @@ std::optional<Route> Planner::fastest(const Goal& goal) {
     const Stage::Cost before = best[place].cost;
     if (std::isinf(before.seconds)) continue;
     const auto offer = [&](int end, const Stage::Cost& cost, const Stage* stage, std::vector<Route::Leg> inner) {
-      if (before.seconds + cost.seconds >= best[end].cost.seconds) return;
+      // Of equally fast stages the shorter comes later, and wins.
+      if (before.seconds + cost.seconds > best[end].cost.seconds * (1 + 1e-9)) return;
       best[end] = {{before.seconds + cost.seconds, std::max(before.bytes, cost.bytes), before.nodes + cost.nodes,
                     before.is_cut_again || cost.is_cut_again},
                    stage,

@@ -60,7 +60,7 @@ bool goes_stale(const Node& node) {
 bool carries(const Node* node) {
   return node != nullptr && node->outputs.size() == 1 &&
          (has_trait(node, Operator::kReshapes | Operator::kPermutes | Operator::kPicks) ||
-          operator_of(*node).stretches != nullptr);
+          operator_of(*node).stretches != nullptr || operator_of(*node).selections != nullptr);
 }
 
 }  // namespace

@@ -171,12 +171,19 @@ class Roller {
     // As scalars they broadcast, until the fold has shown their shapes.
     for (const Neutral& neutral : neutrals)
       state.push_back(add_input("onnxfit/state", {neutral.type, Shape()}));
+    const size_t first = body_.nodes.size();
     const Values next = tiles_.fold(step, is_ragged(pass_) ? tiles_.span(part) : share(pass_.parts[part], 1), state);
     for (size_t i = 0; i < state.size(); ++i) {
       const Shape& shape = next.at(i)->shape();
       state[i]->fact.shape = shape;
       states_.emplace_back(&step, carry(outer_.expand(outer_.real(neutrals[i].type, neutrals[i].value), shape),
                                         constant_dims(shape) ? next[i] : build_.restate(next[i])));
+    }
+    for (const Node* added : std::span(body_.nodes).subspan(first)) {
+      for (const Value* input : has_trait(added, Operator::kElementwise) ? added->inputs : Values()) {
+        if (input != nullptr && input->fact.shape && added->output()->fact.shape == Shape())
+          added->output()->fact.shape = input->shape();
+      }
     }
   }
 

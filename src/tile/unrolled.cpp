@@ -90,9 +90,11 @@ class Unroller {
     const bool may_be_empty = !state.empty() &&
                               !operator_of(*emission_.nodes[step.position]).fold.accepts_empty &&
                               !build_.domain().assume_at_most(1, own.length);
-    const Span range =
-        may_be_empty ? Span{minimum(own.offset, pass_.parts[part].cut.extent - 1), maximum(own.length, 1)}
-                     : own;
+    Domain& domain = build_.domain();
+    const Expr extent = pass_.parts[part].cut.extent;
+    Span range = own;
+    if (may_be_empty) range = {minimum(own.offset, extent - 1), maximum(own.length, 1)};
+    if (may_be_empty && !domain.assume_at_most(1, extent)) range = {maximum(range.offset, 0), minimum(range.length, extent)};
     Values next = tiles_.fold(step, range, state);
     if (may_be_empty) {
       Value* counts = build_.op("Greater", {build_.scalar(own.length), build_.scalar(0)});

@@ -287,10 +287,9 @@ def test_the_smallest_shapes_keep_the_graphs_ties(pair):
 @pytest.mark.parametrize(("number", "opset"), [(16, 18), (10, 18), (1, 19)])
 def test_tiles_take_their_turn_without_a_size_that_has_no_kernel(pair, number, opset):
     body = f"""m = MatMul(x, w)  t = Tanh(m)  c = Cast<to={number}>(t)  p = Gather<axis=1>(c, some)
-        u = Transpose(p)  y = Cast<to=1>(u)"""
-    model = pair(
-        "(float[256,4] x) => (float[?,?] y)", body, {"x": normal(256, 4)}, opset, w=normal(4, 256), some=[0, 5]
-    )
+        u = Gather(p, backward)  y = Cast<to=1>(u)"""
+    constants = {"w": normal(4, 256), "some": [0, 5], "backward": list(range(255, -1, -1))}
+    model = pair("(float[256,4] x) => (float[?,?] y)", body, {"x": normal(256, 4)}, opset, **constants)
     model.fit(TIGHT).agrees(1e-2)
     sizes = {t["name"]: t for t in model.cli.json("inspect", model.fitted)["tensors"]}
     measured = [sizes[node.input[0]] for node in model.nodes("Size")]
@@ -355,8 +354,8 @@ def test_only_the_operators_and_the_matchers_test_an_operators_name():
 
 
 def test_a_run_can_be_stopped_after_each_rewrite(pair):
-    body = "m = Sub(x, w)  t = ReduceMax(m, second)  n = Mul(t, w)  s = Sin(n)  y = ReduceMax(s, second)"
-    model = pair("(float[64,1] x) => (float[?,?] y)", body, {"x": normal(64, 1)}, w=normal(1, 64), second=[1])
+    body = "m = Sub(x, w)  t = ReduceMax(m, second)  c = CumSum(t, first)  n = Mul(c, w)  y = ReduceMax(n, second)"
+    model = pair("(float[64,1] x) => (float[?,?] y)", body, {"x": normal(64, 1)}, w=normal(1, 64), second=[1], first=0)
     for count in range(4):
         model.fit(TIGHT, f"--stop-after={count}", status=int(count < 2)).agrees()
         assert len(model.report["rewrites"]) == min(count, 2)

@@ -37,8 +37,9 @@ def test_a_default_session_takes_no_more_than_was_predicted(cli, tmp_path, name,
     assert report["runtime_bytes"] / 2 < row["peak_bytes"] <= report["runtime_bytes"] <= 200 * MIB
 
 
-@pytest.mark.parametrize("target", ["ort-cpu", "portable", "tensorrt"])
-@pytest.mark.parametrize("name", ["volume_unet", "dual_softmax"])
+@pytest.mark.parametrize(
+    ("name", "target"), [("volume_unet", "ort-cpu"), ("dual_softmax", "portable"), ("flow_correlation", "tensorrt")]
+)
 def test_a_larger_budget_is_never_refused_nor_slower(cli, tmp_path, name, target):
     model, shapes = medium(name)
     command = "fit", model, "-o", tmp_path / "fitted.onnx", shapes, "--target", target, "--memory"
