@@ -62,6 +62,11 @@ void Arena::free(Address address) {
   free_.emplace(chunk->second.bytes, chunk->first);
 }
 
+void Arena::fill() {
+  for (auto& [address, chunk] : chunks_) chunk.is_free = false;
+  free_.clear();
+}
+
 int64_t Arena::reserved_bytes() const {
   int64_t total = 0;
   for (const Region& region : regions_) total = saturating_add(total, region.bytes);

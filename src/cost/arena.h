@@ -15,6 +15,8 @@ class Arena {
 
   Address take(int64_t bytes);
   void free(Address address);
+  // Takes all that is free, without touching it.
+  void fill();
 
   int64_t reserved_bytes() const;
   // Up to the last byte ever used in each region, with the table that the arena keeps for it.

@@ -8,8 +8,9 @@
 namespace onnxfit {
 namespace {
 
-// Sizes and the like are many, and add nothing to a pattern.
-constexpr int64_t kLeastPlannedBytes = 4096;
+// Sizes and the like can split a pattern's gaps. Where very many are alive, more of them add only time.
+constexpr int64_t kTinyBytes = 4096;
+constexpr size_t kManyBlocks = 128;
 
 struct Event {
   size_t buffer;
@@ -19,7 +20,7 @@ struct Event {
 class Session {
  public:
   Session(const Timeline& timeline, const RuntimeModel& runtime, bool has_pattern)
-      : buffers_(timeline.buffers), runtime_(runtime), has_pattern_(has_pattern), addresses_(buffers_.size()) {
+      : buffers_(timeline.buffers), weights_(timeline.weights), runtime_(runtime), has_pattern_(has_pattern), addresses_(buffers_.size()) {
     std::multimap<size_t, size_t> alive;  // by when they are freed
     for (size_t i = 0; i <= buffers_.size(); ++i) {
       for (; !alive.empty() && alive.begin()->first <= i; alive.erase(alive.begin()))
@@ -37,6 +38,13 @@ class Session {
 
   int64_t bytes_after(std::span<const double> smaller_shares) {
     Arena arena;
+    // On a device the weights come first. A model that counted on the rest of their regions took one more.
+    int64_t weights = 0;
+    for (const int64_t bytes : is_on_device() ? std::span(weights_.sizes) : std::span<const int64_t>()) {
+      if (bytes > 0) arena.take(bytes);
+      weights = saturating_add(weights, bytes);
+    }
+    arena.fill();
     const auto serve = [&](double share) {
       // The first run at a shape only records the pattern.
       run(arena, share, false);
@@ -47,7 +55,7 @@ class Session {
     };
     for (const double share : smaller_shares) serve(share);
     serve(1);
-    return saturating_add(outside_bytes_, is_on_device() ? arena.reserved_bytes() : arena.touched_bytes());
+    return saturating_add(outside_bytes_, is_on_device() ? arena.reserved_bytes() - weights : arena.touched_bytes());
   }
 
  private:
@@ -56,15 +64,13 @@ class Session {
   // Each buffer goes into the smallest gap that holds it, or else at the end.
   int64_t plan_pattern() const {
     std::map<int64_t, int64_t> blocks;  // sizes, by offset
-    std::vector<int64_t> offsets(buffers_.size());
+    std::vector<int64_t> offsets(buffers_.size(), -1);
     int64_t size = 0;
     for (const auto [index, takes] : events_) {
       const Buffer& buffer = buffers_[index];
-      if (buffer.kind != Buffer::Kind::kPlanned || buffer.bytes < kLeastPlannedBytes) continue;
-      if (!takes) {
-        blocks.erase(offsets[index]);
-        continue;
-      }
+      if (buffer.kind != Buffer::Kind::kPlanned) continue;
+      if (!takes) blocks.erase(offsets[index]);
+      if (!takes || (buffer.bytes < kTinyBytes && blocks.size() > kManyBlocks)) continue;
       int64_t end = 0;
       std::optional<std::pair<int64_t, int64_t>> best;  // a gap's size and offset
       const auto consider = [&](int64_t until) {
@@ -97,6 +103,7 @@ class Session {
   }
 
   const std::vector<Buffer>& buffers_;
+  const Timeline::Weights& weights_;
   const RuntimeModel& runtime_;
   bool has_pattern_;
   std::vector<Event> events_;

@@ -90,6 +90,7 @@ class Frame {
     const int64_t bytes = costs_.bytes(weight->fact, run_.measure);
     Timeline::Weights& weights = run_.timeline.weights;
     weights.held = saturating_add(weights.held, bytes);
+    weights.sizes.push_back(bytes);
     weights.largest = std::max(weights.largest, bytes);
   }
 
@@ -359,6 +360,7 @@ Timeline timeline_of(const Graph& graph, const Target& target, const Measure& me
   Frame(run, graph, 0, Kind::kPlanned).walk(false);
   Timeline::Weights& weights = run.timeline.weights;
   weights.stored = weight_bytes(graph);
+  if (guess.reverses(0)) std::ranges::reverse(weights.sizes);
   if (!target.runtime.folds_constants) weights.held = std::max(weights.held, weights.stored);
   return std::move(run.timeline);
 }

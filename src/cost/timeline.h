@@ -33,6 +33,7 @@ struct Timeline {
     int64_t folded = 0;   // all that it computes while it loads
     int64_t filters = 0;  // those of convolutions
     int64_t largest = 0;
+    std::vector<int64_t> sizes;  // of those that it holds
   };
 
   std::vector<Buffer> buffers;

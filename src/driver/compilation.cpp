@@ -20,7 +20,7 @@ constexpr int64_t kCopiesShare = 8;
 // Under a budget, at an opset whose Loops carry sequences, if its operators have a form there.
 Model working_copy(const Model& original, const FitSettings& settings, const Variant& variant) {
   Model copy = copy_of(original);
-  if (!variant.saves_memory || !settings.limits.has_budget() || settings.limits.target.loops_from_nodes == 0 ||
+  if (!variant.saves_memory || !settings.limits.has_budget() || !settings.limits.target.takes_sequences() ||
       copy.opset() >= kOpsetOfSequences)
     return copy;
   // An upgrade keeps an operator along the last axis as it is only where the file states the rank.

@@ -102,7 +102,7 @@ class Fitter {
   }
 
   Fitted pack() {
-    Packing packing{.shield = was_shielded_ && limits_.target.loops_from_nodes > 0};
+    Packing packing{.shield = was_shielded_ && limits_.target.takes_sequences()};
     if (fitted_.memory && !settings_.debugging.stop_after) {
       Model written = upgraded(model_, model_.opset());
       packing = packing_within(*fitted_.memory, written, infer(written, settings_.profile), limits_.target);

@@ -11,7 +11,7 @@ namespace {
 
 // It is control flow, which runs on the device only where a Loop does.
 bool may_shield(const Model& model, const Target& target) {
-  return target.runtime.memory_pattern && target.loops_from_nodes > 0 && can_shield(model) &&
+  return target.runtime.memory_pattern && target.takes_sequences() && can_shield(model) &&
          (target.max_loop_opset == 0 || model.opset() <= target.max_loop_opset);
 }
 

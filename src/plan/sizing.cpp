@@ -25,7 +25,7 @@ constexpr double kMaxFirstTiles = 64;
 constexpr double kWeightOfSmallest = 0.125;
 
 // Only a budget is worth what other tools cannot follow.
-bool uses_sequences(const Rules& rules) { return rules.limits.has_budget() && rules.model.opset() >= kOpsetOfSequences; }
+bool uses_sequences(const Rules& rules) { return rules.limits.has_budget() && rules.limits.target.takes_sequences() && rules.model.opset() >= kOpsetOfSequences; }
 
 // A size that grows with the number of units in a tile.
 struct Line {

@@ -10,7 +10,7 @@ inline constexpr std::string_view kBuiltinTargets = R"({
   "portable": {
     "format": 2, "max_elements": 2147483647, "max_elements_by_op": {}, "limits_inputs": true, "max_rank": 8,
     "attention": [], "attention_on_request": [],
-    "channels_last": [], "gated_gelu_widths": [], "loops_from_nodes": 0, "spares_memory": true,
+    "channels_last": [], "gated_gelu_widths": [], "loops_from_nodes": 0, "sequences": false, "spares_memory": true,
     "runtime": {
       "depth_first": true, "views": true, "reuses_like_shapes": true, "folds_constants": true,
       "widens_float16": true, "fuses_elementwise": false, "fuses_attention": [], "scoreless_attention": [],
@@ -22,7 +22,7 @@ inline constexpr std::string_view kBuiltinTargets = R"({
     }
   },
   "ort-cpu": {
-    "extends": "portable", "limits_inputs": false, "loops_from_nodes": 128,
+    "extends": "portable", "limits_inputs": false, "loops_from_nodes": 128, "sequences": true,
     "attention": [{"form": "MultiHeadAttention", "types": ["float32", "float16"], "max_head_size": 65536,
                    "max_batch": 2147483647, "max_heads": 2147483647, "unequal_head_sizes": true,
                    "widens": true, "faster": true}]
@@ -35,7 +35,7 @@ inline constexpr std::string_view kBuiltinTargets = R"({
     "extends": "portable", "loops_from_nodes": 128, "max_loop_opset": 20,
     "runtime": {
       "widens_float16": false, "scoreless_attention": ["float16", "bfloat16"], "workspaces": ["scores", "layout"],
-      "arena": "reserved", "repacks_weights": false, "base_bytes": 100663296, "node_bytes": 0, "margin_percent": 0,
+      "arena": "reserved", "repacks_weights": false, "base_bytes": 67108864, "node_bytes": 0, "margin_percent": 0,
       "bytes_per_second": 2000000000000, "multiply_adds_per_second": 100000000000000, "nodes_per_second": 200000,
       "least_tile_bytes": 536870912
     },

@@ -105,6 +105,7 @@ Json migrated(Json document) {
     const char* like = on_cpu ? "ort-cpu" : flatten(document).contains("tensorrt") ? "tensorrt-8.5" : "ort-cuda";
     document["runtime"] = flatten(builtins().at(like)).at("runtime");
     document["runtime"].erase("fuses_attention");
+    document["sequences"] = on_cpu;
   }
   if (document.contains("fuses_attention")) {
     const Json& flag = document.at("fuses_attention");
@@ -249,6 +250,7 @@ Target to_target(const Json& document) {
   Members(document, "")("format", format)("name", target.name)("max_elements", target.max_elements)
       ("max_elements_by_op", target.max_elements_by_op)("limits_inputs", target.limits_inputs)
       ("max_rank", target.max_rank)("spares_memory", target.spares_memory)
+      ("sequences", target.sequences)
       ("attention", target.attention)("attention_on_request", target.attention_on_request)
       ("channels_last", target.channels_last)("gated_gelu_widths", target.gated_gelu_widths)
       ("loops_from_nodes", target.loops_from_nodes)("max_loop_opset", target.max_loop_opset)

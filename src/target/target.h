@@ -68,6 +68,7 @@ struct Target {
   std::vector<int64_t> gated_gelu_widths;  // those that its BiasSplitGelu takes
   int64_t loops_from_nodes = 0;  // tiles become a Loop where that saves this many nodes; 0 for never
   int max_loop_opset = 0;        // the newest at which every release has a Loop on the device; 0 for any
+  bool sequences = false;        // under a budget, Loops collect in them, and one may shield the graph
   bool spares_memory = false;    // without a budget, a little time is spent to save much of it
   RuntimeModel runtime;
   std::optional<TensorRt> tensorrt;  // empty if any valid model loads
@@ -76,6 +77,7 @@ struct Target {
     const auto found = max_elements_by_op.find(op);
     return found == max_elements_by_op.end() ? max_elements : found->second;
   }
+  bool takes_sequences() const { return sequences && loops_from_nodes > 0; }
 };
 
 // The target and what the user asked for on top of it.

@@ -10,7 +10,7 @@ from .graph import BETWEEN, MAX, MIN
 def target_file(folder, name, has_budget):
     """`loops` makes a Loop of every pass that can be one. These graphs are far smaller than an arena's first
     region, so under a budget ONNX Runtime is taken to need nothing but their tensors."""
-    patch = {"extends": "portable", "loops_from_nodes": 1} if name == "loops" else {"extends": name}
+    patch = {"extends": "portable", "loops_from_nodes": 1, "sequences": True} if name == "loops" else {"extends": name}
     if has_budget and not name.startswith("tensorrt"):
         patch["runtime"] = None
     path = folder / "target.json"
