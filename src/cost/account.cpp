@@ -13,6 +13,10 @@ namespace {
 constexpr std::array<std::array<double, 4>, 3> kEarlierShares = {
     {{0.125, 0.25, 0.5, 0.75}, {0.2, 0.4, 0.6, 0.9}, {0.1, 0.3, 0.7, 0.8}}};
 
+// One long run meets as many cases as several short ones.
+constexpr size_t kManyBuffers = 12'000;
+constexpr int kGuessesOfLongRun = 3;
+
 int64_t sum(std::initializer_list<int64_t> sizes) {
   int64_t total = 0;
   for (const int64_t size : sizes) total = saturating_add(total, size);
@@ -76,13 +80,15 @@ Service service_of(const Model& model, const Domain& domain) {
 RuntimeUse runtime_use(const Graph& graph, const Target& target, const Service& service) {
   const RuntimeModel& runtime = target.runtime;
   RuntimeUse worst;
-  for (int guess = 0; guess < Guess::kCount && worst.with_external_data <= service.of_interest; ++guess) {
+  for (int guess = 0, guesses = Guess::kCount; guess < guesses && worst.with_external_data <= service.of_interest; ++guess) {
     const Timeline timeline = timeline_of(graph, target, service.largest, Guess(guess));
     if (runtime.arena == RuntimeModel::Arena::kNone) return with_weights(timeline, peak_of(live_bytes(timeline)), runtime);
     if (runtime.arena == RuntimeModel::Arena::kPlanned)
       return with_weights(timeline, peak_by_families(timeline, service.largest, service.sees_smaller_shapes), runtime);
     const bool has_pattern = runtime.memory_pattern && !service.avoids_memory_pattern;
-    const bool has_earlier = service.sees_smaller_shapes && std::cmp_less(guess, kEarlierShares.size());
+    const bool is_long = timeline.buffers.size() > kManyBuffers;
+    if (is_long) guesses = kGuessesOfLongRun;
+    const bool has_earlier = service.sees_smaller_shapes && std::cmp_less(guess, is_long ? 1 : kEarlierShares.size());
     const RuntimeUse use = with_weights(
         timeline,
         replay_in_arena(timeline, runtime, has_pattern, has_earlier ? kEarlierShares.at(guess) : std::span<const double>()),

@@ -22,7 +22,8 @@ void run(const CompilerPass& pass, Compilation& compilation, bool is_watched) {
     const auto is_named = [&](const std::string& name) { return name == pass.name || name == kEveryPass; };
     if (is_watched && std::ranges::any_of(debugging.dump_after, is_named))
       debugging.dump(fmt::format("# after {}\n{}", pass.name, print(compilation.model)));
-    check_structure(compilation.model.graph());
+    const bool is_last = &pass == &drafting_passes().back() || &pass == &finishing_passes().back();
+    if (is_last || is_watched || debugging.check_facts) check_structure(compilation.model.graph());
     if (debugging.check_facts) check_facts(compilation.model, compilation.domain, compilation.settings.profile);
   } catch (const InternalError& error) {
     throw InternalError("in the pass '{}', {}", pass.name, error.what());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "cost/timeline.h"
@@ -19,6 +20,7 @@ constexpr double kLeastShareOfEstimate = 0.75;
 
 // A plan is dropped beside one that is no slower and this much smaller.
 constexpr double kClearGain = 0.8;
+constexpr int64_t kManyNodes = 4000;
 constexpr int64_t kMaxNodesToCutAgain = 8000;
 
 double least_of(Draft& draft) { return draft.restored().planner->least_bytes(false); }
@@ -66,6 +68,9 @@ void add_routes(Draft& draft, std::vector<Offer>& all) {
   // Folded constants may turn into tiles.
   auto fixed = static_cast<double>(std::min(weights.stored, weights.held));
   for (const Value* input : compilation.model.graph().inputs) fixed += input->initializer ? 0 : planner.ledger().size(input).bytes;
+  // A memory pattern that nothing avoids holds the tensors once more.
+  const double repeated = runtime.arena == RuntimeModel::Arena::kTouched && runtime.memory_pattern && limits.target.loops_from_nodes == 0 ? 1 : 0;
+  const double outputs = planner.ledger().width(planner.ledger().count());
   std::set<double> seen;
   const bool may_share = limits.has_budget() && runtime.repacks_weights && weights.filters > 0;
   for (Goal goal : {Goal(), Goal{.may_cut_again = true}, Goal{.shares_weights = may_share}}) {
@@ -76,10 +81,28 @@ void add_routes(Draft& draft, std::vector<Offer>& all) {
       const Stage::Cost& cost = route->cost;
       if (goal.may_cut_again && !is_worth_second_cut(cost, planner)) continue;
       if (cost.nodes > planner.ledger().count() + kMaxTiledNodes || !seen.insert(cost.seconds).second) continue;
-      all.push_back({&draft, goal, rounded_seconds(cost.seconds, limits.target), whole_number(fixed + cost.bytes),
-                     whole_number(fixed + kLeastShareOfEstimate * cost.bytes + static_cast<double>(runtime.base_bytes))});
+      const double price = fixed + kLeastShareOfEstimate * (cost.bytes + repeated * std::max(cost.bytes - outputs, 0.0)) +
+                           static_cast<double>(runtime.base_bytes + cost.nodes / 2 * runtime.node_bytes);
+      all.push_back({&draft, goal, rounded_seconds(cost.seconds, limits.target), whole_number(fixed + cost.bytes), cost,
+                     whole_number(price)});
     }
   }
+}
+
+// Pricing takes as long as a plan is large. So a large one must gain clearly on the faster ones, or be the smallest.
+void drop_needless(std::vector<Offer>& all) {
+  double smallest = INFINITY;
+  for (const Offer& offer : all) smallest = std::min(smallest, offer.goal.may_cut_again ? INFINITY : offer.cost.bytes);
+  std::map<std::pair<bool, bool>, double> least;
+  std::erase_if(all, [&](const Offer& offer) {
+    // The figures of a second cut are only hopes, and shared weights save what the planner does not count.
+    double& before = least.try_emplace({offer.goal.may_cut_again, offer.goal.shares_weights}, INFINITY).first->second;
+    const double bytes = offer.cost.bytes;
+    const bool is_needless = offer.cost.nodes > kManyNodes ? bytes >= (bytes == smallest ? 1 : kClearGain) * before
+                                                           : before < kClearGain * bytes && !offer.goal.may_cut_again;
+    if (!is_needless) before = std::min(before, bytes);
+    return is_needless;
+  });
 }
 
 }  // namespace
@@ -89,13 +112,7 @@ Offers list_offers(const Model& original, const FitSettings& settings) {
   add_variants(offers, original, settings);
   for (Draft& draft : offers.drafts) add_routes(draft, offers.all);
   std::ranges::stable_sort(offers.all, {}, [](const Offer& offer) { return std::pair(offer.seconds, offer.tensor_bytes); });
-  double least = INFINITY;
-  std::erase_if(offers.all, [&](const Offer& offer) {
-    const auto bytes = static_cast<double>(offer.tensor_bytes);
-    // The figures of a second cut are only hopes, and shared weights save what the planner does not count.
-    if (offer.goal.may_cut_again || offer.goal.shares_weights) return false;
-    return std::exchange(least, std::min(least, bytes)) < kClearGain * bytes;
-  });
+  drop_needless(offers.all);
   return offers;
 }
 

@@ -13,6 +13,7 @@ struct Offer {
   Goal goal;
   double seconds;        // by the plan; a second cut may turn out slower
   int64_t tensor_bytes;  // with weights and inputs
+  Stage::Cost cost;      // of its route
   int64_t least_price;   // what it is taken to cost at least, before it is priced
 };
 

@@ -187,7 +187,9 @@ bool Planner::reach(const Goal& goal) {
 void Planner::add_whole_graph_stages() {
   const double floor = ledger_.width(ledger_.count());
   const double least = std::min(least_bytes(false), uncut_.bytes);
-  for (const double bound : {floor + (uncut_.bytes - floor) / 2, least, floor}) add_stage(0, ledger_.count(), bound, 1);
+  for (const double bound : {floor + (uncut_.bytes - floor) / 2, least, floor}) {
+    if (ledger_.count() > 0 && add_stage(0, ledger_.count(), bound, 1) == nullptr && ledger_.count() > kMaxReach) break;
+  }
   for (const auto& [position, planners] : inner_) {
     for (const std::unique_ptr<Planner>& planner : planners) planner->add_whole_graph_stages();
   }

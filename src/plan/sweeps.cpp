@@ -15,7 +15,9 @@ constexpr double kSmallShare = 1.0 / 16;
 // A node that runs whole holds about this many values of its result's size.
 constexpr double kValuesAlive = 3;
 // These bound the work on one attempt.
-constexpr size_t kMaxSinks = 32;
+constexpr int kMaxSinks = 32;
+constexpr int kMaxSinksOfAny = 4;  // length
+constexpr int kMaxSinksTimesNodes = 8192;
 constexpr int kMaxRounds = 8;
 constexpr size_t kMaxStoredAncestors = 32;
 
@@ -187,8 +189,9 @@ class Finder {
   std::optional<std::vector<Group>> choose_modes() {
     std::vector<Group> groups;
     std::set<int> normalizers;
+    const int most = std::clamp(kMaxSinksTimesNodes / (attempt_.end - attempt_.begin), kMaxSinksOfAny, kMaxSinks);
     for (int at = attempt_.end - 1; at >= attempt_.begin; --at) {
-      if (stores_too_much(at) || groups.size() > kMaxSinks) return std::nullopt;
+      if (stores_too_much(at) || std::ssize(groups) > most) return std::nullopt;
       for (const bool for_statistics : {false, true}) {
         if (for_statistics ? !normalizers.contains(at) : !needs_tiles(at) && !wants_tiles(at)) continue;
         std::optional<Group> group = best_mode(at, for_statistics, normalizers);
