@@ -27,7 +27,9 @@ def status(key: str) -> int:
 
 def serve(model: Path) -> tuple[int, list[float]]:
     """The resident peak beyond an idle session, and the best time at each shape."""
-    idle = onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 17]> g (float[1] x) => (float[1] y) {y = Neg(x)}')
+    idle = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> g (float[1] x) => (float[1] y) {y = Neg(x)}'
+    )
     onnxruntime.InferenceSession(idle.SerializeToString()).run(None, {"x": np.zeros(1, np.float32)})
     before, session, seconds = status("VmRSS"), onnxruntime.InferenceSession(model), []
     for shape in SHAPES:

@@ -299,8 +299,8 @@ class Inference {
   static constexpr int kRank = -1;
 
   Domain& domain_;
-  // The axes that a body's input was found to change in, or kRank. Finding them anew on each run of the bodies
-  // around it would double the work with each level.
+  // The axes that a body's input was found to change in, or kRank. Finding them anew on each run of the
+  // bodies around it would double the work with each level.
   std::unordered_map<const Value*, std::set<int>> growing_;
   std::unordered_map<std::string, std::optional<Expr>> named_;  // empty where a name has two sizes
 };

@@ -40,7 +40,8 @@ Reading read_job(const Job& job, Model& model) {
     limits.memory = reading.diagnosis->memory;
   }
   limits.least_memory = job.memory == kLeastMemory;
-  if (job.memory) limits.memory = limits.least_memory ? std::nullopt : std::optional(parse_bytes(*job.memory));
+  if (job.memory)
+    limits.memory = limits.least_memory ? std::nullopt : std::optional(parse_bytes(*job.memory));
   return reading;
 }
 
@@ -76,7 +77,8 @@ InspectResult inspect_job(ModelFile source, const Job& job) {
   const Reading reading = read_job(job, source.model);
   if (reading.limits.least_memory)
     throw InputError("--memory min asks `fit` for its smallest plan; give `inspect` a size, as in 8GiB");
-  InspectResult result = run_inspect(source, reading.profile, reading.limits);
+  InspectResult result = run_inspect(source, reading.profile, reading.limits,
+                                     job.html ? Detail::kGrowth : Detail::kLargestFitting);
   result.diagnosis = reading.diagnosis;
   prepare_page(page.get(), result);
   if (page) page->commit();
@@ -96,7 +98,7 @@ FitResult fit_job(ModelFile source, const fs::path& output, const Job& job, FitO
   require_distinct(output, inputs_of(source, job));
   const auto page = open_page(source, job);
   const Reading reading = read_job(job, source.model);
-  options.with_growth = job.html.has_value();
+  options.detail = job.html ? Detail::kGrowth : Detail::kProfile;
   options.builder_float16 = reading.log.float16;
   if (!inputs.empty()) {
     if (!options.precision)

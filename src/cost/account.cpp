@@ -25,23 +25,30 @@ int64_t sum(std::initializer_list<int64_t> sizes) {
 
 int64_t peak_of(const std::vector<int64_t>& live) { return live.empty() ? 0 : std::ranges::max(live); }
 
-RuntimeUse with_weights(const Timeline& timeline, int64_t buffers, const RuntimeModel& runtime) {
-  int64_t ends = 0;
+int64_t interface_bytes(const Timeline& timeline) {
+  int64_t total = 0;
   for (const Buffer& buffer : timeline.buffers) {
-    if (buffer.kind == Buffer::Kind::kInput || buffer.kind == Buffer::Kind::kOutput) ends = sum({ends, buffer.bytes});
+    if (buffer.kind == Buffer::Kind::kInput || buffer.kind == Buffer::Kind::kOutput)
+      total = sum({total, buffer.bytes});
   }
+  return total;
+}
+
+RuntimeUse with_weights(const Timeline& timeline, int64_t buffers, const RuntimeModel& runtime) {
+  const int64_t ends = interface_bytes(timeline);
   const int64_t margin = saturating_mul(std::max<int64_t>(buffers - ends, 0) / 100, runtime.margin_percent);
   const int64_t fixed = sum({runtime.base_bytes, saturating_mul(timeline.nodes, runtime.node_bytes)});
   const Timeline::Weights& weights = timeline.weights;
   const int64_t running = sum({fixed, weights.held, buffers, margin});
   if (!runtime.repacks_weights) return {running, running};
 
-  // While it loads, it holds a weight beside its packed copy, and all filters beside theirs. Those pass through
-  // the heap, which keeps much of what they took. So do all weights that are inside the file.
-  const int64_t loading =
-      sum({fixed, std::max(weights.held, sum({weights.stored, weights.folded})), weights.filters, weights.largest});
+  // While it loads, it holds a weight beside its packed copy, and all filters beside theirs. Those pass
+  // through the heap, which keeps much of what they took. So do all weights that are inside the file.
+  const int64_t loading = sum({fixed, std::max(weights.held, sum({weights.stored, weights.folded})),
+                               weights.filters, weights.largest});
   const int64_t apart = std::max(sum({running, weights.filters}), loading);
-  const int64_t parsed = std::min(weights.stored, sum({weights.largest, weights.largest, weights.stored / 4}));
+  const int64_t parsed =
+      std::min(weights.stored, sum({weights.largest, weights.largest, weights.stored / 4}));
   return {sum({apart, parsed, weights.filters / 4}), apart};
 }
 
@@ -50,7 +57,9 @@ RuntimeUse with_weights(const Timeline& timeline, int64_t buffers, const Runtime
 MemoryUse memory_use(const Graph& graph, const Measure& measure) {
   const Timeline timeline = timeline_of(graph, Target(), measure);
   const std::vector<int64_t> live = live_bytes(timeline);
-  MemoryUse use{.weight_bytes = timeline.weights.stored, .peak_live_bytes = peak_of(live)};
+  MemoryUse use{.weight_bytes = timeline.weights.stored,
+                .interface_bytes = interface_bytes(timeline),
+                .peak_live_bytes = peak_of(live)};
   size_t begin = std::ranges::count(timeline.buffers, Buffer::Kind::kInput, &Buffer::kind);
   for (const auto [node, end] : timeline.steps) {
     int64_t bytes = end > 0 ? live[end - 1] : 0;
@@ -65,7 +74,8 @@ MemoryUse memory_use(const Graph& graph, const Measure& measure) {
   std::unordered_set<const Value*> seen;
   for (size_t i = 0; i <= peak && i < live.size(); ++i) {
     const Buffer& buffer = timeline.buffers[i];
-    if (buffer.freed > peak && buffer.value != nullptr && seen.insert(buffer.value).second) alive.push_back(buffer);
+    if (buffer.freed > peak && buffer.value != nullptr && seen.insert(buffer.value).second)
+      alive.push_back(buffer);
   }
   std::ranges::stable_sort(alive, std::greater(), &Buffer::bytes);
   for (const Buffer& buffer : alive) use.alive_at_peak.push_back(buffer.value);
@@ -74,25 +84,31 @@ MemoryUse memory_use(const Graph& graph, const Measure& measure) {
 
 Service service_of(const Model& model, const Domain& domain) {
   const auto varies = [&](Expr symbol) { return domain.at_min()(symbol) < domain.at_max()(symbol); };
-  return {over_profile(domain), std::ranges::any_of(domain.input_symbols(), varies), model.avoids_memory_pattern};
+  return {over_profile(domain), std::ranges::any_of(domain.input_symbols(), varies),
+          model.avoids_memory_pattern};
 }
 
 RuntimeUse runtime_use(const Graph& graph, const Target& target, const Service& service) {
   const RuntimeModel& runtime = target.runtime;
   RuntimeUse worst;
-  for (int guess = 0, guesses = Guess::kCount; guess < guesses && worst.with_external_data <= service.of_interest; ++guess) {
+  for (int guess = 0, guesses = Guess::kCount;
+       guess < guesses && worst.with_external_data <= service.of_interest; ++guess) {
     const Timeline timeline = timeline_of(graph, target, service.largest, Guess(guess));
-    if (runtime.arena == RuntimeModel::Arena::kNone) return with_weights(timeline, peak_of(live_bytes(timeline)), runtime);
+    if (runtime.arena == RuntimeModel::Arena::kNone)
+      return with_weights(timeline, peak_of(live_bytes(timeline)), runtime);
     if (runtime.arena == RuntimeModel::Arena::kPlanned)
-      return with_weights(timeline, peak_by_families(timeline, service.largest, service.sees_smaller_shapes), runtime);
+      return with_weights(timeline, peak_by_families(timeline, service.largest, service.sees_smaller_shapes),
+                          runtime);
     const bool has_pattern = runtime.memory_pattern && !service.avoids_memory_pattern;
     const bool is_long = timeline.buffers.size() > kManyBuffers;
     if (is_long) guesses = kGuessesOfLongRun;
-    const bool has_earlier = service.sees_smaller_shapes && std::cmp_less(guess, is_long ? 1 : kEarlierShares.size());
-    const RuntimeUse use = with_weights(
-        timeline,
-        replay_in_arena(timeline, runtime, has_pattern, has_earlier ? kEarlierShares.at(guess) : std::span<const double>()),
-        runtime);
+    const bool has_earlier =
+        service.sees_smaller_shapes && std::cmp_less(guess, is_long ? 1 : kEarlierShares.size());
+    const RuntimeUse use =
+        with_weights(timeline,
+                     replay_in_arena(timeline, runtime, has_pattern,
+                                     has_earlier ? kEarlierShares.at(guess) : std::span<const double>()),
+                     runtime);
     worst = {std::max(worst.with_weights_inside, use.with_weights_inside),
              std::max(worst.with_external_data, use.with_external_data)};
   }

@@ -15,6 +15,7 @@ struct MemoryUse {
   };
   std::vector<Step> steps;  // one for each node of the graph, in order
   int64_t weight_bytes = 0;
+  int64_t interface_bytes = 0;
   int64_t peak_live_bytes = 0;  // inputs and outputs included; tensors of unknown size left out
   size_t peak_step = 0;
   std::vector<const Value*> alive_at_peak;  // largest first

@@ -10,11 +10,13 @@ namespace {
 bool avoids_scores(const Target& target, const Node& node) {
   const DataType type = node.output()->type();
   if (!node.domain.empty())
-    return node.domain == kMicrosoftDomain && std::ranges::count(target.runtime.scoreless_attention, type) > 0;
+    return node.domain == kMicrosoftDomain &&
+           std::ranges::count(target.runtime.scoreless_attention, type) > 0;
   const auto takes = [&](const FusedAttention& form) {
     return form.form == FusedAttention::Form::kStandard && std::ranges::count(form.types, type) > 0;
   };
-  return std::ranges::any_of(target.attention, takes) || std::ranges::any_of(target.attention_on_request, takes);
+  return std::ranges::any_of(target.attention, takes) ||
+         std::ranges::any_of(target.attention_on_request, takes);
 }
 
 int64_t counted(int64_t bytes) { return bytes == kUnbounded ? 0 : std::min(bytes, kMostCountedBytes); }
@@ -64,7 +66,8 @@ int64_t Costs::bytes(const Value* value, const Measure& measure) const {
 }
 
 int64_t Costs::bytes(const Fact& fact, const Measure& measure) const {
-  return counted(bytes_of(fact, measure)) * (runtime_.widens_float16 && fact.type == DataType::kFloat16 ? 2 : 1);
+  return counted(bytes_of(fact, measure)) *
+         (runtime_.widens_float16 && fact.type == DataType::kFloat16 ? 2 : 1);
 }
 
 std::vector<Workspace> Costs::workspaces(const Node& node) const {
@@ -76,8 +79,9 @@ std::vector<Workspace> Costs::workspaces(const Node& node) const {
   for (const Values* side : {&node.inputs, &node.outputs}) {
     for (const Value* value : *side) {
       // A node that only moves elements has a kernel for 16 bits, and casts stand on both of its sides.
-      const bool is_cast = is_widened(value) && !value->initializer &&
-                           (ends_.contains(value) || (value == node.output() && has_trait(&node, Operator::kMoves)));
+      const bool is_cast =
+          is_widened(value) && !value->initializer &&
+          (ends_.contains(value) || (value == node.output() && has_trait(&node, Operator::kMoves)));
       if (is_cast) all.push_back({Workspace::Kind::kTemporary, value->fact});
     }
   }
@@ -89,12 +93,15 @@ double Costs::seconds(const Node& node, const Measure& measure, Domain& domain) 
   if ((op.traits & (Operator::kReshapes | Operator::kMeasures)) != 0) return 0;
   double moved = 0;
   for (const Values* side : {&node.inputs, &node.outputs}) {
-    for (const Value* value : *side) moved += value != nullptr ? static_cast<double>(bytes(value, measure)) : 0;
+    for (const Value* value : *side)
+      moved += value != nullptr ? static_cast<double>(bytes(value, measure)) : 0;
   }
   for (const Workspace& workspace : workspaces_in(target_, node))
     moved += workspace.is_scores() ? 4 * static_cast<double>(bytes(workspace.fact, measure)) : 0;
   if (op.work == nullptr || !shapes_known(node)) return seconds_to_move(moved);
-  const auto count = [](int64_t number) { return static_cast<double>(std::max<int64_t>(counted(number), 0)); };
+  const auto count = [](int64_t number) {
+    return static_cast<double>(std::max<int64_t>(counted(number), 0));
+  };
   return seconds_to_move(moved) + count(elements_of(node.output()->fact, measure)) *
                                       count(measure(op.work(node, domain))) /
                                       static_cast<double>(runtime_.multiply_adds_per_second);

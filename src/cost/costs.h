@@ -35,7 +35,9 @@ class Costs {
   // Without the time that any node takes.
   double seconds(const Node& node, const Measure& measure, Domain& domain) const;
 
-  double seconds_to_move(double bytes) const { return bytes / static_cast<double>(runtime_.bytes_per_second); }
+  double seconds_to_move(double bytes) const {
+    return bytes / static_cast<double>(runtime_.bytes_per_second);
+  }
   double seconds_per_node() const { return 1 / static_cast<double>(runtime_.nodes_per_second); }
 
  private:

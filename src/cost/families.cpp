@@ -15,8 +15,9 @@ Expr formula_of(const Value& value) {
 
 bool has_difference(const Value& value) {
   const auto subtracts = [](const Term& term) { return term.coefficient < 0 && !term.atoms.empty(); };
-  return value.fact.shape &&
-         std::ranges::any_of(value.shape(), [&](Expr size) { return std::ranges::any_of(size.terms(), subtracts); });
+  return value.fact.shape && std::ranges::any_of(value.shape(), [&](Expr size) {
+           return std::ranges::any_of(size.terms(), subtracts);
+         });
 }
 
 }  // namespace
@@ -32,7 +33,8 @@ int64_t peak_by_families(const Timeline& timeline, const Measure& measure, bool 
     const int64_t part = elements_of(value.fact, measure);
     const int64_t whole = elements_of(operand->fact, measure);
     const auto parent = families.find(formula_of(*operand));
-    const bool is_crop = parent != families.end() && part <= whole && (part > whole / 2 + whole / 16 || has_difference(value));
+    const bool is_crop =
+        parent != families.end() && part <= whole && (part > whole / 2 + whole / 16 || has_difference(value));
     return families.try_emplace(own, is_crop ? parent->second : own).first->second;
   };
 

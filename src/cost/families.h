@@ -1,4 +1,5 @@
-// A compiler that plans memory for a range of shapes lets two tensors share it only if their sizes keep one ratio.
+// A compiler that plans memory for a range of shapes lets two tensors share it only if their sizes keep one
+// ratio.
 #pragma once
 
 #include "cost/timeline.h"

@@ -34,9 +34,8 @@ bool is_step(const Node* node) {
 // Follows the last value through elementwise nodes, and returns the node that comes after them.
 const Node* follow(std::vector<const Value*>& chain, const Uses& uses) {
   const Node* next = uses.only(chain.back());
-  for (size_t steps = 0; steps < kMaxSteps && is_step(next) &&
-                         next->output()->shape() == chain.back()->shape();
-       ++steps) {
+  for (size_t steps = 0;
+       steps < kMaxSteps && is_step(next) && next->output()->shape() == chain.back()->shape(); ++steps) {
     next = uses.only(chain.emplace_back(next->output()));
   }
   return next;
@@ -61,7 +60,8 @@ std::unordered_set<const Value*> fused_elements(const Graph& graph) {
       continue;
     const Operator::Arithmetic kind = arithmetic_of(reader);
     if (has_trait(reader, Operator::kElementwise) || kind == Operator::Arithmetic::kSum ||
-        kind == Operator::Arithmetic::kMean || (has_trait(reader, kMovesOnly) && fused.contains(reader->output())))
+        kind == Operator::Arithmetic::kMean ||
+        (has_trait(reader, kMovesOnly) && fused.contains(reader->output())))
       fused.insert(node->output());
   }
   return fused;
@@ -72,7 +72,8 @@ std::unordered_set<const Value*> fused_scores(const Graph& graph, const std::vec
   if (types.empty()) return fused;
   const Uses uses(graph);
   for (const Node* node : graph.nodes) {
-    if (!is_product(node) || std::ranges::count(types, node->output()->type()) == 0 || !is_head(node->inputs[0]))
+    if (!is_product(node) || std::ranges::count(types, node->output()->type()) == 0 ||
+        !is_head(node->inputs[0]))
       continue;
     std::vector<const Value*> chain = {node->output()};
     const Node* softmax = follow(chain, uses);

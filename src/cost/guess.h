@@ -1,5 +1,6 @@
-// A runtime's optimiser fuses some nodes and not others, and those that it makes run in another order. One buffer
-// more or less can move all later ones in an arena. So the account replays several guesses, and the worst counts.
+// A runtime's optimiser fuses some nodes and not others, and those that it makes run in another order. One
+// buffer more or less can move all later ones in an arena. So the account replays several guesses, and the
+// worst counts.
 #pragma once
 
 #include <cstdint>

@@ -20,7 +20,11 @@ struct Event {
 class Session {
  public:
   Session(const Timeline& timeline, const RuntimeModel& runtime, bool has_pattern)
-      : buffers_(timeline.buffers), weights_(timeline.weights), runtime_(runtime), has_pattern_(has_pattern), addresses_(buffers_.size()) {
+      : buffers_(timeline.buffers),
+        weights_(timeline.weights),
+        runtime_(runtime),
+        has_pattern_(has_pattern),
+        addresses_(buffers_.size()) {
     std::multimap<size_t, size_t> alive;  // by when they are freed
     for (size_t i = 0; i <= buffers_.size(); ++i) {
       for (; !alive.empty() && alive.begin()->first <= i; alive.erase(alive.begin()))
@@ -55,7 +59,8 @@ class Session {
     };
     for (const double share : smaller_shares) serve(share);
     serve(1);
-    return saturating_add(outside_bytes_, is_on_device() ? arena.reserved_bytes() - weights : arena.touched_bytes());
+    return saturating_add(outside_bytes_,
+                          is_on_device() ? arena.reserved_bytes() - weights : arena.touched_bytes());
   }
 
  private:
@@ -90,7 +95,9 @@ class Session {
   }
 
   void run(Arena& arena, double share, bool has_pattern) {
-    const auto take = [&](int64_t bytes) { return arena.take(whole_number(static_cast<double>(bytes) * share)); };
+    const auto take = [&](int64_t bytes) {
+      return arena.take(whole_number(static_cast<double>(bytes) * share));
+    };
     std::optional<Arena::Address> block;
     for (const auto [index, takes] : events_) {
       const Buffer& buffer = buffers_[index];

@@ -7,7 +7,8 @@
 
 namespace onnxfit {
 
-// With the inputs, and without the weights. Requests of these shares of the timeline's sizes may or may not come before it.
+// With the inputs, and without the weights. Requests of these shares of the timeline's sizes may or may not
+// come before it.
 int64_t replay_in_arena(const Timeline& timeline, const RuntimeModel& runtime, bool has_pattern,
                         std::span<const double> earlier_shares);
 

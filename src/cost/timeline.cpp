@@ -56,7 +56,8 @@ class Frame {
       if (depth_ == 0) run_.timeline.steps.push_back({node, buffers_.size()});
     }
     for (const Value* output : graph_.outputs) hold_if_constant(output);
-    for (Buffer& buffer : std::span(buffers_).subspan(first)) buffer.freed = std::min(buffer.freed, buffers_.size());
+    for (Buffer& buffer : std::span(buffers_).subspan(first))
+      buffer.freed = std::min(buffer.freed, buffers_.size());
   }
 
  private:
@@ -99,10 +100,12 @@ class Frame {
   }
 
   bool fold(const Node& node) {
-    const auto is_constant = [&](const Value* value) { return value == nullptr || run_.constants.contains(value); };
+    const auto is_constant = [&](const Value* value) {
+      return value == nullptr || run_.constants.contains(value);
+    };
     if (!runtime_.folds_constants || node.input(0) == nullptr || !shapes_known(node)) return false;
-    const bool is_known_shape =
-        has_trait(&node, Operator::kMeasures) && node.output()->rank() > 0 && run_.shaped.contains(node.inputs[0]);
+    const bool is_known_shape = has_trait(&node, Operator::kMeasures) && node.output()->rank() > 0 &&
+                                run_.shaped.contains(node.inputs[0]);
     if (!is_known_shape && (!std::ranges::all_of(node.inputs, is_constant) || !node.subgraphs().empty() ||
                             has_trait(&node, Operator::kDequantizes)))
       return false;
@@ -129,7 +132,8 @@ class Frame {
                          node.inputs[1]->fact.integers() == node.output()->shape();
     if (!is_told && !std::ranges::all_of(node.inputs, is_plain)) return;
     for (const Value* output : node.outputs) {
-      if (output != nullptr && output->fact.shape && constant_dims(output->shape())) run_.shaped.insert(output);
+      if (output != nullptr && output->fact.shape && constant_dims(output->shape()))
+        run_.shaped.insert(output);
     }
   }
 
@@ -150,7 +154,8 @@ class Frame {
     if (runtime_.folds_constants) note_shapes(node);
     if (!node.subgraphs().empty()) return run_subgraphs(node);
     if (costs_.is_view(node) || costs_.is_fused(node.output())) {
-      define(node.output(), buffers_of(std::span(node.inputs).first(costs_.is_view(node) ? 1 : node.inputs.size())));
+      define(node.output(),
+             buffers_of(std::span(node.inputs).first(costs_.is_view(node) ? 1 : node.inputs.size())));
       return release_operands(node);
     }
     std::vector<Workspace> workspaces = costs_.workspaces(node);
@@ -184,7 +189,8 @@ class Frame {
     if (node.outputs.size() != 1 || result == nullptr || outputs_.contains(result)) return {};
     for (Value* const& input : node.inputs) {
       Indices own = buffers_of({&input, 1});
-      if (own.size() == 1 && holders_[own[0]] == 1 && readers_[input] == std::ranges::count(node.inputs, input) &&
+      if (own.size() == 1 && holders_[own[0]] == 1 &&
+          readers_[input] == std::ranges::count(node.inputs, input) &&
           buffers_[own[0]].bytes == costs_.bytes(result, run_.measure))
         return own;
     }
@@ -223,7 +229,8 @@ class Frame {
 
   // Each trip leaves a piece of each sequence and stacked result. Returns those of the latter.
   Indices run_trips(const Node& node, const Graph& body, Kind kind) {
-    const auto carried = std::max<int64_t>(std::ssize(body.inputs) - node.get<int64_t>("num_scan_inputs", 2), 0);
+    const auto carried =
+        std::max<int64_t>(std::ssize(body.inputs) - node.get<int64_t>("num_scan_inputs", 2), 0);
     const bool sees_trips = runtime_.arena >= RuntimeModel::Arena::kTouched && depth_ == 0;
     const int64_t trips = sees_trips ? std::clamp<int64_t>(trips_of(node, run_.measure), 1, kMaxPieces) : 1;
     std::map<size_t, Indices> pieces;  // by result
@@ -231,7 +238,8 @@ class Frame {
       for (size_t i = 0; i < node.outputs.size(); ++i) {
         const Value* output = node.outputs[i];
         if (output != nullptr && (output->fact.pieces || std::cmp_greater_equal(i, carried)))
-          pieces[i].push_back(take(Kind::kLoose, ceil_div(costs_.bytes(output, run_.measure), trips), output));
+          pieces[i].push_back(
+              take(Kind::kLoose, ceil_div(costs_.bytes(output, run_.measure), trips), output));
       }
     };
     leave_pieces();
@@ -240,9 +248,11 @@ class Frame {
     frame.walk(false);
     const size_t count = buffers_.size() - first;
     std::vector<bool> gives(count);
-    for (const size_t buffer : frame.buffers_of(std::span(body.outputs).first(std::min(body.outputs.size(), body.inputs.size() - 1))))
+    for (const size_t buffer : frame.buffers_of(
+             std::span(body.outputs).first(std::min(body.outputs.size(), body.inputs.size() - 1))))
       gives[buffer - first] = true;
-    const int64_t stride = std::max<int64_t>(ceil_div(trips * static_cast<int64_t>(count), kMaxRepeatedBuffers), 1);
+    const int64_t stride =
+        std::max<int64_t>(ceil_div(trips * static_cast<int64_t>(count), kMaxRepeatedBuffers), 1);
     const std::vector<Buffer> trip(buffers_.begin() + static_cast<int64_t>(first), buffers_.end());
     for (int64_t left = trips - 2, previous = static_cast<int64_t>(first); left >= 0; --left) {
       leave_pieces();

@@ -42,7 +42,8 @@ struct Timeline {
   int64_t nodes = 0;  // with those of subgraphs
 };
 
-Timeline timeline_of(const Graph& graph, const Target& target, const Measure& measure, const Guess& guess = Guess());
+Timeline timeline_of(const Graph& graph, const Target& target, const Measure& measure,
+                     const Guess& guess = Guess());
 
 int64_t weight_bytes(const Graph& graph);  // with those of its subgraphs
 // 1 for any other node, or if nothing bounds them.

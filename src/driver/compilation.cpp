@@ -11,7 +11,8 @@
 namespace onnxfit {
 namespace {
 
-// A tensor is worth a rewrite if it takes this share of the model's peak, or without a budget this many bytes.
+// A tensor is worth a rewrite if it takes this share of the model's peak, or without a budget this many
+// bytes.
 constexpr int64_t kLargeShare = 64;
 constexpr int64_t kLargeBytes = 1 << 29;
 // Copies of inputs may take this share of that peak.
@@ -82,7 +83,8 @@ void Compilation::infer_again() {
 }
 
 bool Compilation::is_small_enough() {
-  return !(variant.saves_memory && settings.limits.has_budget()) && keeps_element_limits(model, domain, settings.limits);
+  return !(variant.saves_memory && settings.limits.has_budget()) &&
+         keeps_element_limits(model, domain, settings.limits);
 }
 
 }  // namespace onnxfit

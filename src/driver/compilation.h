@@ -11,10 +11,11 @@
 
 namespace onnxfit {
 
-// The choices that trade time for memory, and are made before tiles are planned. None depends on a budget's size.
+// The choices that trade time for memory, and are made before tiles are planned. None depends on a budget's
+// size.
 struct Variant {
-  bool saves_memory = true;         // else it makes only the rewrites that the model gets whatever its size
-  bool spends_time = true;          // on large values that keep the element limit too
+  bool saves_memory = true;  // else it makes only the rewrites that the model gets whatever its size
+  bool spends_time = true;   // on large values that keep the element limit too
   std::optional<double> recomputes_from = std::nullopt;  // bytes
   double slabs_from = INFINITY;
 };

@@ -24,7 +24,8 @@ void run(const CompilerPass& pass, Compilation& compilation, bool is_watched) {
       debugging.dump(fmt::format("# after {}\n{}", pass.name, print(compilation.model)));
     const bool is_last = &pass == &drafting_passes().back() || &pass == &finishing_passes().back();
     if (is_last || is_watched || debugging.check_facts) check_structure(compilation.model.graph());
-    if (debugging.check_facts) check_facts(compilation.model, compilation.domain, compilation.settings.profile);
+    if (debugging.check_facts)
+      check_facts(compilation.model, compilation.domain, compilation.settings.profile);
   } catch (const InternalError& error) {
     throw InternalError("in the pass '{}', {}", pass.name, error.what());
   }
@@ -69,7 +70,8 @@ std::optional<Price> Draft::price(const Goal& goal, int64_t most_bytes) {
   Compilation& compilation = finish(goal);
   const Limits& limits = compilation.settings.limits;
   // The facts that emission gave are quick to add up, but only what a reader of the file can infer counts.
-  const int64_t hoped = limits.has_budget() ? hoped_bytes(compilation.model, compilation.domain, limits.target) : 0;
+  const int64_t hoped =
+      limits.has_budget() ? hoped_bytes(compilation.model, compilation.domain, limits.target) : 0;
   too_dear_.emplace_back(goal, hoped);
   if (hoped > most_bytes) return std::nullopt;
   Model written = upgraded(compilation.model, compilation.model.opset());

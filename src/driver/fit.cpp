@@ -44,9 +44,11 @@ class Fitter {
     if (!limits_.least_memory && fits_uncut()) {
       Draft plain(model_, settings_, {.saves_memory = false}, false);
       const Compilation& compilation = plain.restored();
-      if (compilation.fits && (!limits_.memory || compilation.journal.records().empty())) return adopt(plain, {});
+      if (compilation.fits && (!limits_.memory || compilation.journal.records().empty()))
+        return adopt(plain, {});
     }
-    if (!limits_.has_budget() && !limits_.target.spares_memory && fit_without_harm()) return std::move(fitted_);
+    if (!limits_.has_budget() && !limits_.target.spares_memory && fit_without_harm())
+      return std::move(fitted_);
     Offers offers = list_offers(model_, settings_);
     for (const Offer& offer : offers.all) fitted_.plans.push_back({offer.tensor_bytes, offer.seconds});
     if (limits_.least_memory) fitted_.memory = least_budget(offers);
@@ -76,7 +78,9 @@ class Fitter {
     return choice.has_value();
   }
 
-  bool is_watched() const { return settings_.debugging.stop_after || !settings_.debugging.dump_after.empty(); }
+  bool is_watched() const {
+    return settings_.debugging.stop_after || !settings_.debugging.dump_after.empty();
+  }
   bool may_stay() const { return !settings_.precision && refusals(model_, limits_.target).empty(); }
   bool fits_uncut() const { return uncut_bytes_ && *uncut_bytes_ <= fitted_.memory.value_or(kUnbounded); }
 
@@ -110,7 +114,8 @@ class Fitter {
     model_.avoids_memory_pattern = packing.shield;
     fitted_.needs_external_data = packing.external_data || packing.shield;
     if (packing.shield && !was_shielded_)
-      fitted_.rewrites.push_back({"shield", "put the graph in an If, for which the runtime takes no second block"});
+      fitted_.rewrites.push_back(
+          {"shield", "put the graph in an If, for which the runtime takes no second block"});
     return std::move(fitted_);
   }
 

@@ -40,7 +40,7 @@ struct PlanPoint {
 
 struct Fitted {
   std::vector<RewriteRecord> rewrites;
-  std::optional<int64_t> memory;    // the budget, also if the least was asked for
+  std::optional<int64_t> memory;     // the budget, also if the least was asked for
   bool needs_external_data = false;  // to keep it
   double seconds = 0;                // estimated at the opt shape
   std::vector<PlanPoint> plans;      // the fastest first

@@ -34,7 +34,8 @@ std::vector<Counted> counted_tensors(Graph& main, const Limits& limits) {
       for (const Value* output : node->outputs) {
         if (output != nullptr && !output->fact.pieces) all.push_back({output, output->fact, limit});
       }
-      if (holds_scores(limits.target, *node)) all.push_back({node->output(), scores_of(*node).fact, limit, true});
+      if (holds_scores(limits.target, *node))
+        all.push_back({node->output(), scores_of(*node).fact, limit, true});
     }
   }
   return all;
@@ -62,8 +63,9 @@ std::vector<std::vector<Expr>> varying_dimensions(const Domain& domain) {
   for (const Expr symbol : domain.input_symbols()) {
     const Interval range = domain.ranges().bounds(symbol);
     if (range.low == range.high || range.high == kUnbounded) continue;
-    const auto group = std::ranges::find_if(
-        groups, [&](const std::vector<Expr>& symbols) { return domain.declared_equal(symbols.front(), symbol); });
+    const auto group = std::ranges::find_if(groups, [&](const std::vector<Expr>& symbols) {
+      return domain.declared_equal(symbols.front(), symbol);
+    });
     if (group != groups.end()) {
       group->push_back(symbol);
     } else if (groups.size() < kMaxGrowths) {
@@ -229,7 +231,7 @@ bool keeps_element_limits(Model& model, const Domain& domain, const Limits& limi
   return std::ranges::all_of(counted_tensors(model.graph(), limits), keeps);
 }
 
-Inspection inspect_model(Model& model, const Profile& profile, const Limits& limits, bool with_growth) {
+Inspection inspect_model(Model& model, const Profile& profile, const Limits& limits, Detail detail) {
   const Domain domain = infer(model, profile);
   Graph& graph = model.graph();
   const std::vector<Counted> counted = counted_tensors(graph, limits);
@@ -257,6 +259,7 @@ Inspection inspect_model(Model& model, const Profile& profile, const Limits& lim
 
   const MemoryUse memory = memory_use(graph, over_profile(domain));
   inspection.weight_bytes = memory.weight_bytes;
+  inspection.interface_bytes = memory.interface_bytes;
   inspection.peak_bytes = memory.peak_bytes();
   inspection.runtime_bytes = runtime_use(graph, limits.target, service_of(model, domain)).of(model);
   if (!memory.steps.empty()) inspection.peak_node = memory.steps[memory.peak_step].node->describe();
@@ -268,11 +271,14 @@ Inspection inspect_model(Model& model, const Profile& profile, const Limits& lim
   inspection.opaque = opaque_nodes(graph);
   inspection.refusals = refusals(model, limits.target);
   inspection.fits = inspection.refusals.empty() && inspection.oversize.empty() &&
-                    inspection.unknown.empty() && inspection.runtime_bytes <= limits.memory.value_or(kUnbounded);
+                    inspection.unknown.empty() &&
+                    inspection.runtime_bytes <= limits.memory.value_or(kUnbounded);
 
-  if (!with_growth || !inspection.unprofiled_inputs.empty()) return inspection;
+  if (detail == Detail::kProfile || !inspection.unprofiled_inputs.empty()) return inspection;
   const Probe probe(model, domain, counted, limits);
-  for (const std::vector<Expr>& symbols : varying_dimensions(domain)) inspection.growth.push_back(probe.growth(symbols));
+  for (const std::vector<Expr>& symbols : varying_dimensions(domain)) {
+    if (detail == Detail::kGrowth) inspection.growth.push_back(probe.growth(symbols));
+  }
   if (!inspection.fits && inspection.unknown.empty() && inspection.refusals.empty())
     inspection.largest_fitting_shapes = probe.largest_fitting_shapes(profile);
   return inspection;

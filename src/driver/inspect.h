@@ -33,17 +33,18 @@ struct Opaque {
 };
 
 struct Inspection {
-  bool fits = false;                  // nothing oversize, unknown or refused, and the runtime within the budget
-  std::vector<TensorSize> tensors;    // every computed tensor of known size, largest first
-  std::vector<TensorSize> oversize;   // those over their limit, largest first
-  std::vector<std::string> unknown;   // computed tensors that nothing bounds
-  std::vector<std::string> declared;  // those whose size is only the file's word
+  bool fits = false;                // nothing oversize, unknown or refused, and the runtime within the budget
+  std::vector<TensorSize> tensors;  // every computed tensor of known size, largest first
+  std::vector<TensorSize> oversize;            // those over their limit, largest first
+  std::vector<std::string> unknown;            // computed tensors that nothing bounds
+  std::vector<std::string> declared;           // those whose size is only the file's word
   std::vector<std::string> unprofiled_inputs;  // dynamic inputs that the profile leaves out
   std::vector<Opaque> opaque;
   std::vector<Refusal> refusals;  // by the target's runtime
   int64_t weight_bytes = 0;
-  int64_t peak_bytes = 0;  // of the weights and the tensors that are alive
-  int64_t runtime_bytes = 0;  // what the target's runtime takes, beyond an idle session
+  int64_t interface_bytes = 0;  // of the inputs and outputs
+  int64_t peak_bytes = 0;       // of the weights and the tensors that are alive
+  int64_t runtime_bytes = 0;    // what the target's runtime takes, beyond an idle session
   std::string peak_node;
   std::vector<TensorSize> alive_at_peak;  // largest first
   std::vector<int64_t> live_bytes;        // for each node of the main graph, weights left out
@@ -66,7 +67,10 @@ struct Inspection {
 bool keeps_element_limits(Model& model, const Domain& domain, const Limits& limits);
 bool has_unknown_sizes(Model& model, const Domain& domain);
 
-// Infers the model's facts again; changes nothing else. `with_growth` fills the last two members.
-Inspection inspect_model(Model& model, const Profile& profile, const Limits& limits, bool with_growth);
+// Each adds to the one before.
+enum class Detail : uint8_t { kProfile, kLargestFitting, kGrowth };
+
+// Infers the model's facts again; changes nothing else.
+Inspection inspect_model(Model& model, const Profile& profile, const Limits& limits, Detail detail);
 
 }  // namespace onnxfit

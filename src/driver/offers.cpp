@@ -40,7 +40,8 @@ void add_variants(Offers& offers, const Model& original, const FitSettings& sett
     const size_t count = find_recomputations(first.restored().planner->ledger(), bytes).size();
     if (count == 0 || std::exchange(recomputed, count) == count) return;
     const Variant variant{.recomputes_from = bytes};
-    if (const double reached = least_of(add(variant)); reached < least) std::tie(best, least) = std::pair(variant, reached);
+    if (const double reached = least_of(add(variant)); reached < least)
+      std::tie(best, least) = std::pair(variant, reached);
   };
   try_recomputing(INFINITY);
   if (!has_budget || std::isinf(least)) return;
@@ -67,9 +68,13 @@ void add_routes(Draft& draft, std::vector<Offer>& all) {
       timeline_of(compilation.model.graph(), limits.target, over_profile(compilation.domain)).weights;
   // Folded constants may turn into tiles.
   auto fixed = static_cast<double>(std::min(weights.stored, weights.held));
-  for (const Value* input : compilation.model.graph().inputs) fixed += input->initializer ? 0 : planner.ledger().size(input).bytes;
+  for (const Value* input : compilation.model.graph().inputs)
+    fixed += input->initializer ? 0 : planner.ledger().size(input).bytes;
   // A memory pattern that nothing avoids holds the tensors once more.
-  const double repeated = runtime.arena == RuntimeModel::Arena::kTouched && runtime.memory_pattern && limits.target.loops_from_nodes == 0 ? 1 : 0;
+  const double repeated = runtime.arena == RuntimeModel::Arena::kTouched && runtime.memory_pattern &&
+                                  limits.target.loops_from_nodes == 0
+                              ? 1
+                              : 0;
   const double outputs = planner.ledger().width(planner.ledger().count());
   std::set<double> seen;
   const bool may_share = limits.has_budget() && runtime.repacks_weights && weights.filters > 0;
@@ -80,26 +85,32 @@ void add_routes(Draft& draft, std::vector<Offer>& all) {
       if (!route || route->cost.is_cut_again != goal.may_cut_again) continue;
       const Stage::Cost& cost = route->cost;
       if (goal.may_cut_again && !is_worth_second_cut(cost, planner)) continue;
-      if (cost.nodes > planner.ledger().count() + kMaxTiledNodes || !seen.insert(cost.seconds).second) continue;
-      const double price = fixed + kLeastShareOfEstimate * (cost.bytes + repeated * std::max(cost.bytes - outputs, 0.0)) +
-                           static_cast<double>(runtime.base_bytes + cost.nodes / 2 * runtime.node_bytes);
-      all.push_back({&draft, goal, rounded_seconds(cost.seconds, limits.target), whole_number(fixed + cost.bytes), cost,
-                     whole_number(price)});
+      if (cost.nodes > planner.ledger().count() + kMaxTiledNodes || !seen.insert(cost.seconds).second)
+        continue;
+      const double price =
+          fixed + kLeastShareOfEstimate * (cost.bytes + repeated * std::max(cost.bytes - outputs, 0.0)) +
+          static_cast<double>(runtime.base_bytes + cost.nodes / 2 * runtime.node_bytes);
+      all.push_back({&draft, goal, rounded_seconds(cost.seconds, limits.target),
+                     whole_number(fixed + cost.bytes), cost, whole_number(price)});
     }
   }
 }
 
-// Pricing takes as long as a plan is large. So a large one must gain clearly on the faster ones, or be the smallest.
+// Pricing takes as long as a plan is large. So a large one must gain clearly on the faster ones, or be the
+// smallest.
 void drop_needless(std::vector<Offer>& all) {
   double smallest = INFINITY;
-  for (const Offer& offer : all) smallest = std::min(smallest, offer.goal.may_cut_again ? INFINITY : offer.cost.bytes);
+  for (const Offer& offer : all)
+    smallest = std::min(smallest, offer.goal.may_cut_again ? INFINITY : offer.cost.bytes);
   std::map<std::pair<bool, bool>, double> least;
   std::erase_if(all, [&](const Offer& offer) {
     // The figures of a second cut are only hopes, and shared weights save what the planner does not count.
-    double& before = least.try_emplace({offer.goal.may_cut_again, offer.goal.shares_weights}, INFINITY).first->second;
+    double& before =
+        least.try_emplace({offer.goal.may_cut_again, offer.goal.shares_weights}, INFINITY).first->second;
     const double bytes = offer.cost.bytes;
-    const bool is_needless = offer.cost.nodes > kManyNodes ? bytes >= (bytes == smallest ? 1 : kClearGain) * before
-                                                           : before < kClearGain * bytes && !offer.goal.may_cut_again;
+    const bool is_needless = offer.cost.nodes > kManyNodes
+                                 ? bytes >= (bytes == smallest ? 1 : kClearGain) * before
+                                 : before < kClearGain * bytes && !offer.goal.may_cut_again;
     if (!is_needless) before = std::min(before, bytes);
     return is_needless;
   });
@@ -111,7 +122,8 @@ Offers list_offers(const Model& original, const FitSettings& settings) {
   Offers offers;
   add_variants(offers, original, settings);
   for (Draft& draft : offers.drafts) add_routes(draft, offers.all);
-  std::ranges::stable_sort(offers.all, {}, [](const Offer& offer) { return std::pair(offer.seconds, offer.tensor_bytes); });
+  std::ranges::stable_sort(offers.all, {},
+                           [](const Offer& offer) { return std::pair(offer.seconds, offer.tensor_bytes); });
   drop_needless(offers.all);
   return offers;
 }

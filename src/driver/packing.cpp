@@ -17,13 +17,16 @@ bool may_shield(const Model& model, const Target& target) {
 
 bool has_weights_to_move(const Model& model) {
   const auto is_large = [](const Value* weight) {
-    return weight->initializer && weight->initializer->bytes && weight->initializer->bytes->size() >= kMinWeightBytes;
+    return weight->initializer && weight->initializer->bytes &&
+           weight->initializer->bytes->size() >= kMinWeightBytes;
   };
-  return std::ranges::any_of(all_graphs(model.graph()),
-                             [&](const Graph* graph) { return std::ranges::any_of(graph->initializers, is_large); });
+  return std::ranges::any_of(all_graphs(model.graph()), [&](const Graph* graph) {
+    return std::ranges::any_of(graph->initializers, is_large);
+  });
 }
 
-RuntimeUse use_of(const Model& model, const Domain& domain, const Target& target, bool shield, int64_t most_bytes) {
+RuntimeUse use_of(const Model& model, const Domain& domain, const Target& target, bool shield,
+                  int64_t most_bytes) {
   Service service = service_of(model, domain);
   service.avoids_memory_pattern = shield;
   service.of_interest = most_bytes;
@@ -43,7 +46,8 @@ int64_t hoped_bytes(const Model& model, const Domain& domain, const Target& targ
 
 Packing packing_within(int64_t budget, const Model& model, const Domain& domain, const Target& target) {
   const RuntimeUse plain = use_of(model, domain, target, false, budget);
-  if (plain.with_external_data <= budget || !may_shield(model, target)) return {plain.with_weights_inside > budget};
+  if (plain.with_external_data <= budget || !may_shield(model, target))
+    return {plain.with_weights_inside > budget};
   // A runtime copies a subgraph several times as it loads, with all weights that are inside it.
   return {true, true};
 }

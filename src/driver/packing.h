@@ -14,7 +14,8 @@ struct Packing {
 // These need the model's facts.
 
 // What the runtime takes in the best way. Any number past `most_bytes` may stand for a larger one.
-int64_t least_bytes(const Model& model, const Domain& domain, const Target& target, int64_t most_bytes = kUnbounded);
+int64_t least_bytes(const Model& model, const Domain& domain, const Target& target,
+                    int64_t most_bytes = kUnbounded);
 // A quicker figure, which is never more.
 int64_t hoped_bytes(const Model& model, const Domain& domain, const Target& target);
 

@@ -155,9 +155,11 @@ void optimizer(Compilation& compilation) {
 
 void fallbacks(Compilation& compilation) {
   const Limits& limits = compilation.settings.limits;
-  const int64_t elements =
-      limits.has_budget() ? whole_number(compilation.emitted.bytes * kFallbackShare / sizeof(float)) : kUnbounded;
-  add_attention_fallbacks(compilation.model, compilation.domain, std::min(limits.element_limit(""), elements));
+  const int64_t elements = limits.has_budget()
+                               ? whole_number(compilation.emitted.bytes * kFallbackShare / sizeof(float))
+                               : kUnbounded;
+  add_attention_fallbacks(compilation.model, compilation.domain,
+                          std::min(limits.element_limit(""), elements));
 }
 
 constexpr CompilerPass kDraftingPasses[] = {

@@ -21,7 +21,8 @@ int64_t largest_elements(Compilation& compilation) {
       std::vector<const Value*> values(node->outputs.begin(), node->outputs.end());
       values.push_back(&scores);
       for (const Value* value : values) {
-        const int64_t elements = value != nullptr ? elements_of(value->fact, over_profile(compilation.domain)) : 0;
+        const int64_t elements =
+            value != nullptr ? elements_of(value->fact, over_profile(compilation.domain)) : 0;
         if (elements != kUnbounded) largest = std::max(largest, elements);
       }
     }
@@ -37,7 +38,8 @@ int64_t least_working_limit(const Model& original, FitSettings settings, int64_t
   for (int i = 0; i <= kBisections; ++i) {
     // Often the largest tensor cannot be cut at all, and one step below it shows that.
     const int64_t limit =
-        i == 0 ? working - 1 : whole_number(std::sqrt(static_cast<double>(failing) * static_cast<double>(working)));
+        i == 0 ? working - 1
+               : whole_number(std::sqrt(static_cast<double>(failing) * static_cast<double>(working)));
     if (limit <= failing || limit >= working) break;
     settings.limits.max_elements = limit;
     (best_value(list_offers(original, settings), settings.limits.target) ? working : failing) = limit;
@@ -61,7 +63,8 @@ DoesNotFit refusal(const Model& original, const FitSettings& settings, Offers& o
   };
   if (!least_bytes) {
     return with_advice(explain_oversize(*compilation.planner),
-                       fmt::format("--max-elements {}", least_working_limit(original, settings, largest_elements(compilation))));
+                       fmt::format("--max-elements {}",
+                                   least_working_limit(original, settings, largest_elements(compilation))));
   }
   const int64_t budget = settings.limits.memory.value_or(0);
   if (const int64_t weights = weight_bytes(compilation.model.graph()); weights >= budget) {
@@ -70,8 +73,8 @@ DoesNotFit refusal(const Model& original, const FitSettings& settings, Offers& o
                        memory_flag(*least_bytes));
   }
   return with_advice(fmt::format("the nearest plan found needs {} in {}, over the budget of {}; {}",
-                                 format_bytes(*least_bytes), settings.limits.target.name, format_bytes(budget),
-                                 explain_peak(*compilation.planner)),
+                                 format_bytes(*least_bytes), settings.limits.target.name,
+                                 format_bytes(budget), explain_peak(*compilation.planner)),
                      memory_flag(*least_bytes));
 }
 

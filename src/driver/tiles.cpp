@@ -23,8 +23,8 @@ double enough_bytes(Compilation& compilation) {
     for (const Value* value : values) total += compilation.planner->ledger().size(value).bytes;
     return total;
   };
-  return bytes(graph.outputs) +
-         kNegligibleShare * (static_cast<double>(weight_bytes(graph)) + bytes(graph.inputs) + bytes(graph.outputs));
+  return bytes(graph.outputs) + kNegligibleShare * (static_cast<double>(weight_bytes(graph)) +
+                                                    bytes(graph.inputs) + bytes(graph.outputs));
 }
 
 // The estimate that led here may have been too hopeful. Then the nearest route is still worth its price.
@@ -39,7 +39,8 @@ std::optional<Route> route_near(Planner& planner, double bytes, bool may_cut_aga
 
 void plan_tiles(Compilation& compilation) {
   remove_unused(compilation.model.graph());
-  compilation.planner = std::make_unique<Planner>(compilation.model.graph(), compilation.domain, compilation.rules);
+  compilation.planner =
+      std::make_unique<Planner>(compilation.model.graph(), compilation.domain, compilation.rules);
   compilation.planner->explore(enough_bytes(compilation), compilation.settings.progress);
 }
 

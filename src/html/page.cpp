@@ -147,7 +147,9 @@ std::string plan_section(const FitResult& result) {
   if (series.points.size() < 2 || series.points.back().x <= series.points.front().x) return "";
   const double chosen = 100 * result.estimated_seconds / result.plans.front().seconds;
   return "<h2>Time against memory</h2>" +
-         paragraph("Each step is a plan, with its estimated time beside that of the fastest. The runtime takes more than the tensors.") +
+         paragraph(
+             "Each step is a plan, with its estimated time beside that of the fastest. The runtime takes "
+             "more than the tensors.") +
          to_svg({.title = "Weights and live tensors",
                  .first_label = "100%",
                  .last_label = fmt::format("{:.0f}%", series.points.back().x),
@@ -204,13 +206,14 @@ std::string to_html(const InspectResult& result) {
 std::string to_html(const FitResult& result) {
   const auto& [before, after] = std::tie(result.before, result.after);
   const std::string verdict =
-      after.fits ? fmt::format("Fitted for {}. The runtime would have taken {}, and now takes {}.", result.limits.target.name,
-                               format_bytes(before.runtime_bytes), format_bytes(after.runtime_bytes))
+      after.fits ? fmt::format("Fitted for {}. The runtime would have taken {}, and now takes {}.",
+                               result.limits.target.name, format_bytes(before.runtime_bytes),
+                               format_bytes(after.runtime_bytes))
                  : "Converted, with no profile to give its tensors a size.";
   return page(result.model, result.profile, verdict,
               (result.diagnosis ? paragraph(result.diagnosis->explanation) : "") +
-                  memory_section(before, &after, result.limits) + plan_section(result) + rewrite_section(result.rewrites) +
-                  tensor_section("Largest tensors before", before) +
+                  memory_section(before, &after, result.limits) + plan_section(result) +
+                  rewrite_section(result.rewrites) + tensor_section("Largest tensors before", before) +
                   tensor_section("Largest tensors after", after) +
                   growth_section(before, &after, result.limits));
 }

@@ -12,8 +12,11 @@ constexpr int kLeastOpset = 13;
 Value* add_node(Model& model, Graph& graph, const std::string& op, std::vector<Value*> inputs,
                 Attributes attributes = {}) {
   Value* result = model.new_value("onnxfit/shield/" + op);
-  graph.nodes.push_back(model.new_node(
-      {.op = op, .name = result->name, .inputs = std::move(inputs), .outputs = {result}, .attributes = std::move(attributes)}));
+  graph.nodes.push_back(model.new_node({.op = op,
+                                        .name = result->name,
+                                        .inputs = std::move(inputs),
+                                        .outputs = {result},
+                                        .attributes = std::move(attributes)}));
   return result;
 }
 
@@ -23,13 +26,16 @@ Graph* branch_not_taken(Model& model, const std::vector<Value*>& outputs, Value*
   Value* nothing = add_node(model, *branch, "ConcatFromSequence", {sequence}, {{"axis", int64_t{0}}});
   for (const Value* output : outputs) {
     const DataType type = output->declaration.value().type;
-    branch->outputs.emplace_back(add_node(model, *branch, "Cast", {nothing}, {{"to", static_cast<int64_t>(type)}}))
+    branch->outputs
+        .emplace_back(add_node(model, *branch, "Cast", {nothing}, {{"to", static_cast<int64_t>(type)}}))
         ->declaration = {type};
   }
   return branch;
 }
 
-bool reads(const Node& node, const Node& source) { return node.inputs.size() == 1 && node.inputs == source.outputs; }
+bool reads(const Node& node, const Node& source) {
+  return node.inputs.size() == 1 && node.inputs == source.outputs;
+}
 
 }  // namespace
 
@@ -40,7 +46,8 @@ bool can_shield(const Model& model) {
     return output->producer != nullptr && std::ranges::count(graph.outputs, output) == 1 &&
            type != DataType::kUndefined && type < DataType::kBfloat16;
   };
-  return model.opset() >= kLeastOpset && !graph.outputs.empty() && std::ranges::all_of(graph.outputs, is_plain);
+  return model.opset() >= kLeastOpset && !graph.outputs.empty() &&
+         std::ranges::all_of(graph.outputs, is_plain);
 }
 
 Model shielded(const Model& model) {
@@ -63,12 +70,13 @@ Model shielded(const Model& model) {
   Value* length = add_node(copy, outer, "SequenceLength", {sequence});
   Value* always = add_node(copy, outer, "Equal", {length, length});
   add_node(copy, inner, "SequenceLength", {sequence});
-  outer.nodes.push_back(copy.new_node(
-      {.op = "If",
-       .name = "onnxfit/shield",
-       .inputs = {always},
-       .outputs = outer.outputs,
-       .attributes = {{"then_branch", &inner}, {"else_branch", branch_not_taken(copy, outer.outputs, sequence)}}}));
+  outer.nodes.push_back(
+      copy.new_node({.op = "If",
+                     .name = "onnxfit/shield",
+                     .inputs = {always},
+                     .outputs = outer.outputs,
+                     .attributes = {{"then_branch", &inner},
+                                    {"else_branch", branch_not_taken(copy, outer.outputs, sequence)}}}));
   return copy;
 }
 
@@ -77,8 +85,8 @@ void remove_shield(Model& model) {
   const std::vector<Node*> nodes = outer.nodes;
   if (nodes.size() != 4 || !nodes[0]->is("SequenceEmpty") || !nodes[1]->is("SequenceLength") ||
       !reads(*nodes[1], *nodes[0]) || !nodes[2]->is("Equal") ||
-      nodes[2]->inputs != std::vector(2, nodes[1]->output()) || !nodes[3]->is("If") || !reads(*nodes[3], *nodes[2]) ||
-      nodes[3]->outputs != outer.outputs)
+      nodes[2]->inputs != std::vector(2, nodes[1]->output()) || !nodes[3]->is("If") ||
+      !reads(*nodes[3], *nodes[2]) || nodes[3]->outputs != outer.outputs)
     return;
   const Graph* inner = nodes[3]->get<Graph*>("then_branch");
   if (inner == nullptr || inner->outputs.size() != outer.outputs.size()) return;
@@ -86,10 +94,12 @@ void remove_shield(Model& model) {
   const Node* reader = uses.only(nodes[0]->output());
   const auto is_used = [&](const Value* value) { return uses.is_output(value) || !uses.of(value).empty(); };
   const auto is_own = [&](const Value* output) {
-    return std::ranges::count(inner->nodes, output->producer) > 0 && std::ranges::count(inner->outputs, output) == 1;
+    return std::ranges::count(inner->nodes, output->producer) > 0 &&
+           std::ranges::count(inner->outputs, output) == 1;
   };
-  if (reader == nullptr || !reader->is("SequenceLength") || is_used(reader->output()) || is_used(nodes[1]->output()) ||
-      is_used(nodes[2]->output()) || !std::ranges::all_of(inner->outputs, is_own))
+  if (reader == nullptr || !reader->is("SequenceLength") || is_used(reader->output()) ||
+      is_used(nodes[1]->output()) || is_used(nodes[2]->output()) ||
+      !std::ranges::all_of(inner->outputs, is_own))
     return;
 
   for (size_t i = 0; i < outer.outputs.size(); ++i) {

@@ -1,8 +1,9 @@
 // Keeps ONNX Runtime from making a memory pattern for a graph.
 //
-// From its second run at a shape, a session takes one more block for all tensors of a graph, beside the memory
-// that the first run used. It makes none for a subgraph that reads a sequence. So the file holds the graph as the
-// branch of an If that is always taken. In memory the graph is as ever, and the model has a flag.
+// From its second run at a shape, a session takes one more block for all tensors of a graph, beside the
+// memory that the first run used. It makes none for a subgraph that reads a sequence. So the file holds the
+// graph as the branch of an If that is always taken. In memory the graph is as ever, and the model has a
+// flag.
 #pragma once
 
 #include "ir/graph.h"

@@ -149,7 +149,7 @@ class Model {
   std::map<std::string, std::string> metadata;
   std::vector<Function> functions;
   std::string other_fields;
-  bool has_external_data = false;  // its weights are in files of their own
+  bool has_external_data = false;      // its weights are in files of their own
   bool avoids_memory_pattern = false;  // its file holds the graph inside a shield; see io/shield.h
 
  private:

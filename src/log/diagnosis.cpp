@@ -125,7 +125,8 @@ Diagnosis explain(const Log& log, const Graph& graph, const Inspection& inspecti
 }  // namespace
 
 Diagnosis diagnose(const Log& log, Model& model, const Profile& profile, const Limits& limits) {
-  const Inspection inspection = inspect_model(model, profile, {limits.target, limits.max_elements}, false);
+  const Inspection inspection =
+      inspect_model(model, profile, {limits.target, limits.max_elements}, Detail::kProfile);
   Diagnosis diagnosis = explain(log, model.graph(), inspection);
   // The rest of the card is for CUDA's context and the kernels' scratch space.
   int64_t budget = log.card_bytes ? *log.card_bytes / 5 * 4 : kUnbounded;

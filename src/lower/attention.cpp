@@ -222,7 +222,8 @@ void fuse_attention(const Context& context, const Spellings& spellings,
     const bool has_fallback = domain.ranges().upper(scores[0] * scores[1] * scores[3]) <= max_elements;
     for (const FusedAttention& form : forms) {
       if (suits(form, attention, context.model.opset(), domain) &&
-          (form.form != Form::kOnnxfit || has_fallback) && (form.faster || context.is_too_large(scores_of(node))))
+          (form.form != Form::kOnnxfit || has_fallback) &&
+          (form.faster || context.is_too_large(scores_of(node))))
         return &form;
     }
     return nullptr;

@@ -15,7 +15,9 @@ constexpr int kHeadAxis = 3;
 Value* padded(Builder& build, Value* value, int64_t size) {
   Shape shape = value->shape();
   const int64_t more = size - std::exchange(shape[kHeadAxis], size).constant().value();
-  return more == 0 ? value : build.shaped("Pad", {value, build.integers(Integers{0, 0, 0, 0, 0, 0, 0, more})}, {}, shape);
+  return more == 0
+             ? value
+             : build.shaped("Pad", {value, build.integers(Integers{0, 0, 0, 0, 0, 0, 0, more})}, {}, shape);
 }
 
 }  // namespace
@@ -33,14 +35,15 @@ void make_attention_fusable(const Context& context, const Target& target, bool p
     const bool pads = attention->key->shape()[kHeadAxis] != *keys || width != *values;
     const Measure most = over_profile(context.domain);
     if (!(context.is_large(scores_of(node)) || (pads && pads_all)) ||
-        !context.journal.admit({.kind = "attention",
-                                .description = pads ? "padded attention's heads to a size that the runtime fuses"
-                                                    : "spelled attention as the runtime fuses it",
-                                .numerics = Numerics::kReassociated,
-                                .tensor = node.name,
-                                .elements_before = elements_of(attention->scores(), most),
-                                .elements_after = elements_of(node.output()->fact, most),
-                                .results = {node.name}}))
+        !context.journal.admit(
+            {.kind = "attention",
+             .description = pads ? "padded attention's heads to a size that the runtime fuses"
+                                 : "spelled attention as the runtime fuses it",
+             .numerics = Numerics::kReassociated,
+             .tensor = node.name,
+             .elements_before = elements_of(attention->scores(), most),
+             .elements_after = elements_of(node.output()->fact, most),
+             .results = {node.name}}))
       return Values();
     attention->query = padded(build, attention->query, *keys);
     attention->key = padded(build, attention->key, *keys);

@@ -49,7 +49,8 @@ void lower_forms(const Context& context, Spellings& spellings, const Target& tar
   for (Graph* graph : all_graphs(context.model.graph())) {
     replace_nodes(context.model, context.domain, *graph, [&](const Node& node, Builder& build) {
       const auto attention = Attention::of(&node);
-      const bool may_stay = attention && attention->origin != Attention::Origin::kNone && !opened.contains(&node) &&
+      const bool may_stay = attention && attention->origin != Attention::Origin::kNone &&
+                            !opened.contains(&node) &&
                             (avoids_scores(*attention, target) || !context.is_too_large(scores_of(node)));
       Value* fused = may_stay ? as_original_operator(node, build, target) : nullptr;
       return fused != nullptr ? Values{fused} : Values();

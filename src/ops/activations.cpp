@@ -125,8 +125,12 @@ void register_activations(Registry& registry) {
                elementwise({.magnitude = of_leaky}));
   registry.add({"Gelu approximate=none|tanh"},
                elementwise({.decompose = decompose_gelu, .raise = raise_gelu, .magnitude = of_gated}));
-  registry.add({"Mish"}, elementwise({.workspace = copies_of_result<1>, .decompose = decompose_mish, .magnitude = of_gated}));
-  registry.add({"Swish alpha"}, elementwise({.workspace = copies_of_result<1>, .decompose = decompose_swish, .magnitude = of_gated}));
+  registry.add(
+      {"Mish"},
+      elementwise({.workspace = copies_of_result<1>, .decompose = decompose_mish, .magnitude = of_gated}));
+  registry.add(
+      {"Swish alpha"},
+      elementwise({.workspace = copies_of_result<1>, .decompose = decompose_swish, .magnitude = of_gated}));
 
   registry.add({"BiasGelu(2)", "FastGelu(2)", "Gelu"},
                of_runtime({.decompose = decompose_gelu, .raise = raise_gelu, .magnitude = of_gated}),

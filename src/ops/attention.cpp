@@ -275,7 +275,8 @@ std::vector<Workspace> attention_workspace(const Node& node, const Shape& scores
 // A kernel adds one mask of numbers, to which it converts the others.
 void add_mask(std::vector<Workspace>& all, const Node& node, const Shape& scores, const Value* mask) {
   const Shape leading = mask != nullptr ? dims_between(padded_to_rank(mask->shape(), 4), 0, 2) : Shape();
-  all.push_back({Workspace::Kind::kTemporary, {node.output()->type(), joined(leading, dims_between(scores, 2, 4))}});
+  all.push_back(
+      {Workspace::Kind::kTemporary, {node.output()->type(), joined(leading, dims_between(scores, 2, 4))}});
 }
 
 std::vector<Workspace> standard_workspace(const Node& node) {
@@ -291,7 +292,8 @@ std::vector<Workspace> standard_workspace(const Node& node) {
 std::vector<Workspace> with_padding(std::vector<Workspace> all, const Node& node, const Value* padding) {
   const Shape scores = all.back().fact.shape.value();
   if (padding != nullptr || node.get<int64_t>("unidirectional") != 0)
-    all.push_back({Workspace::Kind::kTemporary, {node.output()->type(), Shape{scores[0], scores[2], scores[3]}}});
+    all.push_back(
+        {Workspace::Kind::kTemporary, {node.output()->type(), Shape{scores[0], scores[2], scores[3]}}});
   return all;
 }
 
@@ -309,7 +311,8 @@ std::vector<Workspace> multi_head_workspace(const Node& node) {
   constexpr size_t kPadding = 4;
   constexpr size_t kCache = 6;
   const Value* key = node.input(1) != nullptr ? node.inputs[1] : node.inputs[0];
-  const Shape scores = scores_with(node, key->shape().at(key->rank() == 4 ? 2 : 1) + cached_length(node, kCache));
+  const Shape scores =
+      scores_with(node, key->shape().at(key->rank() == 4 ? 2 : 1) + cached_length(node, kCache));
   Values copied = {node.inputs[0], node.input(1), node.input(2)};
   if (is_simple(node, kPadding) && node.get<int64_t>("unidirectional") == 0)
     return attention_workspace(node, scores, copied, Workspace::Kind::kUnmaskedScores);

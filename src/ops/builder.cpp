@@ -200,7 +200,9 @@ Value* Builder::range(Expr start, Expr length, Value* zero) {
     return Values{shaped("Range", {scalar(0), scalar(length), scalar(1)}, {}, {length})};
   })[0];
   if (start == 0 && zero == nullptr) return positions;
-  Value* offset = zero == nullptr ? integer(start) : start == 0 ? zero : arithmetic("Add", integer(start), zero);
+  Value* offset = zero == nullptr ? integer(start)
+                  : start == 0    ? zero
+                                  : arithmetic("Add", integer(start), zero);
   return shaped("Add", {positions, offset}, {}, {length});
 }
 
@@ -230,7 +232,8 @@ Value* Builder::after(Value* value, Value* zero) {
   if (value->rank() == 0) return op("Add", {value, squeeze(zero, {0})});
   if (orders_by_data) {
     if (!is_floating(value->type()) && value->type() != DataType::kInt64) return value;
-    return shaped("Mul", {value, cast(arithmetic("Add", integer(1), zero), value->type())}, {}, value->shape());
+    return shaped("Mul", {value, cast(arithmetic("Add", integer(1), zero), value->type())}, {},
+                  value->shape());
   }
   // A Reshape to zeros keeps every size, and runtimes do not copy for it.
   Value* zeros = value->rank() == 1 ? zero : op("Add", {integers(Integers(value->rank())), zero});

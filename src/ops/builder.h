@@ -69,8 +69,8 @@ class Builder {
   // `zero`, if given, is a vector [0] that the result waits for. The slice must lie within the axis.
   Value* slice(Value* value, int axis, Expr start, Expr length, Value* zero = nullptr);
   Value* range(Expr start, Expr length, Value* zero = nullptr);
-  // From now on `size` is computed as the minimum of itself and `most`, which it never exceeds. A compiler that
-  // bounds sizes by intervals can then bound it, and share memory between tensors of the two sizes.
+  // From now on `size` is computed as the minimum of itself and `most`, which it never exceeds. A compiler
+  // that bounds sizes by intervals can then bound it, and share memory between tensors of the two sizes.
   void cap(Expr size, Expr most);
   // A vector [0] that a runtime cannot have before all these values.
   Value* zero_after(const Values& values);

@@ -94,9 +94,9 @@ Value* Builder::compute(const Atom& atom) {
       // A runtime would answer from the file's declaration or its own inference, unless it cannot follow the
       // shape.
       if (shape == nullptr)
-        shape =
-            op("Shape", {source.value->producer != nullptr && !orders_by_data ? after(source.value, zero_after({source.value}))
-                                                           : source.value});
+        shape = op("Shape", {source.value->producer != nullptr && !orders_by_data
+                                 ? after(source.value, zero_after({source.value}))
+                                 : source.value});
       vector = shape;
     }
     return shaped("Gather", {vector, integer(source.index)}, {}, {1});

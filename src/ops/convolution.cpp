@@ -276,8 +276,8 @@ std::vector<Workspace> conv_workspace(const Node& node) {
 
 Workspace columns(const Value& weight, const Value& image) {
   return {Workspace::Kind::kColumns,
-          {image.type(),
-           joined(dims_between(weight.shape(), 1, weight.rank()), dims_between(image.shape(), 2, image.rank()))}};
+          {image.type(), joined(dims_between(weight.shape(), 1, weight.rank()),
+                                dims_between(image.shape(), 2, image.rank()))}};
 }
 
 std::vector<Workspace> conv_transpose_workspace(const Node& node) {

@@ -227,8 +227,10 @@ void register_elementwise(Registry& registry) {
   registry.add({"Equal(2)", "Greater(2)", "GreaterOrEqual(2)", "IsInf detect_negative detect_positive",
                 "IsNaN", "Less(2)", "LessOrEqual(2)", "RegexFullMatch pattern"},
                elementwise({.infer = infer_predicate, .magnitude = of_no_reals}));
-  registry.add({"Where(3)"},
-               elementwise({.infer = infer_typed_by_second, .traits = kMoves, .workspace = where_workspace, .magnitude = of_any}));
+  registry.add({"Where(3)"}, elementwise({.infer = infer_typed_by_second,
+                                          .traits = kMoves,
+                                          .workspace = where_workspace,
+                                          .magnitude = of_any}));
   registry.add({"BitCast to"},
                elementwise({.infer = infer_cast, .sensitivity = sensitive<Sensitivity::kExact>}));
   Operator cast = elementwise({.infer = infer_cast,

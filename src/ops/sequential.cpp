@@ -37,7 +37,8 @@ std::vector<Workspace> recurrent_workspace(const Node& node) {
     widths.insert(widths.end(), {data.shape()[2], state[2]});
   std::vector<Workspace> all;
   for (const Expr width : widths)
-    all.push_back({Workspace::Kind::kTemporary, {data.type(), Shape{data.shape()[0], data.shape()[1], width}}});
+    all.push_back(
+        {Workspace::Kind::kTemporary, {data.type(), Shape{data.shape()[0], data.shape()[1], width}}});
   return all;
 }
 
@@ -103,7 +104,11 @@ void register_sequential(Registry& registry) {
       " activation_alpha activation_beta activations clip direction hidden_size layout";
   registry.add({"GRU(6->2) linear_before_reset" + recurrent, "LSTM(8->3) input_forget" + recurrent,
                 "RNN(6->2)" + recurrent},
-               {.infer = infer_recurrent, .signature = recurrent_factors, .work = recurrent_work, .workspace = recurrent_workspace, .magnitude = of_recurrent});
+               {.infer = infer_recurrent,
+                .signature = recurrent_factors,
+                .work = recurrent_work,
+                .workspace = recurrent_workspace,
+                .magnitude = of_recurrent});
   registry.add({"ReverseSequence(2) batch_axis time_axis"}, {.infer = infer_same_shape,
                                                              .signature = reverse_factors,
                                                              .traits = Operator::kMoves,

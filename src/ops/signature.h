@@ -35,7 +35,7 @@ struct Factor {
   std::vector<int> inputs = {};
   std::vector<int> outputs = {};
   Window window = {};
-  bool positional = false;  // positions matter, so a tile must be one contiguous range of the axis
+  bool positional = false;    // positions matter, so a tile must be one contiguous range of the axis
   bool fixed_length = false;  // an attribute holds a tile's length, so that must be a constant
 
   int input(size_t index) const { return index < inputs.size() ? inputs[index] : kNoAxis; }

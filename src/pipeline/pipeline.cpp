@@ -29,7 +29,8 @@ void warn_of_slow_start(const Model& model, FitResult& result) {
   if (std::ranges::count(result.rewrites, "tiles", &RewriteRecord::kind) == 0) return;
   int64_t convolutions = 0;
   for (const Graph* graph : all_graphs(model.graph()))
-    convolutions += std::ranges::count_if(graph->nodes, [](const Node* node) { return has_trait(node, Operator::kPrepared); });
+    convolutions += std::ranges::count_if(
+        graph->nodes, [](const Node* node) { return has_trait(node, Operator::kPrepared); });
   if (convolutions <= kManyConvolutions) return;
   result.warnings.push_back(fmt::format(
       "the fitted model has {} convolutions, so its first run on a GPU may take minutes; "
@@ -113,8 +114,7 @@ void require_valid(const Bytes& written, const Bytes& original, FitResult& resul
   result.warnings.push_back("ONNX's checker refuses this model, as it does the original: " + *fault);
 }
 
-Fitted rewrite(Model& model, const Profile& given, const FitResult& result,
-                                   const FitOptions& options) {
+Fitted rewrite(Model& model, const Profile& given, const FitResult& result, const FitOptions& options) {
   try {
     return fit_model(model, settings_for(result.profile, result.limits, options));
   } catch (const DoesNotFit& error) {
@@ -150,9 +150,9 @@ ModelFile model_in_memory(std::string serialized) {
   return {parse_model(bytes), "model", {}, bytes};
 }
 
-InspectResult run_inspect(ModelFile& source, const Profile& given, const Limits& limits) {
+InspectResult run_inspect(ModelFile& source, const Profile& given, const Limits& limits, Detail detail) {
   const Profile profile = with_least_shapes(source.model, given);
-  InspectResult result{source.name, profile, limits, inspect_model(source.model, profile, limits, true)};
+  InspectResult result{source.name, profile, limits, inspect_model(source.model, profile, limits, detail)};
   warn_of_declared_sizes(result.inspection, result.warnings);
   return result;
 }
@@ -168,7 +168,7 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
     source.model = upgraded(source.model, FusedAttention::kOpsetOfStandard);
   const Profile profile = with_least_shapes(source.model, given);
   FitResult result{source.name, profile, limits,
-                   inspect_model(source.model, profile, limits, options.with_growth)};
+                   inspect_model(source.model, profile, limits, options.detail)};
   if (options.attention_operator && source.model.opset() < FusedAttention::kOpsetOfStandard) {
     result.warnings.push_back(
         fmt::format("--attention-operator needs opset {}, and the model stays at {}, since ONNX Runtime has "
@@ -199,10 +199,10 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
   const bool calls_kernel = !source.model.functions.empty();
 
   StagedModel staged(source.model, output,
-                     {options.external_data || fitted.needs_external_data || has_heavy_loops(result.rewrites), options.reuse_data,
-                      source.files, options.progress});
+                     {options.external_data || fitted.needs_external_data || has_heavy_loops(result.rewrites),
+                      options.reuse_data, source.files, options.progress});
   source.model = staged.read_back();
-  result.after = inspect_model(source.model, profile, result.limits, options.with_growth);
+  result.after = inspect_model(source.model, profile, result.limits, options.detail);
   if (!options.debugging.stop_after) require_loadable(result);
   if (!only_converts && !options.debugging.stop_after) require_fit(result);
   result.files = staged.files();

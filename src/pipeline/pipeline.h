@@ -33,7 +33,8 @@ struct InspectResult {
   std::optional<Diagnosis> diagnosis;  // of a log
 };
 
-InspectResult run_inspect(ModelFile& source, const Profile& profile, const Limits& limits);
+InspectResult run_inspect(ModelFile& source, const Profile& profile, const Limits& limits,
+                          Detail detail = Detail::kLargestFitting);
 
 struct FitOptions {
   bool kernels = false;
@@ -41,8 +42,8 @@ struct FitOptions {
   bool attention_operator = false;  // allows Target::attention_on_request
   bool reuse_data = false;
   bool external_data = false;
-  bool with_growth = false;      // fills Inspection::growth, before and after
-  bool builder_float16 = false;  // the trtexec command lets TensorRT lower precision
+  Detail detail = Detail::kProfile;  // of the inspections before and after
+  bool builder_float16 = false;      // the trtexec command lets TensorRT lower precision
   std::optional<PrecisionOptions> precision;
   Debugging debugging;
   Progress progress = ignore_progress;
@@ -57,7 +58,7 @@ struct FitResult {
                      // stopped early
   std::vector<RewriteRecord> rewrites;
   std::vector<PlanPoint> plans;
-  double estimated_seconds = 0;  // at the opt shape, by the target's rates
+  double estimated_seconds = 0;              // at the opt shape, by the target's rates
   std::vector<std::filesystem::path> files;  // those written: the model's, then its data file if it has one
   std::vector<std::string> warnings;
   std::vector<std::string> trtexec;    // the words of the command that builds it, for a TensorRT target

@@ -63,7 +63,8 @@ const Value* worst_oversize(Ledger& ledger, int position) {
     return std::tuple(ledger.is_oversize(value), is_whole, ledger.size(value).elements);
   };
   std::vector<const Value*> values = alive_at(ledger, position);
-  for (int later = position + 1; later < ledger.count() && (!ledger.is_passable(later) || ledger.has_slabs(later)); ++later)
+  for (int later = position + 1;
+       later < ledger.count() && (!ledger.is_passable(later) || ledger.has_slabs(later)); ++later)
     std::ranges::remove_copy(survey.node(later).outputs, std::back_inserter(values), nullptr);
   return values.empty() ? nullptr : std::ranges::max(values, {}, badness);
 }
@@ -73,7 +74,8 @@ const Value* worst_oversize(Ledger& ledger, int position) {
 std::string explain_oversize(Planner& planner) {
   const auto [ledger, position] = planner.bottleneck({INFINITY, false});
   const Value* value = ledger->count() > 0 ? worst_oversize(*ledger, position) : nullptr;
-  if (value == nullptr) return "the tiles, with the sizes and constants that place them, would pass the limit";
+  if (value == nullptr)
+    return "the tiles, with the sizes and constants that place them, would pass the limit";
   const Ledger::Entry& entry = ledger->entry(position);
   if (entry.score_elements > entry.element_limit) {
     const Node& node = ledger->survey().node(position);
@@ -81,10 +83,12 @@ std::string explain_oversize(Planner& planner) {
                        named(scores_of(node)), format_count(whole_number(entry.score_elements)),
                        format_count(whole_number(entry.element_limit)), node.describe());
   }
-  if (!ledger->is_oversize(value)) return "the tiles, with the sizes and constants that place them, would pass the limit";
+  if (!ledger->is_oversize(value))
+    return "the tiles, with the sizes and constants that place them, would pass the limit";
   return fmt::format("{} has up to {} elements, over the limit of {}{}", named(*value),
                      format_count(whole_number(ledger->size(value).elements)),
-                     format_count(ledger->rules().limits.element_limit(*value)), reasons(ledger->survey(), value));
+                     format_count(ledger->rules().limits.element_limit(*value)),
+                     reasons(ledger->survey(), value));
 }
 
 std::string explain_peak(Planner& planner) {

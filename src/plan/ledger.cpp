@@ -41,7 +41,8 @@ Ledger::Entry Ledger::entry_of(const Node& node) {
   double blocked = 0;
   for (const Workspace& workspace : costs_.workspaces(node)) {
     const auto bytes = static_cast<double>(costs_.bytes(workspace.fact, most_));
-    if (workspace.is_scores() && bytes > 0) entry.score_elements = static_cast<double>(elements_of(workspace.fact, most_));
+    if (workspace.is_scores() && bytes > 0)
+      entry.score_elements = static_cast<double>(elements_of(workspace.fact, most_));
     if (workspace.kind == Workspace::Kind::kBlocked) {
       blocked = std::max(blocked, bytes);
     } else {
@@ -72,7 +73,8 @@ void Ledger::note_results(int position) {
       add(oversize_widths_, is_oversize(value) ? bytes : 0);
       add(slab_counts_, 1);
       entry.touches_slabs = true;
-      for (const Node* reader : survey_.uses().of(value)) entries_[survey_.position(reader)].touches_slabs = true;
+      for (const Node* reader : survey_.uses().of(value))
+        entries_[survey_.position(reader)].touches_slabs = true;
     } else if (is_oversize(value) || costs_.is_fused(value)) {
       add(blocked_, 1);
     }
@@ -91,8 +93,8 @@ std::optional<Slabs> Ledger::slabs_for(const Value* value) {
     const double most = std::min(std::floor(static_cast<double>(rules_.limits.element_limit("")) / plane),
                                  static_cast<double>(length));
     if (most < 1) continue;
-    const int64_t slabs =
-        std::max(ceil_div(length, static_cast<int64_t>(most)), rules_.limits.has_budget() ? kSlabsUnderBudget : 2);
+    const int64_t slabs = std::max(ceil_div(length, static_cast<int64_t>(most)),
+                                   rules_.limits.has_budget() ? kSlabsUnderBudget : 2);
     if (slabs > kMaxSlabs) continue;
     best = {axis, ceil_div(length, slabs)};
     best_length = length;

@@ -17,8 +17,9 @@ struct Rules {
   const Model& model;
   Limits limits;
   bool exact_only = false;
-  std::unordered_set<const Node*> twins = {};  // recompute a value, which runtimes would undo if they ran whole
-  double slabs_from = INFINITY;                // the bytes from which a stored value is kept in slabs
+  std::unordered_set<const Node*> twins =
+      {};                        // recompute a value, which runtimes would undo if they ran whole
+  double slabs_from = INFINITY;  // the bytes from which a stored value is kept in slabs
 };
 
 class Ledger {

@@ -64,8 +64,9 @@ std::vector<Pass> merged_passes(std::vector<Group> groups, Survey& survey, Trace
   for (Group& group : groups) {
     const Sink sink = group.sinks.front();
     int ready = -1;
-    for_each_read(group.traced.pass, survey,
-                  [&](const Value* value) { ready = std::max(ready, time_of(survey.position(value), false)); });
+    for_each_read(group.traced.pass, survey, [&](const Value* value) {
+      ready = std::max(ready, time_of(survey.position(value), false));
+    });
     for (const int normalizer : group.traced.normalizers) ready = std::max(ready, time_of(normalizer, true));
     size_t owner = done.size();
     for (size_t back = 1; back <= std::min(kMergeReach, done.size()) && owner == done.size(); ++back) {

@@ -41,13 +41,17 @@ bool normalizes(Survey& survey, int position) {
 }  // namespace
 
 Planner::Planner(Graph& graph, Domain& domain, const Rules& rules)
-    : graph_(graph), ledger_(graph, domain, rules), scratch_(ledger_.stored()), from_(graph.nodes.size() + 1) {
+    : graph_(graph),
+      ledger_(graph, domain, rules),
+      scratch_(ledger_.stored()),
+      from_(graph.nodes.size() + 1) {
   for (int position = 0; position < ledger_.count(); ++position) {
     const Node& node = *graph.nodes[position];
     Stage::Cost inside;
     bool must_be_cut = false;
     for (Graph* subgraph : reachable_subgraphs(node)) {
-      const Planner& inner = *inner_[position].emplace_back(std::make_unique<Planner>(*subgraph, domain, rules));
+      const Planner& inner =
+          *inner_[position].emplace_back(std::make_unique<Planner>(*subgraph, domain, rules));
       inside.bytes = std::max(inside.bytes, inner.uncut_.bytes);
       inside.seconds += inner.uncut_.seconds * static_cast<double>(trips_of(node, at_point(domain.at_opt())));
       must_be_cut = must_be_cut || inner.must_be_cut_;
@@ -72,7 +76,8 @@ Goal Planner::inner_goal(int position, const Goal& goal) const {
 std::vector<int> Planner::narrower_places(int from, int step, const std::function<bool(int)>& is_usable) {
   std::vector<int> places;
   double best = INFINITY;
-  for (int place = from; 0 <= place && place <= ledger_.count() && std::abs(place - from) < kMaxReach; place += step) {
+  for (int place = from; 0 <= place && place <= ledger_.count() && std::abs(place - from) < kMaxReach;
+       place += step) {
     if (!ledger_.is_passable(place) || !is_usable(place)) continue;
     double appeal = ledger_.width(place) + 3 * ledger_.oversize_width(place);
     if (appeal * kBeforeNormalization >= kNarrower * best) continue;
@@ -107,7 +112,8 @@ double Planner::bytes_made(int begin, int end, double* largest) {
 // The same places are tried again only with much less room, which may call for other cuts.
 const Stage* Planner::add_stage(int begin, int end, double bound, double share) {
   double largest = 0;
-  const double allowance = share * std::max(bound - ledger_.width(begin) - bytes_made(begin, end, &largest), 0.0);
+  const double allowance =
+      share * std::max(bound - ledger_.width(begin) - bytes_made(begin, end, &largest), 0.0);
   const auto [last, is_new] = attempts_.try_emplace({begin, end}, allowance);
   if (!is_new && 2 * allowance >= last->second) return nullptr;
   last->second = allowance;
@@ -128,7 +134,8 @@ int Planner::bridge(int position, const Goal& goal, std::vector<bool>& reached) 
     for (const int end : ends) {
       double largest = 0;
       const double made = bytes_made(begin, end, &largest);
-      if (std::max(ledger_.width(begin) + made, ledger_.width(end) + largest) <= goal.bytes) spans.emplace_back(begin, end);
+      if (std::max(ledger_.width(begin) + made, ledger_.width(end) + largest) <= goal.bytes)
+        spans.emplace_back(begin, end);
     }
   }
   std::ranges::stable_sort(spans, {}, [](const auto& span) { return span.second - span.first; });
@@ -145,7 +152,8 @@ int Planner::bridge(int position, const Goal& goal, std::vector<bool>& reached) 
     if (!cost) continue;
     reached[end] = true;
     furthest = std::max(furthest, end);
-    if (is_cheap(*stage, *cost) && ++found == (std::isinf(goal.bytes) ? kEnoughFirstStages : kEnoughStages)) break;
+    if (is_cheap(*stage, *cost) && ++found == (std::isinf(goal.bytes) ? kEnoughFirstStages : kEnoughStages))
+      break;
   }
   return furthest;
 }
@@ -153,7 +161,8 @@ int Planner::bridge(int position, const Goal& goal, std::vector<bool>& reached) 
 bool Planner::reach_past(int position, const Goal& goal) {
   if (!may_run_whole(position) || ledger_.uncut_bytes(position) > goal.bytes) return false;
   const auto inner = inner_.find(position);
-  return inner == inner_.end() || std::ranges::all_of(inner->second, [&](const std::unique_ptr<Planner>& planner) {
+  return inner == inner_.end() ||
+         std::ranges::all_of(inner->second, [&](const std::unique_ptr<Planner>& planner) {
            return planner->reach(inner_goal(position, goal));
          });
 }
@@ -188,7 +197,9 @@ void Planner::add_whole_graph_stages() {
   const double floor = ledger_.width(ledger_.count());
   const double least = std::min(least_bytes(false), uncut_.bytes);
   for (const double bound : {floor + (uncut_.bytes - floor) / 2, least, floor}) {
-    if (ledger_.count() > 0 && add_stage(0, ledger_.count(), bound, 1) == nullptr && ledger_.count() > kMaxReach) break;
+    if (ledger_.count() > 0 && add_stage(0, ledger_.count(), bound, 1) == nullptr &&
+        ledger_.count() > kMaxReach)
+      break;
   }
   for (const auto& [position, planners] : inner_) {
     for (const std::unique_ptr<Planner>& planner : planners) planner->add_whole_graph_stages();
@@ -219,7 +230,9 @@ double Planner::least_bytes(bool may_cut_again) const {
   std::vector<double> least(from_.size(), INFINITY);
   least[0] = 0;
   for (int place = 0; place < ledger_.count(); ++place) {
-    const auto offer = [&](int end, double bytes) { least[end] = std::min(least[end], std::max(least[place], bytes)); };
+    const auto offer = [&](int end, double bytes) {
+      least[end] = std::min(least[end], std::max(least[place], bytes));
+    };
     double whole = ledger_.uncut_bytes(place);
     if (const auto inner = inner_.find(place); inner != inner_.end()) {
       for (const std::unique_ptr<Planner>& planner : inner->second)
@@ -238,7 +251,8 @@ std::vector<double> Planner::bounds(bool may_cut_again) const {
   const double halvings = std::log2(std::max(uncut_.bytes - floor, 1.0) / std::max(least - floor, 1.0));
   const auto count = static_cast<int>(std::clamp(std::ceil(halvings * kBoundsPerHalving), 0.0, kMaxBounds));
   std::vector<double> all = {INFINITY};
-  for (int i = count - 1; i > 0; --i) all.push_back(floor + std::max(least - floor, 1.0) * std::exp2(halvings * i / count));
+  for (int i = count - 1; i > 0; --i)
+    all.push_back(floor + std::max(least - floor, 1.0) * std::exp2(halvings * i / count));
   all.push_back(least);
   return all;
 }
@@ -251,14 +265,16 @@ std::optional<Route> Planner::run_whole(int position, const Goal& goal) {
     route.cost.seconds += ledger_.entry(position).seconds;
     return route;
   }
-  const auto trips = static_cast<double>(trips_of(*graph_.nodes[position], at_point(ledger_.survey().domain().at_opt())));
+  const auto trips =
+      static_cast<double>(trips_of(*graph_.nodes[position], at_point(ledger_.survey().domain().at_opt())));
   for (const std::unique_ptr<Planner>& planner : inner->second) {
     std::optional<Route> inside = planner->fastest(inner_goal(position, goal));
     if (!inside) return std::nullopt;
     std::ranges::move(inside->legs, std::back_inserter(route.legs));
     route.cost = {route.cost.seconds + trips * inside->cost.seconds,
                   std::max(route.cost.bytes, ledger_.width(position) + inside->cost.bytes),
-                  route.cost.nodes + inside->cost.nodes, route.cost.is_cut_again || inside->cost.is_cut_again};
+                  route.cost.nodes + inside->cost.nodes,
+                  route.cost.is_cut_again || inside->cost.is_cut_again};
   }
   return route;
 }
@@ -274,15 +290,17 @@ std::optional<Route> Planner::fastest(const Goal& goal) {
   for (int place = 0; place < ledger_.count(); ++place) {
     const Stage::Cost before = best[place].cost;
     if (std::isinf(before.seconds)) continue;
-    const auto offer = [&](int end, const Stage::Cost& cost, const Stage* stage, std::vector<Route::Leg> inner) {
+    const auto offer = [&](int end, const Stage::Cost& cost, const Stage* stage,
+                           std::vector<Route::Leg> inner) {
       // Of equally fast stages the shorter comes later, and wins.
       if (before.seconds + cost.seconds > best[end].cost.seconds * (1 + 1e-9)) return;
-      best[end] = {{before.seconds + cost.seconds, std::max(before.bytes, cost.bytes), before.nodes + cost.nodes,
-                    before.is_cut_again || cost.is_cut_again},
+      best[end] = {{before.seconds + cost.seconds, std::max(before.bytes, cost.bytes),
+                    before.nodes + cost.nodes, before.is_cut_again || cost.is_cut_again},
                    stage,
                    std::move(inner)};
     };
-    if (std::optional<Route> whole = run_whole(place, goal)) offer(place + 1, whole->cost, nullptr, std::move(whole->legs));
+    if (std::optional<Route> whole = run_whole(place, goal))
+      offer(place + 1, whole->cost, nullptr, std::move(whole->legs));
     for (const Stage* stage : from_[place]) {
       if (const auto cost = stage->cost(goal)) offer(stage->end, *cost, stage, {});
     }

@@ -1,7 +1,7 @@
 // The stages of one graph, and the routes that they make from its first place to its last.
 //
-// Stages are found for a falling series of bounds that the graph alone decides. So the routes never depend on a
-// budget, and a larger budget can only admit more of them.
+// Stages are found for a falling series of bounds that the graph alone decides. So the routes never depend on
+// a budget, and a larger budget can only admit more of them.
 #pragma once
 
 #include <deque>
@@ -65,7 +65,7 @@ class Planner {
   Plan scratch_;
   std::map<int, std::vector<std::unique_ptr<Planner>>> inner_;  // by the position of their node
   std::deque<Stage> stages_;
-  std::vector<std::vector<const Stage*>> from_;    // by their first place
+  std::vector<std::vector<const Stage*>> from_;     // by their first place
   std::map<std::pair<int, int>, double> attempts_;  // the last allowance between two places
   Stage::Cost uncut_;
   bool must_be_cut_ = false;

@@ -11,7 +11,8 @@ constexpr int kMaxLookAhead = 512;
 
 class Finder {
  public:
-  Finder(Ledger& ledger, double least_bytes) : ledger_(ledger), survey_(ledger.survey()), least_bytes_(least_bytes) {}
+  Finder(Ledger& ledger, double least_bytes)
+      : ledger_(ledger), survey_(ledger.survey()), least_bytes_(least_bytes) {}
 
   std::vector<Recomputation> run() {
     std::vector<Recomputation> all;
@@ -44,7 +45,8 @@ class Finder {
       pending.pop_back();
       if (all.size() > kMaxNodes || !survey_.can_tile(next)) return {};
       for (const Value* value : ledger_.entry(next).reads) {
-        if (is_large(value) && all.insert(survey_.position(value)).second) pending.push_back(survey_.position(value));
+        if (is_large(value) && all.insert(survey_.position(value)).second)
+          pending.push_back(survey_.position(value));
       }
     }
     return {all.begin(), all.end()};
@@ -56,10 +58,12 @@ class Finder {
     const auto large = [&](const Value* value) { return is_large(value); };
     for (int position = reader + 1; position < std::min(next, reader + kMaxLookAhead); ++position) {
       const Ledger::Entry& entry = ledger_.entry(position);
-      if (std::ranges::none_of(entry.reads, [&](const Value* value) { return later.contains(value->producer); }))
+      if (std::ranges::none_of(entry.reads,
+                               [&](const Value* value) { return later.contains(value->producer); }))
         continue;
       const Node* node = *later.insert(&survey_.node(position)).first;
-      if (entry.is_costly && std::ranges::none_of(entry.reads, large) && std::ranges::none_of(node->outputs, large))
+      if (entry.is_costly && std::ranges::none_of(entry.reads, large) &&
+          std::ranges::none_of(node->outputs, large))
         return true;
     }
     return false;

@@ -1,5 +1,5 @@
-// A large value that waits long for a reader, as a skip connection or a shared mask does, can be computed again
-// for that reader from smaller values.
+// A large value that waits long for a reader, as a skip connection or a shared mask does, can be computed
+// again for that reader from smaller values.
 #pragma once
 
 #include <unordered_set>
@@ -15,7 +15,8 @@ struct Recomputation {
   std::vector<int> nodes;  // positions, in order
 };
 
-// For values that are over the element limit, or have at least this many bytes. In the order of their readers.
+// For values that are over the element limit, or have at least this many bytes. In the order of their
+// readers.
 std::vector<Recomputation> find_recomputations(Ledger& ledger, double least_bytes);
 
 // Returns the new nodes.

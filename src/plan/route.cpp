@@ -17,7 +17,8 @@ RewriteRecord describe(std::span<const Pass> passes, Ledger& ledger, const Plan&
   bool has_slabs = false;
   for (const Pass& pass : passes) {
     record.tiles = std::max(record.tiles, pass.tiles);
-    for (const Value* weight : pass.own_weights) record.loop_weight_bytes += whole_number(ledger.size(weight).bytes);
+    for (const Value* weight : pass.own_weights)
+      record.loop_weight_bytes += whole_number(ledger.size(weight).bytes);
     has_margins = has_margins || pass.lead > 0;
     for (const Part& part : pass.parts) {
       if (ledger.size(part.value).elements > ledger.size(largest->value).elements) largest = &part;
@@ -55,7 +56,8 @@ void add_slabs(const Stage& stage, Ledger& ledger, Plan& plan) {
     plan.storage[position] = stage.storage[position - stage.begin];
     for (const Value* value : ledger.survey().node(position).outputs) {
       const auto slabs = ledger.stored().slabs.find(value);
-      if (plan.storage[position] == Storage::kSlabs && slabs != ledger.stored().slabs.end()) plan.slabs.insert(*slabs);
+      if (plan.storage[position] == Storage::kSlabs && slabs != ledger.stored().slabs.end())
+        plan.slabs.insert(*slabs);
     }
   }
 }
@@ -73,20 +75,24 @@ Plan plan_of(std::span<const Stage* const> stages, const Route::Leg& leg, double
       plan.passes.push_back(with_rung(sweep.pass, rung, leg.goal.shares_weights, ledger, plan));
       largest_tile = std::max(largest_tile, rung.largest_tile);
     }
-    RewriteRecord& record = records.emplace_back(describe(std::span(plan.passes).last(stage->sweeps.size()), ledger, plan));
+    RewriteRecord& record =
+        records.emplace_back(describe(std::span(plan.passes).last(stage->sweeps.size()), ledger, plan));
     record.elements_after = std::min(whole_number(largest_tile), record.elements_before);
-    record.extra_work = std::max(stage->cost(leg.goal).value().seconds - stage->uncut_seconds, 0.0) / model_seconds;
+    record.extra_work =
+        std::max(stage->cost(leg.goal).value().seconds - stage->uncut_seconds, 0.0) / model_seconds;
   }
   return plan;
 }
 
 }  // namespace
 
-void emit_route(Model& model, const Route& route, double model_seconds, Journal& journal, const Progress& progress) {
+void emit_route(Model& model, const Route& route, double model_seconds, Journal& journal,
+                const Progress& progress) {
   for (const Route::Leg& leg : route.legs) {
     // A run that is stopped early must not leave slabs to nodes that run whole.
     auto stages = std::span(leg.stages).first(std::min<size_t>(leg.stages.size(), journal.room()));
-    while (!stages.empty() && leg.planner->ledger().has_slabs(stages.back()->end)) stages = stages.first(stages.size() - 1);
+    while (!stages.empty() && leg.planner->ledger().has_slabs(stages.back()->end))
+      stages = stages.first(stages.size() - 1);
     if (stages.empty()) continue;
     std::vector<RewriteRecord> records;
     const Plan plan = plan_of(stages, leg, model_seconds, records);

@@ -7,6 +7,7 @@
 namespace onnxfit {
 
 // Each stage is one rewrite. The route's planners are out of date afterwards.
-void emit_route(Model& model, const Route& route, double model_seconds, Journal& journal, const Progress& progress);
+void emit_route(Model& model, const Route& route, double model_seconds, Journal& journal,
+                const Progress& progress);
 
 }  // namespace onnxfit

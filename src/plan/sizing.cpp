@@ -25,7 +25,10 @@ constexpr double kMaxFirstTiles = 64;
 constexpr double kWeightOfSmallest = 0.125;
 
 // Only a budget is worth what other tools cannot follow.
-bool uses_sequences(const Rules& rules) { return rules.limits.has_budget() && rules.limits.target.takes_sequences() && rules.model.opset() >= kOpsetOfSequences; }
+bool uses_sequences(const Rules& rules) {
+  return rules.limits.has_budget() && rules.limits.target.takes_sequences() &&
+         rules.model.opset() >= kOpsetOfSequences;
+}
 
 // A size that grows with the number of units in a tile.
 struct Line {
@@ -50,10 +53,12 @@ class Sizer {
         units_(static_cast<double>(std::max<int64_t>(survey_.domain().ranges().upper(pass.units), 1))),
         margins_(static_cast<double>(pass.lead + pass.trail)) {
     for (const Part& part : pass.parts) {
-      const double extent = std::max<double>(static_cast<double>(survey_.domain().ranges().upper(part.cut.extent)), 1);
-      shares_.push_back(Line{static_cast<double>(part.step),
-                             static_cast<double>(survey_.slack(part.cut.extent, pass.units, part.step).high)} *
-                        (1 / extent));
+      const double extent =
+          std::max<double>(static_cast<double>(survey_.domain().ranges().upper(part.cut.extent)), 1);
+      shares_.push_back(
+          Line{static_cast<double>(part.step),
+               static_cast<double>(survey_.slack(part.cut.extent, pass.units, part.step).high)} *
+          (1 / extent));
     }
     measure_elements();
   }
@@ -63,11 +68,13 @@ class Sizer {
     measure_time();
     const int opset = ledger_.rules().model.opset();
     may_loop_ = target_.loops_from_nodes > 0 && !target_.runtime.orders_by_data &&
-                (target_.max_loop_opset == 0 || opset <= target_.max_loop_opset) && can_roll(pass_, uses_sequences(ledger_.rules()), survey_, target_.max_rank);
+                (target_.max_loop_opset == 0 || opset <= target_.max_loop_opset) &&
+                can_roll(pass_, uses_sequences(ledger_.rules()), survey_, target_.max_rank);
     std::vector<Rung> all;
     const auto add = [&](double tiles) {
       const bool is_new = all.empty() || length_of(tiles) < length_of(static_cast<double>(all.back().tiles));
-      if (tiles <= std::min(units_, kMaxTiles) && is_new && length_of(tiles) <= longest_) all.push_back(rung(tiles));
+      if (tiles <= std::min(units_, kMaxTiles) && is_new && length_of(tiles) <= longest_)
+        all.push_back(rung(tiles));
     };
     const double fewest = std::max(std::ceil(units_ / std::max(longest_ - margins_, 1.0)), 2.0);
     // A pass over one unit gains nothing itself, but may be the only way to read or write slabs.
@@ -89,7 +96,8 @@ class Sizer {
     const std::vector<Expr> own = symbols_in(pass.units);
     for (const Expr symbol : domain.input_symbols()) {
       const Interval range = domain.ranges().bounds(symbol);
-      if (range.low < 1 || range.low == range.high || range.high == kUnbounded || std::ranges::count(own, symbol) > 0)
+      if (range.low < 1 || range.low == range.high || range.high == kUnbounded ||
+          std::ranges::count(own, symbol) > 0)
         continue;
       const auto follows = [&](const Part& part) {
         return ledger_.size(part.value).bytes <= largest ||
@@ -119,7 +127,8 @@ class Sizer {
     for (size_t i = 0; i < shares_.size(); ++i) {
       const Part& part = pass_.parts[i];
       const double whole = ledger_.size(part.value).elements;
-      const auto limit = static_cast<double>(std::min(limits.element_limit(""), limits.element_limit(*part.value)));
+      const auto limit =
+          static_cast<double>(std::min(limits.element_limit(""), limits.element_limit(*part.value)));
       // A strided tile is sliced from a view of the whole.
       const bool is_viewed = is_strided_source(part) && !plan_.slabs.contains(part.value);
       bound(is_viewed ? Line{0, whole} : shares_[i] * whole, whole, limit, longest_);
@@ -134,7 +143,8 @@ class Sizer {
         bound(shares_[part] * whole, whole, entry.element_limit, longest_of_ends_);
         const Value* value = pass_.parts[part].value;
         const double piece = whole * ledger_.bytes_of_piece(value) / std::max(ledger_.size(value).bytes, 1.0);
-        longest_stack_ = std::min(longest_stack_, static_cast<double>(limits.element_limit("")) / (shares_[part].slope * piece));
+        longest_stack_ = std::min(
+            longest_stack_, static_cast<double>(limits.element_limit("")) / (shares_[part].slope * piece));
       }
     }
   }
@@ -143,17 +153,20 @@ class Sizer {
     const Ledger::Entry& entry = ledger_.entry(step.position);
     const Node& node = survey_.node(step.position);
     Line scratch = share_of(step) * entry.workspace_bytes;
-    scratch += pass_.parts[parts.back()].cut.axis == 0 ? Line{0, entry.entry_bytes} : share_of(step) * entry.entry_bytes;
+    scratch += pass_.parts[parts.back()].cut.axis == 0 ? Line{0, entry.entry_bytes}
+                                                       : share_of(step) * entry.entry_bytes;
     for (const int part : parts) {
       // A copy that is cropped or collected, or joined from slabs.
-      const bool is_kept = std::ranges::count(kept_parts(step), part) > 0 && (margins_ > 0 || !step.outputs.empty());
+      const bool is_kept =
+          std::ranges::count(kept_parts(step), part) > 0 && (margins_ > 0 || !step.outputs.empty());
       if (is_kept || (pass_.parts[part].is_source && plan_.slabs.contains(pass_.parts[part].value)))
         scratch += bytes(part);
     }
     if (step.waiting_operand && !target_.runtime.views)
       scratch.base += ledger_.size(node.inputs[*step.waiting_operand]).bytes;
     if (step.transfer->factor.kind != Factor::Kind::kMap && !entry.is_costly)
-      scratch += shares_[parts.front()] * (ledger_.size(pass_.parts[parts.front()].value).elements * 4 * (kScratchCopies - 1));
+      scratch += shares_[parts.front()] *
+                 (ledger_.size(pass_.parts[parts.front()].value).elements * 4 * (kScratchCopies - 1));
     return scratch;
   }
 
@@ -201,8 +214,12 @@ class Sizer {
     constexpr int64_t kNodesOfFold = 16;
     constexpr int64_t kNodesOfNormalization = 4;
     const Costs& costs = ledger_.costs();
-    const auto copy = [&](const Value* value) { return costs.seconds_to_move(2 * ledger_.size(value).usual_bytes); };
-    const auto copies = [&](const Value* value) { return copy(value) * (plan_.slabs.contains(value) ? 2 : 1); };
+    const auto copy = [&](const Value* value) {
+      return costs.seconds_to_move(2 * ledger_.size(value).usual_bytes);
+    };
+    const auto copies = [&](const Value* value) {
+      return copy(value) * (plan_.slabs.contains(value) ? 2 : 1);
+    };
     nodes_ = kNodesOfPlacement;
     for (const Part& part : pass_.parts) {
       repeated_seconds_ += part.is_source ? copies(part.value) : 0;
@@ -217,7 +234,8 @@ class Sizer {
       prepared_seconds_ += entry.is_prepared ? entry.seconds : 0;
       repeated_seconds_ += entry.seconds + (!maps && !entry.is_costly ? 3 * copy(node.inputs[0]) : 0);
       for (size_t i = 0; i < node.inputs.size(); ++i) {
-        if (node.inputs[i] != nullptr && step.inputs[i] == kWholeValue) tile_seconds_ += copy(node.inputs[i]) / 2;
+        if (node.inputs[i] != nullptr && step.inputs[i] == kWholeValue)
+          tile_seconds_ += copy(node.inputs[i]) / 2;
       }
       if (step.role == Step::Role::kFold) tile_seconds_ += 2 * copy(node.output());
       if (step.role == Step::Role::kStitch) joining_seconds_ += copy(node.output()) + copies(node.output());
@@ -230,7 +248,8 @@ class Sizer {
     const double saved = static_cast<double>(nodes_ + prepared_ * kNodesPerPrepared) * (tiles - 1);
     const bool spares_pattern = uses_sequences(ledger_.rules()) && target_.runtime.memory_pattern;
     // A stack holds a whole number of tiles.
-    const bool keeps_limit = uses_sequences(ledger_.rules()) || std::ceil(units_ / tiles) * tiles <= longest_stack_;
+    const bool keeps_limit =
+        uses_sequences(ledger_.rules()) || std::ceil(units_ / tiles) * tiles <= longest_stack_;
     return may_loop_ && tiles > 1 && keeps_limit &&
            (saved >= static_cast<double>(target_.loops_from_nodes) || spares_pattern ||
             ranges.lower(pass_.units) < ranges.upper(pass_.units));
@@ -239,7 +258,8 @@ class Sizer {
   // How often each unit is computed at a size, and in how many tiles.
   std::pair<double, double> repeats(double tiles, bool is_loop, double units) const {
     const double count = is_loop ? std::ceil(units / std::ceil(units_ / tiles)) : tiles;
-    const bool is_exact = is_loop ? uses_sequences(ledger_.rules()) && can_be_ragged(pass_) : margins_ == 0 && pass_.units.constant();
+    const bool is_exact = is_loop ? uses_sequences(ledger_.rules()) && can_be_ragged(pass_)
+                                  : margins_ == 0 && pass_.units.constant();
     return {is_exact ? 1 : count * std::min(std::ceil(units / count) + margins_, units) / units, count};
   }
 
@@ -250,21 +270,23 @@ class Sizer {
     const auto [times, count] = repeats(tiles, is_loop, usual);
     const double least = std::max(static_cast<double>(survey_.domain().ranges().lower(pass_.units)), 1.0);
     const double wasted = least < usual ? (repeats(tiles, is_loop, least).first - 1) * least / usual : 0;
-    return {static_cast<int64_t>(tiles),
-            is_loop,
-            false,
-            working_.at(length) + held_ + stitched_ * (1 - 1 / tiles),
-            repeated_seconds_ * (times + kWeightOfSmallest * wasted) + tile_seconds_ * count + joining_seconds_,
-            nodes_ * (is_loop ? 1 : static_cast<int64_t>(tiles)),
-            elements_.at(length),
-            is_loop && target_.runtime.repacks_weights ? kCostOfSharing * prepared_seconds_ * times : 0};
+    return {
+        static_cast<int64_t>(tiles),
+        is_loop,
+        false,
+        working_.at(length) + held_ + stitched_ * (1 - 1 / tiles),
+        repeated_seconds_ * (times + kWeightOfSmallest * wasted) + tile_seconds_ * count + joining_seconds_,
+        nodes_ * (is_loop ? 1 : static_cast<int64_t>(tiles)),
+        elements_.at(length),
+        is_loop && target_.runtime.repacks_weights ? kCostOfSharing * prepared_seconds_ * times : 0};
   }
 
   // Small tiles leave a runtime's arena few gaps.
   void shrink_for_free(std::vector<Rung>& all) const {
     const auto least = static_cast<double>(target_.runtime.least_tile_bytes);
     size_t first = 0;
-    while (least > 0 && first + 1 < all.size() && working_.at(length_of(static_cast<double>(all[first].tiles))) > least &&
+    while (least > 0 && first + 1 < all.size() &&
+           working_.at(length_of(static_cast<double>(all[first].tiles))) > least &&
            all[first + 1].seconds <= kNegligible * all.front().seconds)
       ++first;
     all.erase(all.begin(), all.begin() + static_cast<int64_t>(first));
@@ -279,10 +301,12 @@ class Sizer {
       Rung first = rung(tiles);
       first.is_cut_again = true;
       const double share = std::min(1 / second + margins_ / units_, 1.0);
-      first.bytes += (share - 1) * working_.at(length) + sources_.at(length) + 2 * stitched_ * length / units_;
+      first.bytes +=
+          (share - 1) * working_.at(length) + sources_.at(length) + 2 * stitched_ * length / units_;
       first.seconds = first.seconds * share * second + tile_seconds_ * tiles * second + 2 * joining_seconds_;
       first.nodes *= first.is_loop ? 2 : static_cast<int64_t>(second);
-      if (length <= longest_of_ends_ && length < units_ && first.nodes <= kMaxTiledNodes) all.push_back(first);
+      if (length <= longest_of_ends_ && length < units_ && first.nodes <= kMaxTiledNodes)
+        all.push_back(first);
       if (tiles == units_) break;
     }
   }
@@ -304,13 +328,15 @@ class Sizer {
   bool may_loop_ = false;
 };
 
-// Those that a runtime repacks only if the body holds them. A caller may override the initializer of an input.
+// Those that a runtime repacks only if the body holds them. A caller may override the initializer of an
+// input.
 std::unordered_set<const Value*> weights_of(const Pass& pass, Ledger& ledger) {
   std::unordered_set<const Value*> weights;
   for (const Step& step : pass.steps) {
     const Values& inputs = ledger.survey().node(step.position).inputs;
     for (size_t i = 0; i < inputs.size() && ledger.entry(step.position).is_prepared; ++i) {
-      if (step.inputs[i] == kWholeValue && inputs[i] != nullptr && is_constant_weight(*inputs[i], ledger.rules().model))
+      if (step.inputs[i] == kWholeValue && inputs[i] != nullptr &&
+          is_constant_weight(*inputs[i], ledger.rules().model))
         weights.insert(inputs[i]);
     }
   }
@@ -328,8 +354,10 @@ Pass with_rung(Pass pass, const Rung& rung, bool shares_weights, Ledger& ledger,
   pass.is_loop = rung.is_loop;
   if (!pass.is_loop) return pass;
   pass.uses_sequences = uses_sequences(ledger.rules());
-  if (ledger.rules().limits.target.runtime.repacks_weights && !shares_weights) pass.own_weights = weights_of(pass, ledger);
-  if (pass.uses_sequences && can_be_ragged(pass) && !rung.is_cut_again) Sizer(pass, ledger, plan).let_length_follow(pass);
+  if (ledger.rules().limits.target.runtime.repacks_weights && !shares_weights)
+    pass.own_weights = weights_of(pass, ledger);
+  if (pass.uses_sequences && can_be_ragged(pass) && !rung.is_cut_again)
+    Sizer(pass, ledger, plan).let_length_follow(pass);
   return pass;
 }
 

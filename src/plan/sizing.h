@@ -18,7 +18,7 @@ struct Rung {
   double bytes;       // beyond all that is alive before the pass
   double seconds;
   int64_t nodes;
-  double largest_tile;  // in elements
+  double largest_tile;         // in elements
   double sharing_seconds = 0;  // more, if its Loop reads the weights of the graph around it
 };
 

@@ -8,7 +8,9 @@
 namespace onnxfit {
 namespace {
 
-bool stores_results(const Step& step) { return step.role == Step::Role::kStitch || step.role == Step::Role::kFold; }
+bool stores_results(const Step& step) {
+  return step.role == Step::Role::kStitch || step.role == Step::Role::kFold;
+}
 
 // Runs through the stage as it will be emitted, and notes what is alive.
 class Walk {
@@ -72,7 +74,8 @@ class Walk {
     for (const Step& step : action.sweep->pass.steps) {
       live_ += stores_results(step) ? ledger_.entry(step.position).result_bytes : 0;
       for (const Value* value : survey_.node(step.position).outputs) {
-        if (value != nullptr && step.role == Step::Role::kStitch) joining = std::max(joining, ledger_.bytes_of_piece(value));
+        if (value != nullptr && step.role == Step::Role::kStitch)
+          joining = std::max(joining, ledger_.bytes_of_piece(value));
       }
     }
     note(live_ + joining);
@@ -103,8 +106,9 @@ std::optional<Stage::Cost> Stage::cost(const Goal& goal) const {
   for (const Sweep& sweep : sweeps) {
     const Rung* rung = sweep.fastest(goal);
     if (rung == nullptr) return std::nullopt;
-    total = {total.seconds + rung->seconds + (goal.shares_weights ? rung->sharing_seconds : 0), std::max(total.bytes, sweep.base_bytes + rung->bytes),
-             total.nodes + rung->nodes, total.is_cut_again || rung->is_cut_again};
+    total = {total.seconds + rung->seconds + (goal.shares_weights ? rung->sharing_seconds : 0),
+             std::max(total.bytes, sweep.base_bytes + rung->bytes), total.nodes + rung->nodes,
+             total.is_cut_again || rung->is_cut_again};
   }
   return total;
 }

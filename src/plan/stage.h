@@ -1,5 +1,5 @@
-// A way to get from one place of a graph to a later one. All that is alive at either is stored, so what a stage
-// takes depends on no other.
+// A way to get from one place of a graph to a later one. All that is alive at either is stored, so what a
+// stage takes depends on no other.
 #pragma once
 
 #include <optional>

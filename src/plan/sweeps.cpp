@@ -53,11 +53,14 @@ class Finder {
   bool starts_virtual(int position) {
     const Ledger::Entry& entry = ledger_.entry(position);
     const Node& node = survey_.node(position);
-    const auto is_inner = [&](const Value* value) { return value == nullptr || ledger_.last_read(value) < attempt_.end; };
-    const bool is_wanted = entry.must_be_cut || plan_.storage[position] == Storage::kSlabs ||
-                           ledger_.costs().is_fused(node.output()) ||
-                           entry.result_bytes + entry.workspace_bytes >= kSmallShare * attempt_.allowance ||
-                           std::ranges::any_of(entry.reads, [&](const Value* value) { return is_virtual(value); });
+    const auto is_inner = [&](const Value* value) {
+      return value == nullptr || ledger_.last_read(value) < attempt_.end;
+    };
+    const bool is_wanted =
+        entry.must_be_cut || plan_.storage[position] == Storage::kSlabs ||
+        ledger_.costs().is_fused(node.output()) ||
+        entry.result_bytes + entry.workspace_bytes >= kSmallShare * attempt_.allowance ||
+        std::ranges::any_of(entry.reads, [&](const Value* value) { return is_virtual(value); });
     const bool is_size = node.output() != nullptr && node.output()->fact.contents && !entry.must_be_cut;
     return is_wanted && !is_size && std::ranges::all_of(node.outputs, is_inner) && survey_.can_tile(position);
   }
@@ -65,9 +68,9 @@ class Finder {
   bool needs_tiles(int position) const {
     if (plan_.storage[position] != Storage::kWhole) return plan_.storage[position] == Storage::kSlabs;
     const Ledger::Entry& entry = ledger_.entry(position);
-    return entry.must_be_cut || entry.must_be_cut_inside || std::ranges::any_of(entry.reads, [&](const Value* value) {
-             return tracer_.storage_of(value) != Storage::kWhole;
-           });
+    return entry.must_be_cut || entry.must_be_cut_inside ||
+           std::ranges::any_of(
+               entry.reads, [&](const Value* value) { return tracer_.storage_of(value) != Storage::kWhole; });
   }
 
   bool wants_tiles(int position) const {
@@ -89,13 +92,15 @@ class Finder {
     std::vector<int> pending = {position};
     while (!pending.empty()) {
       const Ledger::Entry& entry = ledger_.entry(pending.back());
-      if (!ledger_.can_run_whole(pending.back()) || ledger_.costs().is_fused_score(survey_.node(pending.back()).output()) ||
+      if (!ledger_.can_run_whole(pending.back()) ||
+          ledger_.costs().is_fused_score(survey_.node(pending.back()).output()) ||
           kValuesAlive * std::max(bytes, entry.result_bytes) + entry.workspace_bytes > attempt_.allowance ||
           all.size() > kMaxStoredAncestors)
         return {position};
       pending.pop_back();
       for (const Value* value : entry.reads) {
-        if (is_virtual(value) && all.insert(survey_.position(value)).second) pending.push_back(survey_.position(value));
+        if (is_virtual(value) && all.insert(survey_.position(value)).second)
+          pending.push_back(survey_.position(value));
       }
     }
     return all;
@@ -122,9 +127,10 @@ class Finder {
           ledger_.costs().is_fused_score(survey_.node(step.position).input(0)))
         return std::nullopt;
     }
-    const auto passes = static_cast<double>(
-        1 + obstacles.size() +
-        std::ranges::count_if(traced.normalizers, [&](int one) { return !normalizers.contains(one); }));
+    const auto passes =
+        static_cast<double>(1 + obstacles.size() + std::ranges::count_if(traced.normalizers, [&](int one) {
+                              return !normalizers.contains(one);
+                            }));
     const double results = ledger_.entry(traced.pass.steps.back().position).result_bytes;
     std::optional<Score> best;
     for (const Rung& rung : rungs_of(traced.pass, ledger_, plan_)) {
@@ -180,7 +186,9 @@ class Finder {
   }
 
   bool stores_too_much(int position) {
-    const auto is_too_large = [&](const Value* value) { return value != nullptr && !can_store({value, false}); };
+    const auto is_too_large = [&](const Value* value) {
+      return value != nullptr && !can_store({value, false});
+    };
     return plan_.storage[position] != Storage::kVirtual &&
            std::ranges::any_of(survey_.node(position).outputs, is_too_large);
   }
@@ -189,7 +197,8 @@ class Finder {
   std::optional<std::vector<Group>> choose_modes() {
     std::vector<Group> groups;
     std::set<int> normalizers;
-    const int most = std::clamp(kMaxSinksTimesNodes / (attempt_.end - attempt_.begin), kMaxSinksOfAny, kMaxSinks);
+    const int most =
+        std::clamp(kMaxSinksTimesNodes / (attempt_.end - attempt_.begin), kMaxSinksOfAny, kMaxSinks);
     for (int at = attempt_.end - 1; at >= attempt_.begin; --at) {
       if (stores_too_much(at) || std::ssize(groups) > most) return std::nullopt;
       for (const bool for_statistics : {false, true}) {

@@ -40,6 +40,7 @@ Json inspection_json(const Inspection& inspection) {
           {"peak_bytes", inspection.peak_bytes},
           {"runtime_bytes", inspection.runtime_bytes},
           {"weight_bytes", inspection.weight_bytes},
+          {"interface_bytes", inspection.interface_bytes},
           {"largest_elements", inspection.tensors.empty() ? 0 : inspection.tensors.front().elements},
           {"oversize", tensors_json(inspection.oversize)},
           {"unknown", inspection.unknown},

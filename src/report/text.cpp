@@ -93,8 +93,8 @@ std::string verdict(const InspectResult& result) {
                                   format_count(inspection.oversize.front().limit)));
   }
   if (limits.memory && inspection.runtime_bytes > *limits.memory) {
-    reasons.push_back(fmt::format("a need of {} in the runtime, over the budget of {}", format_bytes(inspection.runtime_bytes),
-                                  format_bytes(*limits.memory)));
+    reasons.push_back(fmt::format("a need of {} in the runtime, over the budget of {}",
+                                  format_bytes(inspection.runtime_bytes), format_bytes(*limits.memory)));
   }
   if (!inspection.refusals.empty()) reasons.emplace_back("nodes that the target refuses");
   const std::string_view fails = reasons.empty() ? "may not fit" : "does not fit";
@@ -141,8 +141,8 @@ void show_memory(Page& page, const Inspection& inspection) {
     page.line("{:>4} x {}: {}, from {}", group.size(), typed_shape(*group.front()),
               format_bytes(group.front()->bytes), origin(group));
   });
-  page.line("With its arena and workspaces, the runtime takes {}{}.", inspection.unknown.empty() ? "" : "at least ",
-            format_bytes(inspection.runtime_bytes));
+  page.line("With its arena and workspaces, the runtime takes {}{}.",
+            inspection.unknown.empty() ? "" : "at least ", format_bytes(inspection.runtime_bytes));
 }
 
 void show_opaque(Page& page, const Inspection& inspection) {

@@ -198,10 +198,12 @@ class Contraction {
     const Value* quotient = large.value;
     if (has_trait(quotient->producer, Operator::kReshapes)) quotient = quotient->producer->inputs[0];
     const Node* node = quotient->producer;
-    if (arithmetic_of(node) != Arithmetic::kDivide || !shapes_known(*node) || node->inputs[0]->shape() != quotient->shape())
+    if (arithmetic_of(node) != Arithmetic::kDivide || !shapes_known(*node) ||
+        node->inputs[0]->shape() != quotient->shape())
       return;
     Leaf divisor{node->inputs[1], large.labels, true, large.value->shape()};
-    if (has_trait(divisor.value->producer, Operator::kRepeats)) divisor.value = divisor.value->producer->inputs[0];
+    if (has_trait(divisor.value->producer, Operator::kRepeats))
+      divisor.value = divisor.value->producer->inputs[0];
     if (!divisor.value->fact.shape || !drop_repeated_axes(divisor, quotient->shape())) return;
     const Magnitude factor = magnitude_(small.value);
     if (!std::ranges::includes(small.set(), divisor.set()) || magnitude_(divisor.value).low < 1 / kTame ||
@@ -219,7 +221,8 @@ class Contraction {
       if (own[axis] == full[axis]) continue;
       int same = 0;
       while (same < std::ssize(view) &&
-             (view[same] != full[axis] || product(dims_between(view, 0, same)) != product(dims_between(full, 0, axis))))
+             (view[same] != full[axis] ||
+              product(dims_between(view, 0, same)) != product(dims_between(full, 0, axis))))
         ++same;
       if (own[axis] != 1 || same == std::ssize(view)) return false;
       leaf.view.value()[same] = 1;

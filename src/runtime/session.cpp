@@ -98,7 +98,9 @@ Ort::Session open(const fs::path& model, const Session::Options& wanted) {
     Ort::SessionOptions options;
     options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
     // Checking opens hundreds of sessions, which share one pool of threads.
-    if (wanted.checking) options.DisableMemPattern().DisablePerSessionThreads().AddConfigEntry("session.use_env_allocators", "1");
+    if (wanted.checking)
+      options.DisableMemPattern().DisablePerSessionThreads().AddConfigEntry("session.use_env_allocators",
+                                                                            "1");
     if (wanted.runtime.provider == Provider::kCuda) add_cuda(options, wanted);
     if (!wanted.host_arena) options.DisableCpuMemArena();
     if (!wanted.trace.empty()) options.EnableProfiling(wanted.trace.c_str());
@@ -232,7 +234,8 @@ Session::Timing Session::time(const Arrays& inputs, int runs) {
     }
     if (cuda) {
       const Ort::KeyValuePairs statistics = Ort::Allocator(state_->session, device).GetStats();
-      if (const char* peak = statistics.GetValue("TotalAllocated")) timing.device_peak_bytes = std::stoll(peak);
+      if (const char* peak = statistics.GetValue("TotalAllocated"))
+        timing.device_peak_bytes = std::stoll(peak);
       timing.outputs = this->run(inputs);
     }
     return timing;

@@ -52,6 +52,16 @@ bool is_quotient_atom(const Atom* atom) {
                                              : is_quotient(atom->left) || is_quotient(atom->right);
 }
 
+// A sum of products of sizes, all with one sign, has its bounds at the corners.
+bool is_monotone(Expr expr) {
+  const auto is_size = [](const Atom* atom) { return atom->kind == Atom::Kind::kSymbol && atom->least >= 0; };
+  const bool rises = expr.terms().front().coefficient > 0;
+  return std::ranges::all_of(expr.terms(), [&](const Term& term) {
+    return term.atoms.empty() ||
+           ((term.coefficient > 0) == rises && std::ranges::all_of(term.atoms, is_size));
+  });
+}
+
 // Of the atoms that can be replaced by a simpler bound, the one that hides the most structure.
 const Term* deepest_relaxable(Expr expr) {
   const Term* deepest = nullptr;
@@ -137,6 +147,7 @@ Interval Ranges::bounds(Expr expr) const {
 int64_t Ranges::upper(Expr expr) const {
   if (const auto value = expr.constant()) return *value;
   if (const auto found = uppers_.find(expr); found != uppers_.end()) return found->second;
+  if (is_monotone(expr)) return uppers_[expr] = plain_bounds(expr).high;
   if (tabulated_ > kMaxTabulated) {
     tables_.clear();
     tabulated_ = 0;

@@ -65,7 +65,8 @@ class Ranges {
   mutable size_t tabulated_ = 0;
 };
 
-// Whether the formula is, or chooses, a quotient by a size. Times that size, it is less than its bounds suggest.
+// Whether the formula is, or chooses, a quotient by a size. Times that size, it is less than its bounds
+// suggest.
 bool is_quotient(Expr expr);
 
 // Whether a <= b for every value of the symbols.

@@ -102,7 +102,9 @@ Json migrated(Json document) {
   document["format"] = kFormat;
   if (document.contains("on_cpu")) {
     const bool on_cpu = document.at("on_cpu").is_null() ? false : document.at("on_cpu").get<bool>();
-    const char* like = on_cpu ? "ort-cpu" : flatten(document).contains("tensorrt") ? "tensorrt-8.5" : "ort-cuda";
+    const char* like = on_cpu                                   ? "ort-cpu"
+                       : flatten(document).contains("tensorrt") ? "tensorrt-8.5"
+                                                                : "ort-cuda";
     document["runtime"] = flatten(builtins().at(like)).at("runtime");
     document["runtime"].erase("fuses_attention");
     document["sequences"] = on_cpu;
@@ -179,7 +181,8 @@ class Members {
   }
   // The names are in the order of the enumeration.
   template <typename T>
-  static void read_named(const Json& json, const std::string& path, T& into, const std::vector<std::string>& names) {
+  static void read_named(const Json& json, const std::string& path, T& into,
+                         const std::vector<std::string>& names) {
     const auto found = std::ranges::find_if(names, [&](const std::string& name) { return json == name; });
     expect(found != names.end(), json, path, fmt::format("one of {}", fmt::join(names, ", ")));
     into = static_cast<T>(found - names.begin());

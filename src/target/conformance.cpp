@@ -154,7 +154,8 @@ std::vector<Refusal> refusals(const Model& model, const Target& target) {
   if (const auto stretch = overweight_stretch(model, target)) found.push_back(*stretch);
   if (!target.tensorrt) return found;
   if (model.avoids_memory_pattern)
-    found.push_back({"SequenceEmpty", "is not built in", "the If around the graph", 1, "fit it for this target"});
+    found.push_back(
+        {"SequenceEmpty", "is not built in", "the If around the graph", 1, "fit it for this target"});
   std::map<std::pair<std::string, std::string>, size_t> positions;
   const auto is_function = [&](const Node& node) {
     return std::ranges::any_of(

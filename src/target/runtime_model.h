@@ -23,8 +23,8 @@ struct RuntimeModel {
   bool folds_constants = false;
   bool widens_float16 = false;
   bool fuses_elementwise = false;
-  std::vector<DataType> fuses_attention;       // spelled in plain operators
-  std::vector<DataType> scoreless_attention;   // in ONNX Runtime's own operators, with any mask
+  std::vector<DataType> fuses_attention;      // spelled in plain operators
+  std::vector<DataType> scoreless_attention;  // in ONNX Runtime's own operators, with any mask
   std::vector<Workspace::Kind> workspaces;
   Arena arena = Arena::kNone;
   bool memory_pattern = false;

@@ -21,7 +21,8 @@ Trips trips_of(const Pass& pass, const Domain& domain) {
   Expr owned = most;
   if (pass.girth != 1) {
     owned = floor_div(checked_mul(most, domain.ranges().upper(pass.girth)), pass.girth);
-    owned = maximum(pass.longest < domain.ranges().upper(pass.units) ? minimum(owned, pass.longest) : owned, 1);
+    owned =
+        maximum(pass.longest < domain.ranges().upper(pass.units) ? minimum(owned, pass.longest) : owned, 1);
   }
   const Expr count = maximum(ceil_div(pass.units, owned), 1);
   // Tiles of one length share the units evenly. The minimum changes no value,
@@ -137,7 +138,8 @@ class Roller {
   Value* owned_piece(int index, Span range) {
     const Part& part = pass_.parts[index];
     if (!is_ragged(pass_)) return tiles_.crop(index, range);
-    return build_.reshape(tiles_.crop(index, tiles_.span(index)), part.cut.tile_shape(part.value->shape(), range.length));
+    return build_.reshape(tiles_.crop(index, tiles_.span(index)),
+                          part.cut.tile_shape(part.value->shape(), range.length));
   }
 
   void keep(const Step& step) {
@@ -158,7 +160,8 @@ class Roller {
       if (index == kWholeValue) continue;
       const Part& part = pass_.parts[index];
       const Span full = {begin_ * part.step, trips_.owned * part.step};
-      Value* piece = trips_.count * full.length == part.cut.extent ? tiles_.crop(index, full) : tiles_.crop_padded(index, full);
+      Value* piece = trips_.count * full.length == part.cut.extent ? tiles_.crop(index, full)
+                                                                   : tiles_.crop_padded(index, full);
       for (Value* slab : tiles_.slabs_of(index, piece)) stacked_.emplace_back(index, slab);
     }
   }
@@ -172,12 +175,14 @@ class Roller {
     for (const Neutral& neutral : neutrals)
       state.push_back(add_input("onnxfit/state", {neutral.type, Shape()}));
     const size_t first = body_.nodes.size();
-    const Values next = tiles_.fold(step, is_ragged(pass_) ? tiles_.span(part) : share(pass_.parts[part], 1), state);
+    const Values next =
+        tiles_.fold(step, is_ragged(pass_) ? tiles_.span(part) : share(pass_.parts[part], 1), state);
     for (size_t i = 0; i < state.size(); ++i) {
       const Shape& shape = next.at(i)->shape();
       state[i]->fact.shape = shape;
-      states_.emplace_back(&step, carry(outer_.expand(outer_.real(neutrals[i].type, neutrals[i].value), shape),
-                                        constant_dims(shape) ? next[i] : build_.restate(next[i])));
+      states_.emplace_back(&step,
+                           carry(outer_.expand(outer_.real(neutrals[i].type, neutrals[i].value), shape),
+                                 constant_dims(shape) ? next[i] : build_.restate(next[i])));
     }
     for (const Node* added : std::span(body_.nodes).subspan(first)) {
       for (const Value* input : has_trait(added, Operator::kElementwise) ? added->inputs : Values()) {
@@ -191,8 +196,8 @@ class Roller {
     const Cut& cut = part.cut;
     const bool is_strided = cut.outer != 1;
     const int axis = is_strided ? 1 : cut.axis;
-    sequence->fact.pieces = std::make_shared<Pieces>(
-        Pieces{part.value->type(), trips_.count, is_strided ? cut.three_axes(shape, cut.extent) : shape, axis});
+    sequence->fact.pieces = std::make_shared<Pieces>(Pieces{
+        part.value->type(), trips_.count, is_strided ? cut.three_axes(shape, cut.extent) : shape, axis});
     outer_.set_prefix(part.value->name);
     Value* whole = outer_.op("ConcatFromSequence", {sequence}, {{"axis", int64_t{axis}}});
     if (is_strided) return outer_.reshape(whole, shape);
@@ -248,8 +253,10 @@ bool can_roll(const Pass& pass, bool uses_sequences, Survey& survey, int max_ran
       const Interval slack = survey.slack(part.cut.extent, pass.units, part.step);
       const bool is_bfloat16 = part.value->type() == DataType::kBfloat16;
       const bool can_hold = uses_sequences ? !is_bfloat16
-                                           : part.value->rank() < max_rank && (!is_bfloat16 || node.opset >= kOpsetOfBfloat16Loop);
-      return can_hold && -part.step < slack.low && slack.high <= 0 && survey.domain().ranges().lower(part.cut.extent) > 0;
+                                           : part.value->rank() < max_rank &&
+                                                 (!is_bfloat16 || node.opset >= kOpsetOfBfloat16Loop);
+      return can_hold && -part.step < slack.low && slack.high <= 0 &&
+             survey.domain().ranges().lower(part.cut.extent) > 0;
     });
   };
   return std::ranges::all_of(pass.steps, suits);

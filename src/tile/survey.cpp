@@ -114,7 +114,8 @@ const std::vector<Transfer>& Survey::modes(int position) {
   const Node& at = node(position);
   if (!can_tile(position)) return known.emplace();
   for (; with_inner_cuts_ <= position; ++with_inner_cuts_) {
-    if (can_tile(with_inner_cuts_)) inner_cuts_[node(with_inner_cuts_).output()] = result_cuts(with_inner_cuts_);
+    if (can_tile(with_inner_cuts_))
+      inner_cuts_[node(with_inner_cuts_).output()] = result_cuts(with_inner_cuts_);
   }
   for (const Cut& cut : cuts_of(at.output())) {
     const std::vector<Transfer>& found = transfers(position, 0, cut);

@@ -56,10 +56,11 @@ bool TileEmitter::takes_by_index(const Value& value, Expr extent, Span range, co
   Domain& domain = build_.domain();
   const bool is_plain = range.offset.constant() && range.length.constant();
   const bool is_all = range.offset == 0 && range.length == extent;
-  return emission_.plan.orders_by_data && ((!is_plain && !is_all) || token != nullptr) && !value.fact.contents &&
+  return emission_.plan.orders_by_data && ((!is_plain && !is_all) || token != nullptr) &&
+         !value.fact.contents &&
          // A Slice would clamp.
-         domain.assume_at_most(0, range.offset) && domain.assume_at_most(range.offset + range.length, extent) &&
-         domain.assume_at_most(0, range.length);
+         domain.assume_at_most(0, range.offset) &&
+         domain.assume_at_most(range.offset + range.length, extent) && domain.assume_at_most(0, range.length);
 }
 
 // `value` holds `extent` positions of the part's cut.
@@ -67,7 +68,8 @@ Value* TileEmitter::take(Value* value, int part, Expr extent, Span range, Value*
   const Cut& cut = pass_.parts[part].cut;
   if (takes_by_index(*value, extent, range, token)) {
     build_.cap(range.length, span(part).length);
-    return gathered(build_, value, cut, extent, build_.range(range.offset, range.length, token), range.length);
+    return gathered(build_, value, cut, extent, build_.range(range.offset, range.length, token),
+                    range.length);
   }
   if (emission_.plan.orders_by_data) token = nullptr;
   const Shape shape = cut.tile_shape(value->shape(), range.length);
@@ -101,8 +103,7 @@ Value* TileEmitter::tile(int part) {
 Value* TileEmitter::crop(int part, Span range) {
   if (tiles_[part] == nullptr) return read(part, range);
   const Span held = span(part);
-  return take(tiles_[part], part, held.length, {range.offset - held.offset, range.length},
-              nullptr);
+  return take(tiles_[part], part, held.length, {range.offset - held.offset, range.length}, nullptr);
 }
 
 Value* TileEmitter::crop_padded(int part, Span range) {

@@ -39,7 +39,8 @@ class Unroller {
       if (step.role == Step::Role::kStitch) keep(step);
     }
     if (results_.empty()) return;
-    emission_.emitted.token = emission_.plan.orders_by_data ? zero_from_elements() : build_.zero_after(results_);
+    emission_.emitted.token =
+        emission_.plan.orders_by_data ? zero_from_elements() : build_.zero_after(results_);
   }
 
   // `b and not b` of one element of each result: false even for NaN, and no compiler that we know folds it.
@@ -94,7 +95,8 @@ class Unroller {
     const Expr extent = pass_.parts[part].cut.extent;
     Span range = own;
     if (may_be_empty) range = {minimum(own.offset, extent - 1), maximum(own.length, 1)};
-    if (may_be_empty && !domain.assume_at_most(1, extent)) range = {maximum(range.offset, 0), minimum(range.length, extent)};
+    if (may_be_empty && !domain.assume_at_most(1, extent))
+      range = {maximum(range.offset, 0), minimum(range.length, extent)};
     Values next = tiles_.fold(step, range, state);
     if (may_be_empty) {
       Value* counts = build_.op("Greater", {build_.scalar(own.length), build_.scalar(0)});

@@ -95,7 +95,8 @@ TEST_P(Cuts, TilesEqualTheWhole) {
     const Profile profile = profile_of(original);
     Session whole = on_cpu(original);
     int mode = 0;
-    for (Model model = model_from_text(text); force_cut(model, profile, {mode, is_static ? 3 : 7, in_loops, form == Form::kInSequences});
+    for (Model model = model_from_text(text);
+         force_cut(model, profile, {mode, is_static ? 3 : 7, in_loops, form == Form::kInSequences});
          model = model_from_text(text)) {
       SCOPED_TRACE(fmt::format("mode {} of {}", mode++, text));
       loops += all_graphs(model.graph()).size() > 1 ? 1 : 0;
@@ -111,7 +112,9 @@ TEST_P(Cuts, TilesEqualTheWhole) {
 }
 
 INSTANTIATE_TEST_SUITE_P(EveryOperator, Cuts,
-                         testing::Combine(testing::Range<size_t>(0, cut_cases().size()), testing::Values(Form::kUnrolled, Form::kStacked, Form::kInSequences)));
+                         testing::Combine(testing::Range<size_t>(0, cut_cases().size()),
+                                          testing::Values(Form::kUnrolled, Form::kStacked,
+                                                          Form::kInSequences)));
 
 }  // namespace
 }  // namespace onnxfit

@@ -45,7 +45,9 @@ def test_a_larger_budget_is_never_refused_nor_slower(cli, tmp_path, name, target
     command = "fit", model, "-o", tmp_path / "fitted.onnx", shapes, "--target", target, "--memory"
     least = cli.json(*command, "min")
     assert least["runtime_bytes"] <= least["memory"]
-    number, unit = re.search(r"work is --memory (\d+)(.iB)", cli(*command, least["memory"] - 1, status=1).stderr).groups()
+    number, unit = re.search(
+        r"work is --memory (\d+)(.iB)", cli(*command, least["memory"] - 1, status=1).stderr
+    ).groups()
     assert cli.json(*command, number + unit)["fits"]
 
     ratio, draw = least["before"]["runtime_bytes"] / least["memory"], random.Random(name + target)

@@ -3,6 +3,9 @@
 import importlib.util
 import json
 import shlex
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -121,6 +124,15 @@ def test_heavy_stretch_for_the_tensorrt_provider_does_not_fit(cli, tmp_path):
     assert "in one piece" in cli(*arguments, "--target", target, status=1).stderr
     assert "in one piece" in cli("inspect", example("netvlad"), *arguments[4:], "--target", target, status=1).stdout
     assert cli(*arguments, "--target", "ort-tensorrt").stderr == ""
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("tensorrt_rtx_bindings"), reason="needs TensorRT-RTX, on x86-64")
+@pytest.mark.parametrize("name", ["causal_gqa", "dual_softmax", "grid_relpos"])
+def test_an_engine_keeps_the_budget(name):
+    root = Path(__file__).parents[2]
+    command = [sys.executable, "-m", "benchmarks.tensorrt_memory", root / "tests" / "fixtures" / f"{name}.onnx"]
+    done = subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
+    assert done.returncode == 0 and done.stdout.startswith("ok"), done.stdout + done.stderr
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("tensorrt_rtx"), reason="needs `pip install tensorrt-rtx`")
