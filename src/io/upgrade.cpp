@@ -29,6 +29,21 @@ bool would_lose_a_kernel(onnx::GraphProto& graph, int from_opset, int to_opset) 
   return found && from_opset < kOpsetWithoutKernels && to_opset >= kOpsetWithoutKernels;
 }
 
+// From this opset, ONNX Runtime may not load what its own optimiser makes of int8 around a matrix product.
+bool would_break_int8(onnx::GraphProto& graph, int from_opset, int to_opset) {
+  constexpr int kOpsetOfNamedType = 21;
+  bool found = false;
+  for_each_node(*graph.mutable_node(), [&](const onnx::NodeProto& node) {
+    const auto is_zero_point = [&](const onnx::TensorProto& weight) {
+      return weight.data_type() == onnx::TensorProto::INT8 && weight.name() == node.input(2);
+    };
+    found = found || (from_opset < kOpsetOfNamedType && to_opset >= kOpsetOfNamedType &&
+                      node.op_type() == "QuantizeLinear" && node.input_size() > 2 &&
+                      std::ranges::any_of(graph.initializer(), is_zero_point));
+  });
+  return found;
+}
+
 // Catches whatever the list of changes does not foresee.
 void require_same_attributes(const UpgradeSite& site, const onnx::OpSchema& schema) {
   for (const onnx::AttributeProto& attribute : site.node.attribute()) {
@@ -81,7 +96,9 @@ void upgrade_graph(OldModel& old, onnx::GraphProto& graph, int from_opset, int t
 }  // namespace
 
 void upgrade(onnx::ModelProto& model, int from_opset, int to_opset) {
-  if (would_lose_a_kernel(*model.mutable_graph(), from_opset, to_opset)) return;
+  if (would_lose_a_kernel(*model.mutable_graph(), from_opset, to_opset) ||
+      would_break_int8(*model.mutable_graph(), from_opset, to_opset))
+    return;
   OldModel old(model);
   upgrade_graph(old, *model.mutable_graph(), from_opset, to_opset);
   for (onnx::OperatorSetIdProto& import : *model.mutable_opset_import()) {

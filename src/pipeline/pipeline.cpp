@@ -173,7 +173,7 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
     result.warnings.push_back(
         fmt::format("--attention-operator needs opset {}, and the model stays at {}, since ONNX Runtime has "
                     "no later kernel "
-                    "for one of its operators",
+                    "for one of its operators, or may not load its int8 there",
                     FusedAttention::kOpsetOfStandard, source.model.opset()));
   }
   const auto& inputs = result.before.unprofiled_inputs;

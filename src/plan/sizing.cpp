@@ -297,7 +297,7 @@ class Sizer {
     for (int64_t doubled = 2; doubled <= static_cast<int64_t>(kMaxFirstTiles) && units_ > 1; doubled *= 2) {
       const double tiles = std::min(static_cast<double>(doubled), units_);
       const double length = length_of(tiles);
-      const double second = std::max(tiles, kLeastSecondTiles);
+      const double second = std::max({tiles, kLeastSecondTiles, std::ceil(length / std::max(longest_, 1.0))});
       Rung first = rung(tiles);
       first.is_cut_again = true;
       const double share = std::min(1 / second + margins_ / units_, 1.0);
