@@ -2,6 +2,7 @@
 // chunk that holds it.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <set>

@@ -3,6 +3,7 @@
 // worst counts.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace onnxfit {

@@ -355,10 +355,11 @@ int64_t trips_of(const Node& loop, const Measure& measure) {
 int64_t weight_bytes(const Graph& graph) {
   int64_t total = 0;
   for (const Graph* one : all_graphs(graph)) {
-    std::unordered_set<const Value*> weights(one->initializers.begin(), one->initializers.end());
-    weights.insert(one->inputs.begin(), one->inputs.end());
+    Values weights = one->initializers;
+    weights.insert(weights.end(), one->inputs.begin(), one->inputs.end());
+    std::unordered_set<const Value*> counted;
     for (const Value* value : weights) {
-      if (const std::optional<Tensor>& tensor = value->initializer)
+      if (const std::optional<Tensor>& tensor = value->initializer; tensor && counted.insert(value).second)
         total = saturating_add(total, byte_size(tensor->type, tensor->elements()));
     }
   }

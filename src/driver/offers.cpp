@@ -89,7 +89,7 @@ void add_routes(Draft& draft, std::vector<Offer>& all) {
         continue;
       const double price =
           fixed + kLeastShareOfEstimate * (cost.bytes + repeated * std::max(cost.bytes - outputs, 0.0)) +
-          static_cast<double>(runtime.base_bytes + cost.nodes / 2 * runtime.node_bytes);
+          static_cast<double>(runtime.base_bytes + ceil_div(cost.nodes, 2) * runtime.node_bytes);
       all.push_back({&draft, goal, rounded_seconds(cost.seconds, limits.target),
                      whole_number(fixed + cost.bytes), cost, whole_number(price)});
     }

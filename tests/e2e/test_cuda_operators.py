@@ -115,8 +115,10 @@ def test_convolutions_with_their_channels_last_are_cut_too(cli, tmp_path, provid
         return conv(g, g.LeakyRelu(large), 5, 5, strides=[4, 4])
 
     original, path = fitted(cli, tmp_path, enlarge, "--max-elements", 60_000)
-    (loop,) = (node for node in onnx.load(path).graph.node if node.op_type == "Loop")
-    assert sum(node.op_type == "NhwcConv" for node in loop.attribute[0].g.node) == 2
+    graph = onnx.load(path).graph
+    while loops := [node for node in graph.node if node.op_type == "Loop"]:
+        graph = loops[0].attribute[0].g
+    assert [node.op_type for node in graph.node if "Conv" in node.op_type] == ["NhwcConv"] * 2
     verified(cli, original, path, provider=provider)
 
 
