@@ -18,8 +18,9 @@ std::vector<std::pair<Expr, Expr>> operands_of(Expr expr, Atom::Kind kind) {
 
 // Lengths of max(min(step, total - trip * step), 0) add up to the total, once there are enough of them.
 std::optional<Expr> sum_of_lengths(Expr length, Expr trip, Expr count, Domain& domain) {
-  if (length.terms().empty()) return std::nullopt;
-  for (const Atom* atom : length.terms().front().atoms) {
+  const std::span<const Term> terms = length.terms();
+  if (terms.empty()) return std::nullopt;
+  for (const Atom* atom : terms.front().atoms) {
     const std::optional<Expr> times = exact_div(length, Expr::of(atom));
     if (!times || depends_on(*times, trip)) continue;
     std::vector candidates = operands_of(Expr::of(atom), Atom::Kind::kMax);

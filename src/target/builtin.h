@@ -16,7 +16,7 @@ inline constexpr std::string_view kBuiltinTargets = R"({
       "widens_float16": true, "fuses_elementwise": false, "fuses_attention": [], "scoreless_attention": [],
       "workspaces": ["scores", "blocked", "columns", "temporary"],
       "arena": "touched", "memory_pattern": true, "repacks_weights": true, "orders_by_data": false,
-      "base_bytes": 4194304, "node_bytes": 4096, "margin_percent": 5,
+      "base_bytes": 4194304, "node_bytes": 4096, "margin_percent": 12,
       "bytes_per_second": 20000000000, "multiply_adds_per_second": 100000000000, "nodes_per_second": 300000,
       "least_tile_bytes": 16777216
     }
