@@ -13,7 +13,7 @@ from benchmarks.command import onnxfit, profile_flags
 def check(model: Path, fitted: Path) -> bool:
     profile = profile_flags(json.loads(model.with_suffix(".json").read_text()))
     needs = onnxfit("inspect", model, *profile)
-    activations, start = needs["peak_bytes"] - needs["weight_bytes"], time.monotonic()
+    activations, start = needs["runtime_bytes"] - needs["weight_bytes"], time.monotonic()
     try:
         onnxfit("fit", model, "-o", fitted, *profile, "--memory", f"{needs['weight_bytes'] + activations // 4}B")
     except RuntimeError as error:
