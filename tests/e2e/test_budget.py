@@ -38,7 +38,7 @@ def test_a_default_session_takes_no_more_than_was_predicted(cli, tmp_path, name,
 
 
 @pytest.mark.parametrize(
-    ("name", "target"), [("volume_unet", "ort-cpu"), ("dual_softmax", "portable"), ("causal_gqa", "tensorrt")]
+    ("name", "target"), [("volume_unet", "ort-cpu"), ("dual_softmax", "portable"), ("flow_correlation", "tensorrt")]
 )
 def test_a_larger_budget_is_never_refused_nor_slower(cli, tmp_path, name, target):
     model, shapes = medium(name)
