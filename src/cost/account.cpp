@@ -35,9 +35,11 @@ int64_t interface_bytes(const Timeline& timeline) {
 }
 
 RuntimeUse with_weights(const Timeline& timeline, int64_t buffers, const RuntimeModel& runtime) {
-  const int64_t ends = interface_bytes(timeline);
-  const int64_t margin = saturating_mul(std::max<int64_t>(buffers - ends, 0) / 100, runtime.margin_percent);
-  const int64_t fixed = sum({runtime.base_bytes, saturating_mul(timeline.nodes, runtime.node_bytes)});
+  // The replay of an arena on a device holds its margin already.
+  const int64_t inner =
+      runtime.arena == RuntimeModel::Arena::kReserved ? 0 : buffers - interface_bytes(timeline);
+  const int64_t margin = saturating_mul(std::max<int64_t>(inner, 0) / 100, runtime.margin_percent);
+  const int64_t fixed = runtime.fixed_bytes(timeline.nodes, timeline.subgraphs);
   const Timeline::Weights& weights = timeline.weights;
   const int64_t running = sum({fixed, weights.held, buffers, margin});
   if (!runtime.repacks_weights) return {running, running};
@@ -93,7 +95,8 @@ RuntimeUse runtime_use(const Graph& graph, const Target& target, const Service& 
   RuntimeUse worst;
   for (int guess = 0, guesses = Guess::kCount;
        guess < guesses && worst.with_external_data <= service.of_interest; ++guess) {
-    const Timeline timeline = timeline_of(graph, target, service.largest, Guess(guess));
+    Timeline timeline = timeline_of(graph, target, service.largest, Guess(guess));
+    timeline.subgraphs += service.avoids_memory_pattern ? 1 : 0;
     if (runtime.arena == RuntimeModel::Arena::kNone)
       return with_weights(timeline, peak_of(live_bytes(timeline)), runtime);
     if (runtime.arena == RuntimeModel::Arena::kPlanned)
@@ -106,7 +109,7 @@ RuntimeUse runtime_use(const Graph& graph, const Target& target, const Service& 
         service.sees_smaller_shapes && std::cmp_less(guess, is_long ? 1 : kEarlierShares.size());
     const RuntimeUse use =
         with_weights(timeline,
-                     replay_in_arena(timeline, runtime, has_pattern,
+                     replay_in_arena(timeline, runtime, has_pattern, Guess(guess),
                                      has_earlier ? kEarlierShares.at(guess) : std::span<const double>()),
                      runtime);
     worst = {std::max(worst.with_weights_inside, use.with_weights_inside),

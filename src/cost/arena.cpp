@@ -62,9 +62,16 @@ void Arena::free(Address address) {
   free_.emplace(chunk->second.bytes, chunk->first);
 }
 
-void Arena::fill() {
-  for (auto& [address, chunk] : chunks_) chunk.is_free = false;
-  free_.clear();
+void Arena::fill_holes() {
+  std::erase_if(free_, [&](const auto& hole) {
+    if (hole.second == chunks_.rbegin()->first) return false;
+    chunks_.at(hole.second).is_free = false;
+    return true;
+  });
+}
+
+int64_t Arena::tail_bytes() const {
+  return !chunks_.empty() && chunks_.rbegin()->second.is_free ? chunks_.rbegin()->second.bytes : 0;
 }
 
 int64_t Arena::reserved_bytes() const {

@@ -16,10 +16,12 @@ class Arena {
 
   Address take(int64_t bytes);
   void free(Address address);
-  // Takes all that is free, without touching it.
-  void fill();
+  // Takes all that is free but the tail, without touching it.
+  void fill_holes();
 
   int64_t reserved_bytes() const;
+  // What is free at the end of the last region.
+  int64_t tail_bytes() const;
   // Up to the last byte ever used in each region, with the table that the arena keeps for it.
   int64_t touched_bytes() const;
 

@@ -5,6 +5,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
+#include <utility>
 
 namespace onnxfit {
 
@@ -19,12 +21,20 @@ class Guess {
   bool fuses(size_t position) const { return number_ == 1 || (number_ > 2 && coin(2 * position)); }
   // Whether its operands are computed from the first to the last.
   bool reverses(size_t position) const { return number_ == 2 || (number_ > 2 && coin(2 * position + 1)); }
+  // Whether a buffer that no rule knows of is there throughout.
+  bool is_doubtful() const { return number_ % 2 == 1; }
+
+  // The same on every machine, unlike std::shuffle.
+  void shuffle(std::span<int64_t> sizes) const {
+    for (size_t i = sizes.size(); i > 1; --i) std::swap(sizes[i - 1], sizes[(mixed(i) >> 32U) % i]);
+  }
 
  private:
-  bool coin(uint64_t key) const {
+  uint64_t mixed(uint64_t key) const {
     key = (key + (static_cast<uint64_t>(number_) << 32U)) * 0x9e3779b97f4a7c15U;
-    return ((key ^ (key >> 29U)) * 0xbf58476d1ce4e5b9U) >> 63U != 0;
+    return (key ^ (key >> 29U)) * 0xbf58476d1ce4e5b9U;
   }
+  bool coin(uint64_t key) const { return mixed(key) >> 63U != 0; }
 
   int number_;
 };

@@ -10,6 +10,6 @@ namespace onnxfit {
 // With the inputs, and without the weights. Requests of these shares of the timeline's sizes may or may not
 // come before it.
 int64_t replay_in_arena(const Timeline& timeline, const RuntimeModel& runtime, bool has_pattern,
-                        std::span<const double> earlier_shares);
+                        const Guess& guess, std::span<const double> earlier_shares);
 
 }  // namespace onnxfit

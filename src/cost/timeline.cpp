@@ -7,6 +7,7 @@
 #include "analysis/inference.h"
 #include "cost/costs.h"
 #include "cost/order.h"
+#include "cost/pattern.h"
 
 namespace onnxfit {
 namespace {
@@ -167,8 +168,12 @@ class Frame {
     const Indices spent = fuses && has_trait(&node, Operator::kElementwise) ? spent_operand(node) : Indices();
     spent.empty() ? take_results(node) : define(node.output(), spent);
     Indices scratch;
-    for (const Workspace& workspace : workspaces)
-      scratch.push_back(take(Kind::kLoose, costs_.bytes(workspace.fact, run_.measure), nullptr));
+    for (const Workspace& workspace : workspaces) {
+      // A GPU's library asks for all its copies in one piece.
+      if (scratch.empty() || workspace.kind != Workspace::Kind::kLayout)
+        scratch.push_back(take(Kind::kLoose, 0, nullptr));
+      buffers_.back().bytes += costs_.bytes(workspace.fact, run_.measure);
+    }
     for (const size_t buffer : scratch) free(buffer);
     release_results(node);
     release_operands(node);
@@ -212,19 +217,52 @@ class Frame {
 
   void run_subgraphs(const Node& node) {
     const auto is_sequence = [](const Value* value) { return value->fact.pieces != nullptr; };
-    const Kind kind = std::ranges::any_of(values_read(node), is_sequence) ? Kind::kLoose : kind_;
+    const Kind kind = std::ranges::any_of(values_read(node), is_sequence) ? Kind::kLoose : Kind::kPlanned;
     const std::vector<Graph*> subgraphs = reachable_subgraphs(node);
+    run_.timeline.subgraphs += std::ssize(subgraphs);
     Indices stacked;
     if (subgraphs.size() == 1 && !subgraphs.front()->inputs.empty()) {
       stacked = run_trips(node, *subgraphs.front(), kind);
       take_results(node);
     } else {
       take_results(node);
-      for (const Graph* branch : subgraphs) Frame(run_, *branch, depth_ + 1, kind).walk(true);
+      for (const Graph* branch : subgraphs) {
+        const size_t first = buffers_.size();
+        Frame(run_, *branch, depth_ + 1, kind).walk(true);
+        if (const Rerun rerun = rerun_of(first); rerun.block > 0) run_again(rerun);
+      }
     }
     for (const size_t buffer : stacked) free(buffer);
     release_results(node);
     release_operands(node);
+  }
+
+  // A subgraph has a memory pattern of its own, which its later runs take as one block.
+  struct Rerun {
+    size_t first;
+    std::vector<Buffer> buffers;
+    int64_t block;
+  };
+
+  Rerun rerun_of(size_t first) {
+    const std::span<Buffer> own = std::span(buffers_).subspan(first);
+    Rerun rerun{first,
+                {own.begin(), own.end()},
+                runtime_.memory_pattern ? pattern_bytes(buffers_, events_of(buffers_, first)) : 0};
+    for (size_t i = 0; i < own.size(); ++i) {
+      if (own[i].kind == Kind::kPlanned && rerun.block > 0) rerun.buffers[i].bytes = 0;
+      own[i].kind = rerun.buffers[i].kind = Kind::kLoose;
+    }
+    return rerun;
+  }
+
+  // Returns the index of its first buffer.
+  size_t run_again(const Rerun& rerun) {
+    const size_t block = take(Kind::kLoose, rerun.block, nullptr);
+    const size_t start = buffers_.size();
+    for (const Buffer& buffer : rerun.buffers) buffers_.emplace_back(buffer).freed += start - rerun.first;
+    free(block);
+    return start;
   }
 
   // Each trip leaves a piece of each sequence and stacked result. Returns those of the latter.
@@ -253,19 +291,21 @@ class Frame {
       gives[buffer - first] = true;
     const int64_t stride =
         std::max<int64_t>(ceil_div(trips * static_cast<int64_t>(count), kMaxRepeatedBuffers), 1);
-    const std::vector<Buffer> trip(buffers_.begin() + static_cast<int64_t>(first), buffers_.end());
-    for (int64_t left = trips - 2, previous = static_cast<int64_t>(first); left >= 0; --left) {
+    Rerun rerun = rerun_of(first);
+    // What a trip gives is what the next one takes.
+    for (Buffer& buffer : rerun.buffers) {
+      if (std::ranges::count(body.inputs, buffer.value) > 0) buffer.bytes = 0;
+    }
+    if (trips == 1 && rerun.block > 0) run_again(rerun);
+    size_t previous = first;
+    for (int64_t left = trips - 2; left >= 0; --left) {
       leave_pieces();
       if (left % stride != 0) continue;
-      const size_t start = buffers_.size();
+      const size_t start = run_again(rerun);
       for (size_t i = 0; i < count; ++i) {
-        Buffer& buffer = buffers_.emplace_back(trip[i]);
-        buffer.freed += start - first;
-        // What a trip gives is what the next one takes.
-        if (std::ranges::count(body.inputs, buffer.value) > 0) buffer.bytes = 0;
         if (gives[i]) buffers_[previous + i].freed = start + count;
       }
-      previous = static_cast<int64_t>(start);
+      previous = start;
     }
     Indices stacked;
     for (const auto& [i, buffers] : pieces) {
@@ -371,7 +411,6 @@ Timeline timeline_of(const Graph& graph, const Target& target, const Measure& me
   Frame(run, graph, 0, Kind::kPlanned).walk(false);
   Timeline::Weights& weights = run.timeline.weights;
   weights.stored = weight_bytes(graph);
-  if (guess.reverses(0)) std::ranges::reverse(weights.sizes);
   if (!target.runtime.folds_constants) weights.held = std::max(weights.held, weights.stored);
   return std::move(run.timeline);
 }

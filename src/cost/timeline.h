@@ -40,6 +40,7 @@ struct Timeline {
   std::vector<Step> steps;  // the main graph's nodes, in the order in which they run
   Weights weights;
   int64_t nodes = 0;  // with those of subgraphs
+  int64_t subgraphs = 0;
 };
 
 Timeline timeline_of(const Graph& graph, const Target& target, const Measure& measure,

@@ -21,8 +21,9 @@ constexpr int64_t kCopiesShare = 8;
 // Under a budget, at an opset whose Loops carry sequences, if its operators have a form there.
 Model working_copy(const Model& original, const FitSettings& settings, const Variant& variant) {
   Model copy = copy_of(original);
-  if (!variant.saves_memory || !settings.limits.has_budget() || !settings.limits.target.takes_sequences() ||
-      copy.opset() >= kOpsetOfSequences)
+  const Target& target = settings.limits.target;
+  if (!variant.saves_memory || !settings.limits.has_budget() || !target.has_loops(kOpsetOfSequences) ||
+      !(target.sequences || target.runtime.memory_pattern) || copy.opset() >= kOpsetOfSequences)
     return copy;
   // An upgrade keeps an operator along the last axis as it is only where the file states the rank.
   for (const Graph* graph : all_graphs(copy.graph())) {

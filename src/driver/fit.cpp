@@ -106,7 +106,7 @@ class Fitter {
   }
 
   Fitted pack() {
-    Packing packing{.shield = was_shielded_ && limits_.target.takes_sequences()};
+    Packing packing{.shield = was_shielded_ && limits_.target.may_avoid_pattern(model_.opset())};
     if (fitted_.memory && !settings_.debugging.stop_after) {
       Model written = upgraded(model_, model_.opset());
       packing = packing_within(*fitted_.memory, written, infer(written, settings_.profile), limits_.target);

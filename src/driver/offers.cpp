@@ -51,8 +51,7 @@ void add_variants(Offers& offers, const Model& original, const FitSettings& sett
 }
 
 // Pricing one means planning the tiles of the first cut too.
-bool is_worth_second_cut(const Stage::Cost& cost, Planner& planner) {
-  const double least = planner.least_bytes(false);
+bool is_worth_second_cut(const Stage::Cost& cost, Planner& planner, double least) {
   if (std::isinf(least)) return true;
   if (cost.nodes > planner.ledger().count() + kMaxNodesToCutAgain) return false;
   const std::optional<Route> single = planner.fastest({cost.bytes, false});
@@ -72,24 +71,29 @@ void add_routes(Draft& draft, std::vector<Offer>& all) {
     fixed += input->initializer ? 0 : planner.ledger().size(input).bytes;
   // A memory pattern that nothing avoids holds the tensors once more.
   const double repeated = runtime.arena == RuntimeModel::Arena::kTouched && runtime.memory_pattern &&
-                                  limits.target.loops_from_nodes == 0
+                                  !limits.target.may_avoid_pattern(compilation.model.opset())
                               ? 1
                               : 0;
   const double outputs = planner.ledger().width(planner.ledger().count());
   std::set<double> seen;
-  const bool may_share = limits.has_budget() && runtime.repacks_weights && weights.filters > 0;
-  for (Goal goal : {Goal(), Goal{.may_cut_again = true}, Goal{.shares_weights = may_share}}) {
+  const bool loops_are_dear =
+      limits.has_budget() && limits.target.has_loops(compilation.model.opset()) &&
+      (runtime.subgraph_bytes > 0 || (runtime.repacks_weights && weights.filters > 0));
+  std::vector goals = {Goal(), Goal{.may_cut_again = true}};
+  if (loops_are_dear) goals.push_back({.is_frugal = true});
+  const double least = planner.least_bytes(false);
+  for (Goal goal : goals) {
     for (const double bound : planner.bounds(goal.may_cut_again)) {
       goal.bytes = bound;
       const std::optional<Route> route = planner.fastest(goal);
       if (!route || route->cost.is_cut_again != goal.may_cut_again) continue;
       const Stage::Cost& cost = route->cost;
-      if (goal.may_cut_again && !is_worth_second_cut(cost, planner)) continue;
+      if (goal.may_cut_again && !is_worth_second_cut(cost, planner, least)) continue;
       if (cost.nodes > planner.ledger().count() + kMaxTiledNodes || !seen.insert(cost.seconds).second)
         continue;
       const double price =
           fixed + kLeastShareOfEstimate * (cost.bytes + repeated * std::max(cost.bytes - outputs, 0.0)) +
-          static_cast<double>(runtime.base_bytes + ceil_div(cost.nodes, 2) * runtime.node_bytes);
+          static_cast<double>(runtime.fixed_bytes(ceil_div(cost.nodes, 2), cost.loops));
       all.push_back({&draft, goal, rounded_seconds(cost.seconds, limits.target),
                      whole_number(fixed + cost.bytes), cost, whole_number(price)});
     }
@@ -104,9 +108,9 @@ void drop_needless(std::vector<Offer>& all) {
     smallest = std::min(smallest, offer.goal.may_cut_again ? INFINITY : offer.cost.bytes);
   std::map<std::pair<bool, bool>, double> least;
   std::erase_if(all, [&](const Offer& offer) {
-    // The figures of a second cut are only hopes, and shared weights save what the planner does not count.
+    // The figures of a second cut are only hopes, and frugal forms save what the planner does not count.
     double& before =
-        least.try_emplace({offer.goal.may_cut_again, offer.goal.shares_weights}, INFINITY).first->second;
+        least.try_emplace({offer.goal.may_cut_again, offer.goal.is_frugal}, INFINITY).first->second;
     const double bytes = offer.cost.bytes;
     const bool is_needless = offer.cost.nodes > kManyNodes
                                  ? bytes >= (bytes == smallest ? 1 : kClearGain) * before

@@ -9,10 +9,8 @@
 namespace onnxfit {
 namespace {
 
-// It is control flow, which runs on the device only where a Loop does.
 bool may_shield(const Model& model, const Target& target) {
-  return target.runtime.memory_pattern && target.takes_sequences() && can_shield(model) &&
-         (target.max_loop_opset == 0 || model.opset() <= target.max_loop_opset);
+  return target.may_avoid_pattern(model.opset()) && can_shield(model);
 }
 
 bool has_weights_to_move(const Model& model) {
@@ -37,7 +35,10 @@ RuntimeUse use_of(const Model& model, const Domain& domain, const Target& target
 }  // namespace
 
 int64_t least_bytes(const Model& model, const Domain& domain, const Target& target, int64_t most_bytes) {
-  return use_of(model, domain, target, may_shield(model, target), most_bytes).with_external_data;
+  const bool shields = may_shield(model, target);
+  const int64_t bytes = use_of(model, domain, target, shields, most_bytes).with_external_data;
+  if (!shields || target.runtime.subgraph_bytes == 0) return bytes;
+  return std::min(bytes, use_of(model, domain, target, false, most_bytes).with_external_data);
 }
 
 int64_t hoped_bytes(const Model& model, const Domain& domain, const Target& target) {

@@ -257,7 +257,9 @@ Signature response_factors(const Node& node, Domain& /*domain*/) {
 }
 
 std::vector<Workspace> layout_workspace(const Node& node) {
-  return {{Workspace::Kind::kLayout, node.inputs[0]->fact}, {Workspace::Kind::kLayout, node.output()->fact}};
+  return {{Workspace::Kind::kLayout, node.inputs[0]->fact},
+          {Workspace::Kind::kLayout, node.output()->fact},
+          {Workspace::Kind::kLayout, node.inputs[1]->fact}};
 }
 
 // An operand with less than one block of channels is read as it is.

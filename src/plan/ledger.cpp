@@ -137,11 +137,6 @@ double Ledger::uncut_bytes(int position) const {
                     : width(position) + at.result_bytes + at.workspace_bytes + at.entry_bytes;
 }
 
-bool Ledger::can_run_whole(int position) const {
-  const Entry& at = entries_[position];
-  return !at.must_be_cut && !at.must_be_cut_inside && !at.touches_slabs;
-}
-
 double Ledger::bytes_of_piece(const Value* value) {
   const double bytes = size(value).bytes;
   const auto slabs = stored_.slabs.find(value);

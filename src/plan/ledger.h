@@ -66,7 +66,9 @@ class Ledger {
   double oversize_width(int place) const { return oversize_widths_[place]; }
   // While the node runs whole, without its subgraphs.
   double uncut_bytes(int position) const;
-  bool can_run_whole(int position) const;
+  // Whether the node can be left as it is, but for its subgraphs.
+  bool may_stay(int position) const { return !entry(position).must_be_cut && !entry(position).touches_slabs; }
+  bool can_run_whole(int position) const { return may_stay(position) && !entry(position).must_be_cut_inside; }
 
   // Says how each result exists when it is stored: whole, or in slabs.
   const Plan& stored() const { return stored_; }

@@ -63,13 +63,9 @@ Planner::Planner(Graph& graph, Domain& domain, const Rules& rules)
   }
 }
 
-bool Planner::may_run_whole(int position) const {
-  return !ledger_.entry(position).must_be_cut && !ledger_.entry(position).touches_slabs;
-}
-
 Goal Planner::inner_goal(int position, const Goal& goal) const {
   // The results of a subgraph become those of its node.
-  return {goal.bytes - ledger_.width(position), goal.may_cut_again, goal.shares_weights};
+  return {goal.bytes - ledger_.width(position), goal.may_cut_again, goal.is_frugal};
 }
 
 // The narrowest places within reach, each better than all that are nearer.
@@ -159,7 +155,7 @@ int Planner::bridge(int position, const Goal& goal, std::vector<bool>& reached) 
 }
 
 bool Planner::reach_past(int position, const Goal& goal) {
-  if (!may_run_whole(position) || ledger_.uncut_bytes(position) > goal.bytes) return false;
+  if (!ledger_.may_stay(position) || ledger_.uncut_bytes(position) > goal.bytes) return false;
   const auto inner = inner_.find(position);
   return inner == inner_.end() ||
          std::ranges::all_of(inner->second, [&](const std::unique_ptr<Planner>& planner) {
@@ -238,7 +234,7 @@ double Planner::least_bytes(bool may_cut_again) const {
       for (const std::unique_ptr<Planner>& planner : inner->second)
         whole = std::max(whole, ledger_.width(place) + planner->least_bytes(may_cut_again) + 1);
     }
-    if (may_run_whole(place)) offer(place + 1, whole);
+    if (ledger_.may_stay(place)) offer(place + 1, whole);
     for (const Stage* stage : from_[place]) offer(stage->end, stage->least_bytes(may_cut_again));
   }
   return least.back();
@@ -258,7 +254,7 @@ std::vector<double> Planner::bounds(bool may_cut_again) const {
 }
 
 std::optional<Route> Planner::run_whole(int position, const Goal& goal) {
-  if (!may_run_whole(position) || ledger_.uncut_bytes(position) > goal.bytes) return std::nullopt;
+  if (!ledger_.may_stay(position) || ledger_.uncut_bytes(position) > goal.bytes) return std::nullopt;
   Route route{{}, {ledger_.costs().seconds_per_node(), ledger_.uncut_bytes(position), 1}};
   const auto inner = inner_.find(position);
   if (inner == inner_.end()) {
@@ -271,10 +267,9 @@ std::optional<Route> Planner::run_whole(int position, const Goal& goal) {
     std::optional<Route> inside = planner->fastest(inner_goal(position, goal));
     if (!inside) return std::nullopt;
     std::ranges::move(inside->legs, std::back_inserter(route.legs));
-    route.cost = {route.cost.seconds + trips * inside->cost.seconds,
-                  std::max(route.cost.bytes, ledger_.width(position) + inside->cost.bytes),
-                  route.cost.nodes + inside->cost.nodes,
-                  route.cost.is_cut_again || inside->cost.is_cut_again};
+    inside->cost.seconds *= trips;
+    inside->cost.bytes += ledger_.width(position);
+    route.cost = route.cost.then(inside->cost);
   }
   return route;
 }
@@ -294,10 +289,7 @@ std::optional<Route> Planner::fastest(const Goal& goal) {
                            std::vector<Route::Leg> inner) {
       // Of equally fast stages the shorter comes later, and wins.
       if (before.seconds + cost.seconds > best[end].cost.seconds * (1 + 1e-9)) return;
-      best[end] = {{before.seconds + cost.seconds, std::max(before.bytes, cost.bytes),
-                    before.nodes + cost.nodes, before.is_cut_again || cost.is_cut_again},
-                   stage,
-                   std::move(inner)};
+      best[end] = {before.then(cost), stage, std::move(inner)};
     };
     if (std::optional<Route> whole = run_whole(place, goal))
       offer(place + 1, whole->cost, nullptr, std::move(whole->legs));
@@ -329,7 +321,7 @@ std::pair<Ledger*, int> Planner::bottleneck(const Goal& goal) {
     if (run_whole(place, goal)) reached[place + 1] = true;
     for (const Stage* stage : from_[place]) reached[stage->end] = reached[stage->end] || stage->cost(goal);
   }
-  if (const auto inner = inner_.find(last); inner != inner_.end() && may_run_whole(last)) {
+  if (const auto inner = inner_.find(last); inner != inner_.end() && ledger_.may_stay(last)) {
     for (const std::unique_ptr<Planner>& planner : inner->second) {
       if (!planner->fastest(inner_goal(last, goal))) return planner->bottleneck(inner_goal(last, goal));
     }

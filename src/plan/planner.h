@@ -55,7 +55,6 @@ class Planner {
   double bytes_made(int begin, int end, double* largest);
   const Stage* add_stage(int begin, int end, double bound, double share);
   bool is_cheap(const Stage& stage, const Stage::Cost& cost) const;
-  bool may_run_whole(int position) const;
   Goal inner_goal(int position, const Goal& goal) const;
   std::optional<Route> run_whole(int position, const Goal& goal);
   void add_whole_graph_stages();

@@ -72,7 +72,7 @@ Plan plan_of(std::span<const Stage* const> stages, const Route::Leg& leg, double
     double largest_tile = 0;
     for (const Stage::Sweep& sweep : stage->sweeps) {
       const Rung& rung = *sweep.fastest(leg.goal);
-      plan.passes.push_back(with_rung(sweep.pass, rung, leg.goal.shares_weights, ledger, plan));
+      plan.passes.push_back(with_rung(sweep.pass, rung, leg.goal.is_frugal, ledger, plan));
       largest_tile = std::max(largest_tile, rung.largest_tile);
     }
     RewriteRecord& record =

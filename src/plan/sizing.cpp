@@ -16,6 +16,8 @@ constexpr double kScratchCopies = 3;
 constexpr int64_t kNodesPerPrepared = 16;
 // How much longer it runs with weights that were not repacked.
 constexpr double kCostOfSharing = 0.7;
+// Where a Loop itself takes memory, a frugal one must save this many times the usual number of nodes.
+constexpr double kDearLoop = 16;
 // Smaller tiles are free if they take this much more time.
 constexpr double kNegligible = 1.03;
 // A second cut is taken to make at least this many tiles of each, after a first of at most that many.
@@ -25,9 +27,11 @@ constexpr double kMaxFirstTiles = 64;
 constexpr double kWeightOfSmallest = 0.125;
 
 // Only a budget is worth what other tools cannot follow.
+bool may_carry_sequences(const Rules& rules) {
+  return rules.limits.has_budget() && rules.model.opset() >= kOpsetOfSequences;
+}
 bool uses_sequences(const Rules& rules) {
-  return rules.limits.has_budget() && rules.limits.target.takes_sequences() &&
-         rules.model.opset() >= kOpsetOfSequences;
+  return may_carry_sequences(rules) && rules.limits.target.sequences;
 }
 
 // A size that grows with the number of units in a tile.
@@ -66,9 +70,7 @@ class Sizer {
   std::vector<Rung> rungs() {
     measure_bytes();
     measure_time();
-    const int opset = ledger_.rules().model.opset();
-    may_loop_ = target_.loops_from_nodes > 0 && !target_.runtime.orders_by_data &&
-                (target_.max_loop_opset == 0 || opset <= target_.max_loop_opset) &&
+    may_loop_ = target_.has_loops(ledger_.rules().model.opset()) &&
                 can_roll(pass_, uses_sequences(ledger_.rules()), survey_, target_.max_rank);
     std::vector<Rung> all;
     const auto add = [&](double tiles) {
@@ -82,7 +84,7 @@ class Sizer {
     for (int64_t tiles = 2; !all.empty() && tiles <= static_cast<int64_t>(kMaxTiles); tiles *= 2) {
       for (const int64_t some : {tiles, tiles + tiles / 2}) add(std::min(static_cast<double>(some), units_));
     }
-    std::erase_if(all, [](const Rung& one) { return one.nodes > kMaxTiledNodes; });
+    std::erase_if(all, [](const Rung& one) { return one.usual.nodes > kMaxTiledNodes; });
     shrink_for_free(all);
     add_first_cuts(all);
     return all;
@@ -243,15 +245,20 @@ class Sizer {
     tile_seconds_ += static_cast<double>(nodes_) * costs.seconds_per_node();
   }
 
+  // As a multiple of what makes a Loop worth while.
+  double nodes_saved(double tiles) const {
+    return static_cast<double>(nodes_ + prepared_ * kNodesPerPrepared) * (tiles - 1) /
+           static_cast<double>(target_.loops_from_nodes);
+  }
+
   bool loops(double tiles) const {
     const Ranges& ranges = survey_.domain().ranges();
-    const double saved = static_cast<double>(nodes_ + prepared_ * kNodesPerPrepared) * (tiles - 1);
     const bool spares_pattern = uses_sequences(ledger_.rules()) && target_.runtime.memory_pattern;
     // A stack holds a whole number of tiles.
     const bool keeps_limit =
         uses_sequences(ledger_.rules()) || std::ceil(units_ / tiles) * tiles <= longest_stack_;
     return may_loop_ && tiles > 1 && keeps_limit &&
-           (saved >= static_cast<double>(target_.loops_from_nodes) || spares_pattern ||
+           (nodes_saved(tiles) >= 1 || spares_pattern ||
             ranges.lower(pass_.units) < ranges.upper(pass_.units));
   }
 
@@ -263,22 +270,35 @@ class Sizer {
     return {is_exact ? 1 : count * std::min(std::ceil(units / count) + margins_, units) / units, count};
   }
 
-  Rung rung(double tiles) const {
-    const bool is_loop = loops(tiles);
-    const double length = length_of(tiles);
+  Rung::Form form(double tiles, bool is_loop) const {
     const double usual = ledger_.usual(pass_.units);
     const auto [times, count] = repeats(tiles, is_loop, usual);
     const double least = std::max(static_cast<double>(survey_.domain().ranges().lower(pass_.units)), 1.0);
     const double wasted = least < usual ? (repeats(tiles, is_loop, least).first - 1) * least / usual : 0;
     return {
-        static_cast<int64_t>(tiles),
         is_loop,
-        false,
-        working_.at(length) + held_ + stitched_ * (1 - 1 / tiles),
         repeated_seconds_ * (times + kWeightOfSmallest * wasted) + tile_seconds_ * count + joining_seconds_,
-        nodes_ * (is_loop ? 1 : static_cast<int64_t>(tiles)),
-        elements_.at(length),
-        is_loop && target_.runtime.repacks_weights ? kCostOfSharing * prepared_seconds_ * times : 0};
+        nodes_ * (is_loop ? 1 : static_cast<int64_t>(tiles))};
+  }
+
+  Rung::Form frugal_form(double tiles, Rung::Form usual) const {
+    if (usual.is_loop && target_.runtime.subgraph_bytes > 0 && nodes_saved(tiles) < kDearLoop) {
+      Rung::Form unrolled = form(tiles, false);
+      // Its longer load counts for a little time.
+      unrolled.seconds = std::max(unrolled.seconds, kNegligible * usual.seconds);
+      return unrolled;
+    }
+    if (usual.is_loop && target_.runtime.repacks_weights)
+      usual.seconds +=
+          kCostOfSharing * prepared_seconds_ * repeats(tiles, true, ledger_.usual(pass_.units)).first;
+    return usual;
+  }
+
+  Rung rung(double tiles) const {
+    const double length = length_of(tiles);
+    const Rung::Form usual = form(tiles, loops(tiles));
+    return {static_cast<int64_t>(tiles), false, working_.at(length) + held_ + stitched_ * (1 - 1 / tiles),
+            elements_.at(length),        usual, frugal_form(tiles, usual)};
   }
 
   // Small tiles leave a runtime's arena few gaps.
@@ -287,7 +307,7 @@ class Sizer {
     size_t first = 0;
     while (least > 0 && first + 1 < all.size() &&
            working_.at(length_of(static_cast<double>(all[first].tiles))) > least &&
-           all[first + 1].seconds <= kNegligible * all.front().seconds)
+           all[first + 1].usual.seconds <= kNegligible * all.front().usual.seconds)
       ++first;
     all.erase(all.begin(), all.begin() + static_cast<int64_t>(first));
   }
@@ -303,9 +323,11 @@ class Sizer {
       const double share = std::min(1 / second + margins_ / units_, 1.0);
       first.bytes +=
           (share - 1) * working_.at(length) + sources_.at(length) + 2 * stitched_ * length / units_;
-      first.seconds = first.seconds * share * second + tile_seconds_ * tiles * second + 2 * joining_seconds_;
-      first.nodes *= first.is_loop ? 2 : static_cast<int64_t>(second);
-      if (length <= longest_of_ends_ && length < units_ && first.nodes <= kMaxTiledNodes)
+      for (Rung::Form* one : {&first.usual, &first.frugal}) {
+        one->seconds = one->seconds * share * second + tile_seconds_ * tiles * second + 2 * joining_seconds_;
+        one->nodes *= one->is_loop ? 2 : static_cast<int64_t>(second);
+      }
+      if (length <= longest_of_ends_ && length < units_ && first.usual.nodes <= kMaxTiledNodes)
         all.push_back(first);
       if (tiles == units_) break;
     }
@@ -349,13 +371,14 @@ std::vector<Rung> rungs_of(const Pass& pass, Ledger& ledger, const Plan& plan) {
   return Sizer(pass, ledger, plan).rungs();
 }
 
-Pass with_rung(Pass pass, const Rung& rung, bool shares_weights, Ledger& ledger, const Plan& plan) {
+Pass with_rung(Pass pass, const Rung& rung, bool is_frugal, Ledger& ledger, const Plan& plan) {
   pass.tiles = rung.tiles;
-  pass.is_loop = rung.is_loop;
+  pass.is_loop = rung.form(is_frugal).is_loop;
   if (!pass.is_loop) return pass;
+  const RuntimeModel& runtime = ledger.rules().limits.target.runtime;
   pass.uses_sequences = uses_sequences(ledger.rules());
-  if (ledger.rules().limits.target.runtime.repacks_weights && !shares_weights)
-    pass.own_weights = weights_of(pass, ledger);
+  pass.avoids_pattern = may_carry_sequences(ledger.rules()) && runtime.memory_pattern;
+  if (runtime.repacks_weights && !is_frugal) pass.own_weights = weights_of(pass, ledger);
   if (pass.uses_sequences && can_be_ragged(pass) && !rung.is_cut_again)
     Sizer(pass, ledger, plan).let_length_follow(pass);
   return pass;

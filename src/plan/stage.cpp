@@ -95,7 +95,8 @@ const Rung* Stage::Sweep::fastest(const Goal& goal) const {
   const Rung* best = nullptr;
   for (const Rung& rung : rungs) {
     const bool keeps = base_bytes + rung.bytes <= goal.bytes && (goal.may_cut_again || !rung.is_cut_again);
-    if (keeps && (best == nullptr || rung.seconds < best->seconds)) best = &rung;
+    if (keeps && (best == nullptr || rung.form(goal.is_frugal).seconds < best->form(goal.is_frugal).seconds))
+      best = &rung;
   }
   return best;
 }
@@ -106,9 +107,9 @@ std::optional<Stage::Cost> Stage::cost(const Goal& goal) const {
   for (const Sweep& sweep : sweeps) {
     const Rung* rung = sweep.fastest(goal);
     if (rung == nullptr) return std::nullopt;
-    total = {total.seconds + rung->seconds + (goal.shares_weights ? rung->sharing_seconds : 0),
-             std::max(total.bytes, sweep.base_bytes + rung->bytes), total.nodes + rung->nodes,
-             total.is_cut_again || rung->is_cut_again};
+    const Rung::Form& form = rung->form(goal.is_frugal);
+    total = total.then(
+        {form.seconds, sweep.base_bytes + rung->bytes, form.nodes, form.is_loop ? 1 : 0, rung->is_cut_again});
   }
   return total;
 }

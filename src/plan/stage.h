@@ -2,6 +2,7 @@
 // stage takes depends on no other.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -14,7 +15,7 @@ namespace onnxfit {
 struct Goal {
   double bytes = INFINITY;
   bool may_cut_again = false;
-  bool shares_weights = false;  // Loops hold no copies of weights, though their convolutions are slower then
+  bool is_frugal = false;  // see Rung
   bool operator==(const Goal&) const = default;
 };
 
@@ -32,7 +33,13 @@ struct Stage {
     double seconds = 0;
     double bytes = 0;
     int64_t nodes = 0;
+    int64_t loops = 0;
     bool is_cut_again = false;
+
+    Cost then(const Cost& next) const {
+      return {seconds + next.seconds, std::max(bytes, next.bytes), nodes + next.nodes, loops + next.loops,
+              is_cut_again || next.is_cut_again};
+    }
   };
 
   int begin, end;

@@ -135,7 +135,7 @@ class Finder {
     std::optional<Score> best;
     for (const Rung& rung : rungs_of(traced.pass, ledger_, plan_)) {
       const Score score(rung.is_cut_again, std::max(rung.bytes - results + stored - attempt_.allowance, 0.0),
-                        rung.seconds * passes + unseen_seconds(obstacles));
+                        rung.usual.seconds * passes + unseen_seconds(obstacles));
       if (!best || score < *best) best = score;
     }
     return best;

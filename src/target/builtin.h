@@ -16,7 +16,7 @@ inline constexpr std::string_view kBuiltinTargets = R"({
       "widens_float16": true, "fuses_elementwise": false, "fuses_attention": [], "scoreless_attention": [],
       "workspaces": ["scores", "blocked", "columns", "temporary"],
       "arena": "touched", "memory_pattern": true, "repacks_weights": true, "orders_by_data": false,
-      "base_bytes": 4194304, "node_bytes": 4096, "margin_percent": 12,
+      "base_bytes": 4194304, "node_bytes": 4096, "subgraph_bytes": 0, "margin_percent": 12,
       "bytes_per_second": 20000000000, "multiply_adds_per_second": 100000000000, "nodes_per_second": 300000,
       "least_tile_bytes": 16777216
     }
@@ -35,7 +35,8 @@ inline constexpr std::string_view kBuiltinTargets = R"({
     "extends": "portable", "loops_from_nodes": 128, "max_loop_opset": 20,
     "runtime": {
       "widens_float16": false, "scoreless_attention": ["float16", "bfloat16"], "workspaces": ["scores", "layout"],
-      "arena": "reserved", "repacks_weights": false, "base_bytes": 67108864, "node_bytes": 0, "margin_percent": 0,
+      "arena": "reserved", "repacks_weights": false,
+      "base_bytes": 67108864, "node_bytes": 0, "subgraph_bytes": 81788928, "margin_percent": 10,
       "bytes_per_second": 2000000000000, "multiply_adds_per_second": 100000000000000, "nodes_per_second": 200000,
       "least_tile_bytes": 536870912
     },

@@ -233,6 +233,7 @@ class Members {
         ("scoreless_attention", into.scoreless_attention)("workspaces", into.workspaces)("arena", into.arena)
         ("memory_pattern", into.memory_pattern)("repacks_weights", into.repacks_weights)
         ("orders_by_data", into.orders_by_data)("base_bytes", into.base_bytes)("node_bytes", into.node_bytes)
+        ("subgraph_bytes", into.subgraph_bytes)
         ("margin_percent", into.margin_percent)("bytes_per_second", into.bytes_per_second)
         ("multiply_adds_per_second", into.multiply_adds_per_second)("nodes_per_second", into.nodes_per_second)
         ("least_tile_bytes", into.least_tile_bytes).finish();

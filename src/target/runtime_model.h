@@ -1,4 +1,4 @@
-// How a runtime spends memory and time, as data. docs/targets.md explains each member.
+// How a runtime spends memory and time, as data. docs/memory.md explains each member.
 // As constructed, it takes the plain sum of the tensors that are alive.
 #pragma once
 
@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/workspace.h"
+#include "support/arithmetic.h"
 
 namespace onnxfit {
 
@@ -32,12 +33,18 @@ struct RuntimeModel {
   bool orders_by_data = false;   // it works out every size before it schedules anything
   int64_t base_bytes = 0;
   int64_t node_bytes = 0;
+  int64_t subgraph_bytes = 0;  // on CUDA each has a stream of its own, with cuBLAS's and cuDNN's handles
   int64_t margin_percent = 0;
 
   int64_t bytes_per_second = 2'000'000'000'000;
   int64_t multiply_adds_per_second = 100'000'000'000'000;
   int64_t nodes_per_second = 200'000;
   int64_t least_tile_bytes = 0;  // tiles shrink to this size where that costs next to no time; 0 for never
+
+  int64_t fixed_bytes(int64_t nodes, int64_t subgraphs) const {
+    return saturating_add(base_bytes, saturating_add(saturating_mul(nodes, node_bytes),
+                                                     saturating_mul(subgraphs, subgraph_bytes)));
+  }
 };
 
 }  // namespace onnxfit

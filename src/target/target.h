@@ -68,7 +68,7 @@ struct Target {
   std::vector<int64_t> gated_gelu_widths;  // those that its BiasSplitGelu takes
   int64_t loops_from_nodes = 0;  // tiles become a Loop where that saves this many nodes; 0 for never
   int max_loop_opset = 0;        // the newest at which every release has a Loop on the device; 0 for any
-  bool sequences = false;        // under a budget, Loops collect in them, and one may shield the graph
+  bool sequences = false;        // under a budget, Loops collect their results in them
   bool spares_memory = false;    // without a budget, a little time is spent to save much of it
   RuntimeModel runtime;
   std::optional<TensorRt> tensorrt;  // empty if any valid model loads
@@ -77,7 +77,12 @@ struct Target {
     const auto found = max_elements_by_op.find(op);
     return found == max_elements_by_op.end() ? max_elements : found->second;
   }
-  bool takes_sequences() const { return sequences && loops_from_nodes > 0; }
+  bool has_loops(int opset) const {
+    return loops_from_nodes > 0 && !runtime.orders_by_data &&
+           (max_loop_opset == 0 || opset <= max_loop_opset);
+  }
+  // Control flow that reads a sequence can keep the runtime from making one.
+  bool may_avoid_pattern(int opset) const { return runtime.memory_pattern && has_loops(opset); }
 };
 
 // The target and what the user asked for on top of it.

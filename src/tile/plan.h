@@ -66,6 +66,7 @@ struct Pass {
   int64_t tiles = 1;
   bool is_loop = false;
   bool uses_sequences = false;  // see tile/rolled.h
+  bool avoids_pattern = false;  // it carries a sequence, if only an empty one
   // A Loop's tiles are longer by as much as this is below its largest, up to `longest` units.
   Expr girth = 1;
   int64_t longest = kUnbounded;

@@ -117,7 +117,7 @@ class Roller {
       tiles_.compute(step);
       if (step.role == Step::Role::kStitch) pass_.uses_sequences ? keep(step) : stack(step);
     }
-    if (pass_.uses_sequences && collected_.empty()) collect(DataType::kFloat, nullptr);
+    if (pass_.avoids_pattern && collected_.empty()) collect(DataType::kFloat, nullptr);
     for (const auto& [part, piece] : stacked_) body_.outputs.push_back(piece);
   }
 

@@ -96,6 +96,7 @@ std::optional<CutNode> force_cut(Model& model, const Profile& profile, const For
     pass.position = last;
     pass.tiles = cut.tiles = std::min<int64_t>(wanted.tiles, domain.ranges().upper(pass.units));
     pass.uses_sequences = wanted.in_sequences && model.opset() >= kOpsetOfSequences;
+    pass.avoids_pattern = pass.uses_sequences;
     pass.is_loop = wanted.in_loops && can_roll(pass, pass.uses_sequences, survey, 8);
     plan.passes.push_back(pass);
   }
