@@ -1,13 +1,14 @@
 """Does a budget hold on a GPU, with the CUDA provider's default options?
 
 Each full-size model gets its weights plus a fifth of its other tensors. It passes if the card's own used memory,
-beyond an idle session, stays within that.
+beyond an idle session, stays within that. Where `fit` refuses, the least budget that it accepts is measured instead.
 """
 
 import argparse
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,43 +17,51 @@ from benchmarks.command import onnxfit
 from benchmarks.measure import measured
 from benchmarks.whole_models import export, own_process, shapes_of
 
-# Standard operators alone, with no Loop.
-UNROLLED = str(Path(__file__).with_name("portable_gpu.json"))
 CASES = {
-    "fifth_ldm": (Case("ldm_unet", False, "max"), UNROLLED),
-    "fifth_tryon": (Case("tryon_unet", True, "max"), UNROLLED),
-    "fifth_video": (Case("video_unet", True, {"frames": 8, "height": 72, "width": 128}), UNROLLED),
-    "fifth_netvlad": (Case("netvlad", False, {"batch": 96}), UNROLLED),
-    "fifth_big": (Case("big_unet", True, "max"), UNROLLED),
-    "fifth_rrdb": (Case("sr_rrdb", True, {"height": 1024, "width": 1024}), "ort-cuda"),
-    "fifth_vae": (Case("vae_decoder", True, "opt"), "ort-cuda"),
-    "fifth_unet3d": (Case("unet3d", True, {"depth": 256, "height": 256, "width": 256}), "ort-cuda"),
+    "fifth_ldm": Case("ldm_unet", False, "max"),
+    "fifth_tryon": Case("tryon_unet", True, "max"),
+    "fifth_video": Case("video_unet", True, {"frames": 8, "height": 72, "width": 128}),
+    "fifth_netvlad": Case("netvlad", False, {"batch": 96}),
+    "fifth_big": Case("big_unet", True, "max"),
+    "fifth_rrdb": Case("sr_rrdb", True, {"height": 1024, "width": 1024}),
+    "fifth_vae": Case("vae_decoder", True, "opt"),
+    "fifth_unet3d": Case("unet3d", True, {"depth": 256, "height": 256, "width": 256}),
 }
 
 
-def prepare(name: str, folder: Path) -> tuple[list[str], dict[str, Any]]:
-    """Export and fit. Return the flags for its shapes, and the answer of `fit`."""
-    (case, target), model = CASES[name], folder / name / "original.onnx"
+@dataclass(frozen=True)
+class Prepared:
+    shapes: list[str]  # as flags
+    budget: int
+    fitted: dict[str, Any]  # the answer of `fit`
+
+
+def prepare(name: str, folder: Path) -> Prepared:
+    case, model = CASES[name], folder / name / "original.onnx"
     with own_process() as process:
         process.submit(export, (case.workload, case.fp16), True, model).result()
     shapes = ["--shapes", shapes_of(case, json.loads(model.with_suffix(".json").read_text()))]
     needs = onnxfit("inspect", model, *shapes)
     budget = needs["weight_bytes"] + (needs["peak_bytes"] - needs["weight_bytes"]) // 5
-    flags = ["-o", model.with_stem("fitted"), "--target", target, "--memory", f"{budget}B"]
-    return shapes, onnxfit("fit", model, *shapes, *flags)
+    command = ["fit", model, *shapes, "-o", model.with_stem("fitted"), "--target", "ort-cuda", "--memory"]
+    try:
+        return Prepared(shapes, budget, onnxfit(*command, f"{budget}B"))
+    except RuntimeError:
+        return Prepared(shapes, budget, onnxfit(*command, "min"))
 
 
-def check(name: str, folder: Path, shapes: list[str], fitted: dict[str, Any]) -> bool:
-    row = measured([folder / name / f"{stem}.onnx" for stem in ("original", "fitted")], shapes, "cuda", runs=3)
-    keeps, first = bool(row["taken_bytes"] <= fitted["memory"]), row["first"]
+def check(name: str, folder: Path, job: Prepared) -> bool:
+    row = measured([folder / name / f"{stem}.onnx" for stem in ("original", "fitted")], job.shapes, "cuda", runs=3)
+    first, taken = row["first"], row["taken_bytes"]
+    verdict = "OVER" if taken > job.fitted["memory"] else "refused" if job.fitted["memory"] > job.budget else "ok"
     before = "the original fails" if first.get("failure") else f"{row['seconds'] / first['seconds']:.2f} times"
     print(
-        f"{'ok  ' if keeps else 'OVER'} {name:14} budget {fitted['memory'] >> 20:6,} MiB, predicted "
-        f"{fitted['runtime_bytes'] >> 20:6,}, card {row['taken_bytes'] >> 20:6,}, arena {row['peak_bytes'] >> 20:6,}; "
-        f"{row['seconds'] * 1e3:.0f} ms, {before}, error {row.get('error') or 0:.1e}",
+        f"{verdict:7} {name:14} budget {job.budget >> 20:6,} MiB, predicted {job.fitted['runtime_bytes'] >> 20:6,}, "
+        f"card {taken >> 20:6,}, arena {row['peak_bytes'] >> 20:6,}; {row['seconds'] * 1e3:.0f} ms, {before}, "
+        f"first run {row['first_seconds']:.0f} s, error {row.get('error') or 0:.1e}",
         flush=True,
     )
-    return keeps
+    return verdict == "ok"
 
 
 def main() -> int:
@@ -64,10 +73,10 @@ def main() -> int:
         jobs = {threads.submit(prepare, name, options.folder): name for name in options.cases or CASES}
         for job in as_completed(jobs):
             try:
-                failed += not check(jobs[job], options.folder, *job.result())
+                failed += not check(jobs[job], options.folder, job.result())
             except RuntimeError as error:
                 failed += 1
-                print(f"FAIL {jobs[job]:14} {' '.join(str(error).split())}", flush=True)
+                print(f"FAIL    {jobs[job]:14} {' '.join(str(error).split())}", flush=True)
     return 1 if failed else 0
 
 

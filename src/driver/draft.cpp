@@ -33,9 +33,8 @@ void run(const CompilerPass& pass, Compilation& compilation, bool is_watched) {
 
 }  // namespace
 
-double rounded_seconds(double seconds, const Target& target) {
+double rounded_seconds(double seconds) {
   constexpr double kStep = 0.02;
-  if (target.runtime.least_tile_bytes == 0) return seconds;
   return seconds > 0 ? std::exp(std::ceil(std::log(seconds) / kStep) * kStep) : 0;
 }
 
@@ -80,7 +79,7 @@ std::optional<Price> Draft::price(const Goal& goal, int64_t most_bytes) {
       (has_unknown_sizes(written, domain) && !has_unknown_sizes(compilation.model, compilation.domain)))
     return std::nullopt;
   const int64_t bytes = limits.has_budget() ? least_bytes(written, domain, limits.target, most_bytes) : 0;
-  return Price{std::max(bytes, hoped), rounded_seconds(compilation.emitted.seconds, limits.target)};
+  return Price{std::max(bytes, hoped), rounded_seconds(compilation.emitted.seconds)};
 }
 
 }  // namespace onnxfit

@@ -10,9 +10,8 @@ struct Price {
   double seconds = 0;
 };
 
-// Up to the next of a series of steps. The estimate cannot tell finer differences, so memory decides those,
-// unless the runtime wants as few tiles as it can get.
-double rounded_seconds(double seconds, const Target& target);
+// Up to the next of a series of steps. The estimate cannot tell finer differences, so size decides those.
+double rounded_seconds(double seconds);
 
 class Draft {
  public:

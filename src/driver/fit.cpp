@@ -47,13 +47,17 @@ class Fitter {
       if (compilation.fits && (!limits_.memory || compilation.journal.records().empty()))
         return adopt(plain, {});
     }
-    if (!limits_.has_budget() && !limits_.target.spares_memory && fit_without_harm())
-      return std::move(fitted_);
-    Offers offers = list_offers(model_, settings_);
+    // A runtime that fuses much may have needed less for the original than for the fastest rewrite. To see
+    // that, plans are priced as under a budget.
+    const bool may_harm = !limits_.has_budget() && !limits_.target.spares_memory;
+    FitSettings priced = settings_;
+    priced.limits.least_memory = limits_.least_memory || may_harm;
+    Offers offers = list_offers(model_, priced);
     for (const Offer& offer : offers.all) fitted_.plans.push_back({offer.tensor_bytes, offer.seconds});
     if (limits_.least_memory) fitted_.memory = least_budget(offers);
     const std::optional<Choice> choice =
-        fitted_.memory ? fastest_within(offers, *fitted_.memory) : best_value(offers, limits_.target);
+        fitted_.memory ? fastest_within(offers, *fitted_.memory)
+                       : best_value(offers, limits_.target, may_harm ? harmless_bytes() : kUnbounded);
     if (choice) {
       fitted_.seconds = choice->price.seconds;
       return adopt(*choice->offer->draft, choice->offer->goal);
@@ -67,15 +71,9 @@ class Fitter {
   }
 
  private:
-  // A runtime that fuses much may have needed less for the original than for the fastest rewrite.
-  bool fit_without_harm() {
+  int64_t harmless_bytes() {
     const int64_t before = least_bytes(model_, infer(model_, settings_.profile), limits_.target);
-    FitSettings settings = settings_;
-    settings.limits.memory = saturating_add(before, before / kTolerance);
-    Offers offers = list_offers(model_, settings);
-    const std::optional<Choice> choice = fastest_within(offers, *settings.limits.memory);
-    if (choice) fitted_ = adopt(*choice->offer->draft, choice->offer->goal);
-    return choice.has_value();
+    return saturating_add(before, before / kTolerance);
   }
 
   bool is_watched() const {
@@ -98,7 +96,7 @@ class Fitter {
   }
 
   Fitted take(Compilation& compilation) {
-    fitted_.seconds = std::max(fitted_.seconds, rounded_seconds(compilation.emitted.seconds, limits_.target));
+    fitted_.seconds = std::max(fitted_.seconds, rounded_seconds(compilation.emitted.seconds));
     fitted_.rewrites = compilation.journal.records();
     if (!fitted_.rewrites.empty() || (!fits_uncut() && !settings_.debugging.stop_after))
       model_ = std::move(compilation.model);

@@ -94,8 +94,8 @@ void add_routes(Draft& draft, std::vector<Offer>& all) {
       const double price =
           fixed + kLeastShareOfEstimate * (cost.bytes + repeated * std::max(cost.bytes - outputs, 0.0)) +
           static_cast<double>(runtime.fixed_bytes(ceil_div(cost.nodes, 2), cost.loops));
-      all.push_back({&draft, goal, rounded_seconds(cost.seconds, limits.target),
-                     whole_number(fixed + cost.bytes), cost, whole_number(price)});
+      all.push_back({&draft, goal, rounded_seconds(cost.seconds), whole_number(fixed + cost.bytes), cost,
+                     whole_number(price)});
     }
   }
 }
@@ -126,8 +126,10 @@ Offers list_offers(const Model& original, const FitSettings& settings) {
   Offers offers;
   add_variants(offers, original, settings);
   for (Draft& draft : offers.drafts) add_routes(draft, offers.all);
-  std::ranges::stable_sort(offers.all, {},
-                           [](const Offer& offer) { return std::pair(offer.seconds, offer.tensor_bytes); });
+  const bool wants_few_tiles = settings.limits.target.runtime.least_tile_bytes == 0;
+  std::ranges::stable_sort(offers.all, {}, [&](const Offer& offer) {
+    return std::tuple(offer.seconds, wants_few_tiles ? offer.cost.tiles : 0, offer.tensor_bytes);
+  });
   drop_needless(offers.all);
   return offers;
 }

@@ -41,8 +41,11 @@ void open_to_tiles(Compilation& compilation) {
   const Context context = compilation.context();
   decompose(compilation.model, compilation.domain, [&](const Node& node) {
     const auto hinders = operator_of(node).hinders_tiles;
-    return hinders != nullptr && hinders(node, target_of(compilation).tensorrt.has_value()) &&
-           (context.is_too_large(*node.inputs[0]) || context.is_too_large(*node.output()));
+    if (hinders == nullptr) return false;
+    // What only TensorRT cannot take in tiles must be in none, however small it is.
+    if (!hinders(node, false))
+      return target_of(compilation).tensorrt && !compilation.fits && hinders(node, true);
+    return context.is_too_large(*node.inputs[0]) || context.is_too_large(*node.output());
   });
 }
 

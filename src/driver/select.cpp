@@ -10,6 +10,7 @@ namespace {
 
 // Half the memory is worth this power of two in time.
 constexpr double kWorthOfHalving = 1.0 / 16;
+constexpr double kCostOfHarm = 1e6;
 
 std::optional<Choice> priced(const Offer& offer, int64_t most_bytes) {
   if (offer.least_price > most_bytes) return std::nullopt;
@@ -51,14 +52,17 @@ std::optional<Choice> cheapest(const Offers& offers) {
       [](const std::optional<Choice>& best) { return best ? best->price.bytes : kUnbounded; });
 }
 
-std::optional<Choice> best_value(const Offers& offers, const Target& target) {
+std::optional<Choice> best_value(const Offers& offers, const Target& target, int64_t harmless_bytes) {
   const auto weight = [&](const Offer& offer) {
     const double bytes = std::max(static_cast<double>(offer.tensor_bytes), kHarmlessBytes);
     return target.spares_memory ? std::pow(bytes, kWorthOfHalving) : 1;
   };
+  const auto harm = [&](int64_t bytes) { return bytes > harmless_bytes ? kCostOfHarm : 1; };
   return least_costly(
-      offers, [&](const Offer& offer) { return offer.seconds * weight(offer); },
-      [&](const Choice& choice) { return choice.price.seconds * weight(*choice.offer); },
+      offers, [&](const Offer& offer) { return offer.seconds * weight(offer) * harm(offer.least_price); },
+      [&](const Choice& choice) {
+        return choice.price.seconds * weight(*choice.offer) * harm(choice.price.bytes);
+      },
       [](const std::optional<Choice>&) { return kUnbounded; });
 }
 

@@ -13,7 +13,8 @@ struct Choice {
 std::optional<Choice> fastest_within(const Offers& offers, int64_t budget);
 std::optional<Choice> cheapest(const Offers& offers);
 // Without a budget: the fastest, or for a target that spares memory one that is nearly as fast and far
-// smaller.
-std::optional<Choice> best_value(const Offers& offers, const Target& target);
+// smaller. Those within `harmless_bytes` come before all others.
+std::optional<Choice> best_value(const Offers& offers, const Target& target,
+                                 int64_t harmless_bytes = kUnbounded);
 
 }  // namespace onnxfit

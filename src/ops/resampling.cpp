@@ -8,6 +8,7 @@
 namespace onnxfit {
 namespace {
 
+constexpr int kVolumeRank = 5;
 constexpr size_t kScales = 2;
 constexpr size_t kSizes = 3;
 
@@ -228,8 +229,38 @@ Values retile_resize(Tile& tile) {
   return tile.clone();
 }
 
+// A volume's depth, and then its planes, each as an image. TensorRT has kernels only for those, and takes up
+// to 65 times the result for anything else.
+Values resize_as_images(const Node& node, Builder& build) {
+  const Shape& from = node.inputs[0]->shape();
+  const Shape& to = node.output()->shape();
+  const auto shows = [&](int axis) { return scale_shows(node, axis, build.domain()); };
+  if (node.attributes.contains("axes") || resize_factors(node, build.domain()).empty() ||
+      scale_of(node, 0) != 1.0 || scale_of(node, 1) != 1.0 || node.get<int64_t>("antialias") != 0 ||
+      !is_floating(node.output()->type()) || !shows(2) || !shows(3) || !shows(4))
+    return {};
+  const auto resized = [&](Value* value, const Shape& before, const Shape& after,
+                           const std::vector<double>& scales) {
+    Values inputs = node.inputs;
+    inputs[0] = build.reshape(value, before);
+    inputs[by_sizes(node) ? kSizes : kScales] =
+        by_sizes(node) ? build.integers(after)
+                       : build.constant(Tensor::of_reals(DataType::kFloat, {4}, scales));
+    return build.clone(node, inputs, {after})[0];
+  };
+  const auto scale = [&](int axis) { return scale_of(node, axis).value_or(1); };
+  const Expr plane = from[3] * from[4];
+  Value* deep = resized(node.inputs[0], {from[0], from[1], from[2], plane}, {to[0], to[1], to[2], plane},
+                        {1, 1, scale(2), 1});
+  Value* whole = resized(deep, {to[0], to[1] * to[2], from[3], from[4]}, {to[0], to[1] * to[2], to[3], to[4]},
+                         {1, 1, scale(3), scale(4)});
+  return {build.reshape(whole, to)};
+}
+
 Values decompose_resize(const Node& node, Builder& build) {
-  if (!repeats(node) || !shapes_known(node) || by_sizes(node)) return {};
+  if (!shapes_known(node)) return {};
+  if (node.output()->rank() == kVolumeRank) return resize_as_images(node, build);
+  if (!repeats(node) || by_sizes(node)) return {};
   Integers scales;
   Integers added;
   Integers copies;

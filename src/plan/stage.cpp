@@ -108,8 +108,8 @@ std::optional<Stage::Cost> Stage::cost(const Goal& goal) const {
     const Rung* rung = sweep.fastest(goal);
     if (rung == nullptr) return std::nullopt;
     const Rung::Form& form = rung->form(goal.is_frugal);
-    total = total.then(
-        {form.seconds, sweep.base_bytes + rung->bytes, form.nodes, form.is_loop ? 1 : 0, rung->is_cut_again});
+    total = total.then({form.seconds, sweep.base_bytes + rung->bytes, form.nodes, rung->tiles,
+                        form.is_loop ? 1 : 0, rung->is_cut_again});
   }
   return total;
 }

@@ -33,12 +33,12 @@ struct Stage {
     double seconds = 0;
     double bytes = 0;
     int64_t nodes = 0;
-    int64_t loops = 0;
+    int64_t tiles = 0, loops = 0;
     bool is_cut_again = false;
 
     Cost then(const Cost& next) const {
-      return {seconds + next.seconds, std::max(bytes, next.bytes), nodes + next.nodes, loops + next.loops,
-              is_cut_again || next.is_cut_again};
+      return {seconds + next.seconds, std::max(bytes, next.bytes), nodes + next.nodes,
+              tiles + next.tiles,     loops + next.loops,          is_cut_again || next.is_cut_again};
     }
   };
 
