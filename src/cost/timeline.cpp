@@ -320,7 +320,9 @@ class Frame {
 
   void take_results(const Node& node) {
     for (const Value* output : node.outputs) {
-      if (output == nullptr || output->fact.pieces) continue;
+      if (output == nullptr ||
+          (output->fact.pieces && (!node.subgraphs().empty() || output->fact.pieces->count == 0)))
+        continue;
       const bool is_output = outputs_.contains(output);
       if (is_output && writes_outside_) continue;
       if (Indices* spare = is_output ? nullptr : spares_like(output); spare != nullptr && !spare->empty()) {

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "driver/fit.h"
+#include "lower/welds.h"
 #include "plan/planner.h"
 #include "raise/spellings.h"
 #include "rewrite/context.h"
@@ -40,6 +41,7 @@ class Compilation {
   Domain domain;
   Journal journal;
   Spellings spellings;
+  Welds welds;
   Namesakes namesakes;
   std::unordered_set<const Graph*> channels_first;  // whose norms are to be cut, which needs that layout
   bool fits;                                        // so that no value is worth a rewrite for its size

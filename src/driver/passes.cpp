@@ -38,15 +38,7 @@ bool is_tuned(const Compilation& compilation) {
 }
 
 void open_to_tiles(Compilation& compilation) {
-  const Context context = compilation.context();
-  decompose(compilation.model, compilation.domain, [&](const Node& node) {
-    const auto hinders = operator_of(node).hinders_tiles;
-    if (hinders == nullptr) return false;
-    // What only TensorRT cannot take in tiles must be in none, however small it is.
-    if (!hinders(node, false))
-      return target_of(compilation).tensorrt && !compilation.fits && hinders(node, true);
-    return context.is_too_large(*node.inputs[0]) || context.is_too_large(*node.output());
-  });
+  if (!compilation.fits) open_large_nodes(compilation.context(), target_of(compilation));
 }
 
 void shapes(Compilation& compilation) {
@@ -134,6 +126,13 @@ void selections(Compilation& compilation) {
   }
 }
 
+void weld(Compilation& compilation) {
+  if (!compilation.fits && !target_of(compilation).tensorrt)
+    compilation.welds.make(compilation.model, compilation.domain);
+}
+
+void unweld(Compilation& compilation) { compilation.welds.open(compilation.model, compilation.domain); }
+
 void recompute(Compilation& compilation) {
   const std::optional<double> bytes = compilation.variant.recomputes_from;
   if (!bytes) return;
@@ -187,6 +186,8 @@ constexpr CompilerPass kDraftingPasses[] = {
     {"layout", layout},
     // On the final layout, and before tiles, which need not cut what is never computed.
     {"selections", selections},
+    // After every pass that looks for a pattern.
+    {"weld", weld},
     // Last before the plan, since any other pass might join its twins again.
     {"recompute", recompute},
     // Takes what is left. It changes nothing: one of its routes is chosen for the passes after it.
@@ -195,6 +196,7 @@ constexpr CompilerPass kDraftingPasses[] = {
 
 constexpr CompilerPass kFinishingPasses[] = {
     {"tiles", emit_tiles},
+    {"unweld", unweld},
     // After every pass that may assume something of the shapes.
     {"guard", guard},
     // After every pass that changes which nodes are neighbours.

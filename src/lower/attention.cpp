@@ -5,6 +5,7 @@
 #include "analysis/inference.h"
 #include "analysis/magnitudes.h"
 #include "analysis/sizes.h"
+#include "lower/welds.h"
 #include "ops/axes.h"
 #include "ops/forms/forms.h"
 #include "rewrite/layouts.h"
@@ -216,6 +217,8 @@ void fuse_attention(const Context& context, const Spellings& spellings,
     if (mask.keep != nullptr && std::isinf(mask.fill)) return true;
     return mask.bias != nullptr && std::isinf(magnitudes.value()(mask.bias).low);
   };
+  // Unless the user asks for a fused kernel, its rounding must not change the integers of a quantised model.
+  const std::unordered_set<const Node*> quantized = nodes_before_quantization(context.model.graph());
   const auto choose = [&](const Node& node, const Attention& attention) -> const FusedAttention* {
     const Shape scores = attention.scores();
     // A fallback cuts only the queries.
@@ -223,6 +226,7 @@ void fuse_attention(const Context& context, const Spellings& spellings,
     for (const FusedAttention& form : forms) {
       if (suits(form, attention, context.model.opset(), domain) &&
           (form.form != Form::kOnnxfit || has_fallback) &&
+          (form.form != Form::kMultiHeadAttention || !quantized.contains(&node)) &&
           (form.faster || context.is_too_large(scores_of(node))))
         return &form;
     }

@@ -90,6 +90,10 @@ Signature all_but_the_last_factor(const Node& node, Domain& domain) {
   return factors;
 }
 
+std::vector<Workspace> biased_workspace(const Node& node) {
+  return node.input(1) != nullptr ? copies_of_result<1>(node) : std::vector<Workspace>();
+}
+
 Operator of_runtime(Operator own) {
   own.infer = infer_same_shape;
   own.signature = all_but_the_last_factor;
@@ -133,7 +137,10 @@ void register_activations(Registry& registry) {
       elementwise({.workspace = copies_of_result<1>, .decompose = decompose_swish, .magnitude = of_gated}));
 
   registry.add({"BiasGelu(2)", "FastGelu(2)", "Gelu"},
-               of_runtime({.decompose = decompose_gelu, .raise = raise_gelu, .magnitude = of_gated}),
+               of_runtime({.workspace = biased_workspace,
+                           .decompose = decompose_gelu,
+                           .raise = raise_gelu,
+                           .magnitude = of_gated}),
                kMicrosoftDomain);
   registry.add({"QuickGelu alpha"}, of_runtime({.decompose = decompose_swish, .magnitude = of_gated}),
                kMicrosoftDomain);

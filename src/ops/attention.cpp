@@ -1,10 +1,11 @@
-// Fused attention: the standard operator, ONNX Runtime's and ours.
+// Fused attention: the standard operator and ours.
+#include "ops/attention.h"
+
 #include <algorithm>
 #include <cmath>
-#include <limits>
+#include <ranges>
 
 #include "ops/axes.h"
-#include "ops/folds.h"
 #include "ops/forms/forms.h"
 
 namespace onnxfit {
@@ -69,20 +70,18 @@ Signature attention_factors(const Node& node, const Shape& scores, const std::ve
   return factors;
 }
 
-bool is_simple(const Node& node, size_t inputs) {
-  const auto given = [](const Value* value) { return value != nullptr; };
-  return std::none_of(
-             node.inputs.begin() + std::min<int64_t>(static_cast<int64_t>(inputs), std::ssize(node.inputs)),
-             node.inputs.end(), given) &&
-         std::none_of(node.outputs.begin() + 1, node.outputs.end(), given);
-}
-
 Signature standard_factors(const Node& node, Domain& domain) {
-  if (!is_simple(node, kPastKey)) return {};
   const int queries = node.output()->rank() - 2;
   std::vector<Axes> axes = {{0, {0, 0, 0}, 0}};
-  if (node.get<int64_t>("is_causal") == 0) axes.push_back({2, {queries, kNoAxis, kNoAxis}, queries});
-  return attention_factors(node, standard_scores(node), axes, domain);
+  if (is_simple(node, kPastKey) && node.get<int64_t>("is_causal") == 0)
+    axes.push_back({2, {queries, kNoAxis, kNoAxis}, queries});
+  Signature factors = attention_factors(node, standard_scores(node), axes, domain);
+  // Then only the batch is cut, which caches and lengths have too.
+  for (Factor& factor : is_simple(node, kPastKey) ? std::span<Factor>() : std::span(factors)) {
+    factor.inputs.resize(node.inputs.size(), 0);
+    factor.outputs.resize(node.outputs.size(), 0);
+  }
+  return factors;
 }
 
 Value* heads_first(const Node& node, Builder& build, size_t input) {
@@ -101,21 +100,9 @@ Value* repeat_heads(Builder& build, Value* value, Expr heads) {
   return build.reshape(value, {dims[0], heads, dims[2], dims[3]});
 }
 
-Value* of_rank_four(Builder& build, Value* mask) {
-  return build.reshape(mask, padded_to_rank(mask->shape(), 4));
-}
-
-Value* merge_heads(const Node& node, Builder& build, Value* result) {
-  return node.output()->rank() == 4
-             ? result
-             : build.reshape(build.transpose(result, {0, 2, 1, 3}), node.output()->shape());
-}
-
-double default_scale(int64_t head_size) { return 1 / std::sqrt(static_cast<double>(head_size)); }
-
 // If it does not know the last size of a V of three axes, ONNX's shape inference takes it for 0.
 Values retile_standard(Tile& tile) {
-  if (tile.node.output()->rank() == 4) return tile.clone();
+  if (tile.node.output()->rank() == 4 || !is_simple(tile.node, kPastKey)) return tile.clone();
   Node split = tile.node;
   split.inputs = tile.inputs;
   Values inputs = tile.inputs;
@@ -170,107 +157,7 @@ Values raise_standard(const Node& node, Builder& build) {
   return {merge_heads(node, build, attention.emit(build))};
 }
 
-// Padding masks and caches are left alone: what a hidden key gives depends on the provider.
-Values raise_multi_head(const Node& node, Builder& build) {
-  constexpr size_t kBias = 3;
-  constexpr size_t kPadding = 4;
-  constexpr size_t kScoresBias = 5;
-  const auto is_plain = [&](size_t input) {
-    return node.input(input) != nullptr && node.inputs[input]->rank() == 3;
-  };
-  if (!is_simple(node, kScoresBias + 1) || node.input(kPadding) != nullptr || !is_plain(0) || !is_plain(1) ||
-      !is_plain(2))
-    return {};
-  const int64_t heads = positive(node, "number of heads", node.get<int64_t>("num_heads"));
-  const auto head_size = floor_div(node.inputs[0]->shape()[2], heads).constant();
-  const bool causal = node.get<int64_t>("unidirectional") != 0;
-  Value* scores_bias = node.input(kScoresBias);
-  if (!head_size ||
-      (causal && (node.inputs[0]->shape()[1] != node.inputs[1]->shape()[1] || scores_bias != nullptr)))
-    return {};
-
-  Values operands;
-  for (Expr start; Value * operand : std::span(node.inputs).first(3)) {
-    const Shape shape = operand->shape();
-    if (node.input(kBias) != nullptr)
-      operand = build.op("Add", {operand, build.slice(node.inputs[kBias], 0, start, shape[2])});
-    operands.push_back(build.transpose(
-        build.reshape(operand, {shape[0], shape[1], heads, floor_div(shape[2], heads)}), {0, 2, 1, 3}));
-    start = start + shape[2];
-  }
-  const float scale = node.get<float>("scale");
-  const Attention attention{
-      .query = operands[0],
-      .key = operands[1],
-      .value = operands[2],
-      .mask = {.bias = scores_bias != nullptr ? of_rank_four(build, scores_bias) : nullptr, .causal = causal},
-      .scale = scale != 0 ? scale : default_scale(*head_size),
-      .origin = Attention::Origin::kMultiHeadAttention};
-  return {merge_heads(node, build, attention.emit(build))};
-}
-
-// The result is a mean of the values, and scores that would overflow count as its reach.
-Magnitude of_attention(const Estimate& estimate) {
-  const auto operand = [&](size_t input) {
-    return estimate[estimate.node.input(input) != nullptr ? input : 0];
-  };
-  constexpr double kLargestHead = 256;
-  const double scores = operand(0).typical * operand(1).typical * std::sqrt(kLargestHead);
-  return Magnitude::about(operand(2).typical, std::max(operand(2).reach, scores));
-}
-
-Magnitude of_projecting(const Estimate& estimate) {
-  const Magnitude projected = sum_of_products(
-      estimate[0], estimate[1], estimate.count(estimate.node.inputs[1]->fact.shape.value_or(Shape{1}).at(0)));
-  return Magnitude::about(projected.typical, projected.reach);
-}
-
 Expr standard_work(const Node& node, Domain& /*domain*/) { return 2 * standard_scores(node)[3]; }
-
-void infer_multi_head(Infer& infer) {
-  const Shape& query = infer.shape(0, 3);
-  if (query.size() == 5) return infer.set({query[0], query[1], query[2] * query[4]});
-  if (!infer.has(2)) return infer.set(query);
-  const Shape& value = infer.shape(2, 3);
-  infer.set({query[0], query[1], value.size() == 3 ? value[2] : value[1] * value[3]});
-}
-
-Signature multi_head_factors(const Node& node, Domain& /*domain*/) {
-  if (!is_simple(node, 3) || node.input(2) == nullptr || node.inputs[0]->rank() != 3) return {};
-  Signature factors = {map_factor({0, 0, 0}, {0})};
-  if (node.get<int64_t>("unidirectional") == 0) factors.push_back(map_factor({1}, {1}));
-  return factors;
-}
-
-Expr multi_head_work(const Node& node, Domain& /*domain*/) {
-  const Value* key = node.input(1) != nullptr ? node.inputs[1] : node.inputs[0];
-  return 2 * key->shape().at(key->rank() == 4 ? 2 : 1);
-}
-
-void infer_projecting(Infer& infer) {
-  const Shape& data = infer.shape(0, 3);
-  const auto sizes = infer.node.get<Integers>("qkv_hidden_sizes");
-  infer.set({data[0], data[1], sizes.empty() ? floor_div(infer.shape(1, 2)[1], 3) : Expr(sizes.at(2))});
-}
-
-void infer_grouped(Infer& infer) {
-  Shape shape = infer.shape(0, 3);
-  const Expr heads = positive(infer.node, "number of heads", infer.node.get<int64_t>("num_heads"));
-  const Expr shared = positive(infer.node, "number of key heads", infer.node.get<int64_t>("kv_num_heads"));
-  if (!infer.has(1)) shape[2] = floor_div(shape[2], heads + 2 * shared) * heads;
-  infer.set(shape);
-}
-
-// The scores, and copies of tensors with their heads first.
-std::vector<Workspace> attention_workspace(const Node& node, const Shape& scores, const Values& copied,
-                                           Workspace::Kind kind = Workspace::Kind::kScores) {
-  std::vector<Workspace> all;
-  for (const Value* value : copied) {
-    if (value != nullptr) all.push_back({Workspace::Kind::kTemporary, value->fact});
-  }
-  all.push_back({kind, {node.output()->type(), scores}});
-  return all;
-}
 
 // A kernel adds one mask of numbers, to which it converts the others.
 void add_mask(std::vector<Workspace>& all, const Node& node, const Shape& scores, const Value* mask) {
@@ -281,54 +168,11 @@ void add_mask(std::vector<Workspace>& all, const Node& node, const Shape& scores
 
 std::vector<Workspace> standard_workspace(const Node& node) {
   const Shape scores = standard_scores(node);
-  std::vector<Workspace> all = attention_workspace(node, scores, {});
+  std::vector<Workspace> all = {{Workspace::Kind::kScores, {node.output()->type(), scores}}};
   const Value* mask = node.input(kMask);
   if (node.get<int64_t>("is_causal") != 0 || (mask != nullptr && mask->type() == DataType::kBool))
     add_mask(all, node, scores, mask != nullptr && mask->rank() <= 4 ? mask : nullptr);
   return all;
-}
-
-// ONNX Runtime's operators expand padding and causal masks for each entry of the batch.
-std::vector<Workspace> with_padding(std::vector<Workspace> all, const Node& node, const Value* padding) {
-  const Shape scores = all.back().fact.shape.value();
-  if (padding != nullptr || node.get<int64_t>("unidirectional") != 0)
-    all.push_back(
-        {Workspace::Kind::kTemporary, {node.output()->type(), Shape{scores[0], scores[2], scores[3]}}});
-  return all;
-}
-
-Expr cached_length(const Node& node, size_t input) {
-  const Value* cache = node.input(input);
-  return cache != nullptr && cache->rank() > 3 ? cache->shape()[cache->rank() - 2] : 0;
-}
-
-Shape scores_with(const Node& node, Expr keys) {
-  const Shape& query = node.inputs[0]->shape();
-  return {query.at(0), node.get<int64_t>("num_heads", 1), query.at(1), keys};
-}
-
-std::vector<Workspace> multi_head_workspace(const Node& node) {
-  constexpr size_t kPadding = 4;
-  constexpr size_t kCache = 6;
-  const Value* key = node.input(1) != nullptr ? node.inputs[1] : node.inputs[0];
-  const Shape scores =
-      scores_with(node, key->shape().at(key->rank() == 4 ? 2 : 1) + cached_length(node, kCache));
-  Values copied = {node.inputs[0], node.input(1), node.input(2)};
-  if (is_simple(node, kPadding) && node.get<int64_t>("unidirectional") == 0)
-    return attention_workspace(node, scores, copied, Workspace::Kind::kUnmaskedScores);
-  copied.push_back(node.output());
-  return with_padding(attention_workspace(node, scores, copied), node, node.input(kPadding));
-}
-
-std::vector<Workspace> projecting_workspace(const Node& node) {
-  const Shape scores = scores_with(node, node.inputs[0]->shape().at(1) + cached_length(node, kPastKey));
-  return with_padding(attention_workspace(node, scores, Values(4, node.output())), node, node.input(kMask));
-}
-
-std::vector<Workspace> grouped_workspace(const Node& node) {
-  constexpr size_t kCache = 3;
-  const Shape scores = scores_with(node, node.inputs[0]->shape().at(1) + cached_length(node, kCache));
-  return attention_workspace(node, scores, {node.inputs[0], node.input(1), node.input(2), node.output()});
 }
 
 // In our operator each permutation swaps heads and length, or does not.
@@ -337,6 +181,33 @@ int length_axis(const Node& node, const char* permutation) {
 }
 
 }  // namespace
+
+bool is_simple(const Node& node, size_t inputs) {
+  const auto given = [](const Value* value) { return value != nullptr; };
+  return std::ranges::none_of(node.inputs | std::views::drop(inputs), given) &&
+         std::ranges::none_of(node.outputs | std::views::drop(1), given);
+}
+
+Value* of_rank_four(Builder& build, Value* mask) {
+  return build.reshape(mask, padded_to_rank(mask->shape(), 4));
+}
+
+Value* merge_heads(const Node& node, Builder& build, Value* result) {
+  return node.output()->rank() == 4
+             ? result
+             : build.reshape(build.transpose(result, {0, 2, 1, 3}), node.output()->shape());
+}
+
+double default_scale(int64_t head_size) { return 1 / std::sqrt(static_cast<double>(head_size)); }
+
+Magnitude of_fused_attention(const Estimate& estimate) {
+  const auto operand = [&](size_t input) {
+    return estimate[estimate.node.input(input) != nullptr ? input : 0];
+  };
+  constexpr double kLargestHead = 256;
+  const double scores = operand(0).typical * operand(1).typical * std::sqrt(kLargestHead);
+  return Magnitude::about(operand(2).typical, std::max(operand(2).reach, scores));
+}
 
 Shape own_attention_scores(const Node& node) {
   const Shape& query = node.inputs[0]->shape();
@@ -370,7 +241,6 @@ Expr own_work(const Node& node, Domain& /*domain*/) { return 2 * own_attention_s
 }  // namespace
 
 void register_attention(Registry& registry) {
-  constexpr auto kBiasOfRuntime = sensitive<Sensitivity::kLogits, 5>;
   registry.add({"Attention(7->4) is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap "
                 "softmax_precision"},
                {.infer = infer_standard,
@@ -379,30 +249,8 @@ void register_attention(Registry& registry) {
                 .work = standard_work,
                 .workspace = standard_workspace,
                 .raise = raise_standard,
-                .magnitude = of_attention,
+                .magnitude = of_fused_attention,
                 .sensitivity = sensitive<Sensitivity::kLogits, kMask>});
-  registry.add({"MultiHeadAttention(10->4) mask_filter_value num_heads scale unidirectional"},
-               {.infer = infer_multi_head,
-                .signature = multi_head_factors,
-                .traits = Operator::kTakesHalves,
-                .work = multi_head_work,
-                .workspace = multi_head_workspace,
-                .raise = raise_multi_head,
-                .magnitude = of_attention,
-                .sensitivity = kBiasOfRuntime},
-               kMicrosoftDomain);
-  registry.add(
-      {"Attention(7->2) do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
-       "rotary_embedding_dim scale unidirectional"},
-      {.infer = infer_projecting,
-       .traits = Operator::kTakesHalves,
-       .workspace = projecting_workspace,
-       .magnitude = of_projecting,
-       .sensitivity = kBiasOfRuntime},
-      kMicrosoftDomain);
-  registry.add({"GroupQueryAttention(12->4) do_rotary kv_num_heads local_window_size num_heads qk_output "
-                "rotary_interleaved scale smooth_softmax softcap"},
-               {.infer = infer_grouped, .workspace = grouped_workspace}, kMicrosoftDomain);
 
   const std::string own = " causal k_perm plugin_namespace plugin_version q_perm scale type v_perm y_perm";
   registry.add(

@@ -16,6 +16,7 @@ Builder::Builder(Builder& outer, Graph& body) : Builder(outer.model_, outer.doma
 }
 
 void Builder::define(Value* old, Value* fresh) {
+  if (old == fresh) return;
   if (!renamable_.contains(fresh)) fresh = shaped("Identity", {fresh}, {}, fresh->shape());
   renamable_.erase(fresh);
   old->producer = fresh->producer;
@@ -26,6 +27,12 @@ void Builder::define(const Values& old, const Values& fresh) {
   for (size_t i = 0; i < old.size(); ++i) {
     if (old[i] != nullptr) define(old[i], fresh.at(i));
   }
+}
+
+Value* Builder::define_early(Value* old, Value* fresh) {
+  if (old == nullptr) return fresh;
+  define(old, fresh);
+  return old;
 }
 
 Node* Builder::add(Node node, size_t outputs) {

@@ -24,6 +24,8 @@ class Builder {
   // again.
   void define(Value* old, Value* fresh);
   void define(const Values& old, const Values& fresh);
+  // The same for a result that new nodes go on to read, which then needs no copy. `old` may be null.
+  Value* define_early(Value* old, Value* fresh);
 
   Model& model() { return model_; }
   Domain& domain() { return domain_; }

@@ -3,6 +3,7 @@
 #include <cctype>
 
 #include "ops/folds.h"
+#include "ops/quantization.h"
 
 namespace onnxfit {
 namespace {
@@ -44,6 +45,13 @@ Indices gemm_indices(const Infer& infer) {
   if (infer.node.get<int64_t>("transB") != 0) std::ranges::reverse(indices.inputs[1]);
   if (infer.has(2))
     indices.inputs.emplace_back(indices.output.end() - std::min(infer.rank(2), 2), indices.output.end());
+  return indices;
+}
+
+Indices quantized_gemm_indices(const Infer& infer) {
+  Indices indices{{{'m', 'k'}, {}, {}, {'k', 'n'}}, {'m', 'n'}};
+  if (infer.node.get<int64_t>("transA") != 0) std::ranges::reverse(indices.inputs[0]);
+  if (infer.node.get<int64_t>("transB") != 0) std::ranges::reverse(indices.inputs[3]);
   return indices;
 }
 
@@ -188,28 +196,61 @@ std::vector<Workspace> einsum_workspace(const Node& node) {
   return all;
 }
 
-// Scales and zero points are not cut, so only single ones allow a cut. A rounded sum cannot be split.
+// For a kernel that rounds or clamps its sum, which therefore cannot be split.
 template <IndicesOf kIndices>
+Signature unsummed_factors(const Node& node, Domain& domain) {
+  Signature factors = contraction_factors<kIndices>(node, domain);
+  std::erase_if(factors, [](const Factor& factor) { return factor.kind == Factor::Kind::kReduce; });
+  return factors;
+}
+
+// Scales, zero points and biases are not cut. Each must be single, or one of `kPerColumn` and a row.
+template <IndicesOf kIndices, size_t... kPerColumn>
 Signature quantized_factors(const Node& node, Domain& domain) {
   const Indices indices = kIndices(Infer(node, domain));
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const bool is_factor = i < indices.inputs.size() && !indices.inputs[i].empty();
-    const bool per_column = i >= indices.inputs.size() && node.op == "MatMulInteger" && i == 3;
-    if (is_factor || node.inputs[i] == nullptr || product(node.inputs[i]->shape()) == 1) continue;
-    if (!per_column || node.inputs[i]->rank() != 1) return {};
+    if (is_factor || node.inputs[i] == nullptr) continue;
+    const Shape& shape = node.inputs[i]->shape();
+    const bool may_be_row = ((i == kPerColumn) || ...) && !shape.empty();
+    if (product(shape) != (may_be_row ? shape.back() : 1)) return {};
   }
-  Signature factors = contraction_factors<kIndices>(node, domain);
-  std::erase_if(factors, [](const Factor& factor) {
-    return factor.kind == Factor::Kind::kReduce || factor.input(0) == kNoAxis;
-  });
+  Signature factors = unsummed_factors<kIndices>(node, domain);
+  std::erase_if(factors, [](const Factor& factor) { return factor.input(0) == kNoAxis; });
   return factors;
 }
 
-void infer_packed_matmul(Infer& infer) {
-  Shape shape = infer.shape(0, 1);
-  shape.back() = infer.node.get<int64_t>("N");
-  infer.set(shape);
+// The sums are rounded from 32 bits.
+std::vector<Workspace> sums_workspace(const Node& node) {
+  if (bit_width(node.output()->type()) >= 32) return {};
+  return {{Workspace::Kind::kTemporary, {DataType::kInt32, node.output()->shape()}}};
 }
+
+// The result has the type of operand `kTyped`, or else `kOtherwise`.
+template <IndicesOf kIndices, size_t kTyped, DataType kOtherwise, size_t... kPerColumn>
+Operator quantized_product() {
+  return {.infer =
+              [](Infer& infer) {
+                infer.set_type(infer.has(kTyped) ? infer.fact(kTyped).type : kOtherwise);
+                infer_contraction<kIndices>(infer);
+              },
+          .signature = quantized_factors<kIndices, kPerColumn...>,
+          .work = contraction_work<kIndices>,
+          .workspace = sums_workspace};
+}
+
+std::vector<Workspace> dynamic_product_workspace(const Node& node) {
+  return {{Workspace::Kind::kTemporary, {DataType::kUint8, node.inputs[0]->shape()}}};
+}
+
+Values open_dynamic_product(const Node& node, Builder& build) {
+  if (node.input(2) == nullptr) return {};
+  const Values a = quantize_by_range(build, node.inputs[0]);
+  Values inputs = {a[0], node.inputs[1], a[1], node.inputs[2], a[2], node.input(3), node.input(4)};
+  return build.multiple("MatMulIntegerToFloat", inputs, {}, 1, kMicrosoftDomain);
+}
+
+Indices distance_indices(const Infer& /*infer*/) { return {{{'m', 'k'}, {'n', 'k'}}, {'m', 'n'}}; }
 
 }  // namespace
 
@@ -219,27 +260,37 @@ void register_contractions(Registry& registry) {
   einsum.workspace = einsum_workspace;
   registry.add({"Einsum(N) equation"}, einsum);
   registry.add({"Gemm(3) alpha beta transA transB"}, contraction<gemm_indices, 2>(Operator::kNone));
-  registry.add({"MatMulInteger(4)"}, {[](Infer& infer) {
-                                        infer.set_type(DataType::kInt32);
-                                        infer_contraction<matmul_indices>(infer);
-                                      },
-                                      quantized_factors<matmul_indices>});
-  registry.add({"QLinearMatMul(8)"}, {[](Infer& infer) {
-                                        infer.set_type(infer.fact(7).type);
-                                        infer_contraction<quantized_matmul_indices>(infer);
-                                      },
-                                      quantized_factors<quantized_matmul_indices>});
+  registry.add({"MatMulInteger(4)"}, quantized_product<matmul_indices, SIZE_MAX, DataType::kInt32, 3>());
+  registry.add({"QLinearMatMul(8)"},
+               quantized_product<quantized_matmul_indices, 7, DataType::kUint8, 4, 5>());
   registry.add({"Det"},
                {[](Infer& infer) { infer.set(dims_between(infer.shape(0, 2), 0, infer.rank(0) - 2)); },
                 leading_factors<2>});
-  registry.add({"FusedMatMul(2) alpha transA transB transBatchA transBatchB"},
+  registry.add({"FusedMatMul(2) alpha transA transB transBatchA transBatchB",
+                "TransposeMatMul(2) alpha transA transB"},
                contraction<fused_matmul_indices>(Operator::kTakesHalves), kMicrosoftDomain);
   registry.add(
       {"FusedGemm(3) activation activation_alpha activation_beta activation_gamma alpha beta transA transB"},
-      {infer_contraction<gemm_indices>}, kMicrosoftDomain);
-  registry.add({"DynamicQuantizeMatMul(5)"}, {infer_contraction<matmul_indices>}, kMicrosoftDomain);
-  registry.add({"MatMulNBits(6) K N accuracy_level bits block_size"},
-               {infer_packed_matmul, leading_factors<1>}, kMicrosoftDomain);
+      {.infer = infer_contraction<gemm_indices>,
+       .signature = unsummed_factors<gemm_indices>,
+       .work = contraction_work<gemm_indices>},
+      kMicrosoftDomain);
+  registry.add({"CDist(2) metric"},
+               {.infer = infer_contraction<distance_indices>,
+                .signature = unsummed_factors<distance_indices>,
+                .work = contraction_work<distance_indices>},
+               kMicrosoftDomain);
+  registry.add({"MatMulIntegerToFloat(7)"}, quantized_product<matmul_indices, 2, DataType::kFloat, 3, 5, 6>(),
+               kMicrosoftDomain);
+  registry.add({"QGemm(9) alpha transA transB"},
+               quantized_product<quantized_gemm_indices, 8, DataType::kFloat, 4, 5, 6>(), kMicrosoftDomain);
+  registry.add({"DynamicQuantizeMatMul(5)"},
+               {.infer = infer_contraction<matmul_indices>,
+                .traits = Operator::kFindsItsScale,
+                .work = contraction_work<matmul_indices>,
+                .workspace = dynamic_product_workspace,
+                .open = open_dynamic_product},
+               kMicrosoftDomain);
 }
 
 }  // namespace onnxfit

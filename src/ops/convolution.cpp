@@ -19,7 +19,11 @@ struct Slide {
 };
 
 size_t weight_input(const Node& node) { return node.op == "QLinearConv" ? 3 : 1; }
-int first_spatial_axis(const Node& node) { return node.op == "NhwcConv" ? 1 : 2; }
+bool has_channels_last(const Node& node) {
+  return node.op.starts_with("Nhwc") || node.get<int64_t>("channels_last") != 0;
+}
+int first_spatial_axis(const Node& node) { return has_channels_last(node) ? 1 : 2; }
+int channel_axis(const Node& node) { return has_channels_last(node) ? node.inputs[0]->rank() - 1 : 1; }
 
 std::vector<Slide> slides_of(const Node& node, int count) {
   auto kernel = node.get<Integers>("kernel_shape");
@@ -27,7 +31,7 @@ std::vector<Slide> slides_of(const Node& node, int count) {
     const Value* weight = node.input(weight_input(node));
     const auto dims = weight != nullptr && weight->fact.shape ? constant_dims(weight->shape()) : std::nullopt;
     if (!dims || dims->size() < 2) throw NotKnown();
-    kernel.assign(dims->begin() + first_spatial_axis(node), dims->end());
+    kernel.assign(dims->begin() + (node.op == "NhwcConv" ? 1 : 2), dims->end());
   }
   const auto padding = node.get<std::string>("auto_pad");
   const auto list = [&](const char* name, int index, int64_t otherwise) {
@@ -35,7 +39,14 @@ std::vector<Slide> slides_of(const Node& node, int count) {
     return values.empty() ? otherwise : values.at(index);
   };
   const auto pad = [&](const char* name, int index) {
-    return positive(node, name, checked_add(list(name, index, 0), 1)) - 1;
+    const int64_t amount = list(name, index, 0);
+    if (amount < 0) {
+      throw InputError(
+          "{} has {} among its {}, which ONNX Runtime refuses too; crop with a Slice or a Pad, and export "
+          "the model again",
+          node.describe(), amount, name);
+    }
+    return amount == 0 ? 0 : positive(node, name, amount);
   };
   std::vector<Slide> slides;
   for (int i = 0; i < count; ++i) {
@@ -73,7 +84,7 @@ Shape slid_shape(const Infer& infer, Expr channels) {
   int axis = first_spatial_axis(infer.node);
   for (const Slide& slide : slides_of(infer.node, infer.rank(0) - 2))
     shape.push_back(slid_size(infer, from[axis++], slide, static_cast<int>(shape.size())));
-  return shape;
+  return has_channels_last(infer.node) ? with_channels_last(shape) : shape;
 }
 
 Signature sliding_factors(const Node& node) {
@@ -93,7 +104,8 @@ Expr groups_of(const Node& node) { return positive(node, "number of groups", nod
 
 void infer_conv(Infer& infer) {
   const Shape& weight = infer.shape(weight_input(infer.node), 3);
-  infer.tie(infer.shape(0, 3)[1], weight[1] * groups_of(infer.node));
+  const Shape& data = infer.shape(0, 3);
+  infer.tie(data[channel_axis(infer.node)], weight[1] * groups_of(infer.node));
   infer.set(slid_shape(infer, weight[0]));
 }
 
@@ -106,6 +118,11 @@ Signature with_channels(Signature factors, const Node& node, int filters) {
     factors.push_back(reduce_factor({1, 1 - filters}));
   } else if (groups == node.inputs[0]->shape()[1] && groups == node.output()->shape()[1]) {
     factors.emplace_back(map_factor({1, 0, in_bias}, {1})).fixed_length = true;
+  } else if (const auto read = floor_div(node.inputs[0]->shape()[1], groups).constant(),
+             given = floor_div(node.output()->shape()[1], groups).constant();
+             read > 0 && given > 0) {
+    Factor& factor = factors.emplace_back(positional_factor({1}, {1}, {.up = *given, .down = *read}));
+    factor.fixed_length = factor.whole_windows = true;
   }
   return factors;
 }
@@ -118,14 +135,22 @@ Node with_kernel_shape(Node node) {
   return node;
 }
 
-// A tile of a depthwise convolution's channels has fewer groups.
+// A tile of a grouped convolution's channels has fewer groups.
 Values retile_conv(Tile& tile) {
   if (tile.factor.output() != 1) return tile.clone();
   Node narrower = with_kernel_shape(tile.node);
   if (groups_of(tile.node) != 1) {
-    const std::optional<int64_t> groups = tile.shapes[0][1].constant();
+    const Window& window = tile.factor.window;
+    const std::optional<int64_t> groups = floor_div(tile.shapes[0][1], window.up).constant();
     if (!groups) throw InternalError("the tiles of {} have no fixed number of groups", tile.node.describe());
     narrower.attributes["group"] = *groups;
+    for (size_t i = 1; i < tile.inputs.size() && tile.factor.whole_windows; ++i) {
+      // The filters of a transposed convolution lie along its operand's channels.
+      const int64_t rows = i == 1 && tile.node.is("ConvTranspose") ? window.down : window.up;
+      if (tile.inputs[i] != nullptr)
+        tile.inputs[i] = tile.build.slice(tile.inputs[i], 0, floor_div(tile.offset, window.up) * rows,
+                                          Expr(*groups) * rows);
+    }
   }
   return tile.build.clone(narrower, tile.inputs, tile.shapes);
 }
@@ -220,14 +245,15 @@ Expr conv_transpose_work(const Node& node, Domain& /*domain*/) {
 
 void infer_pool(Infer& infer) {
   infer.set_type(DataType::kInt64, 1);
-  infer.set_all(slid_shape(infer, infer.shape(0, 3)[1]));
+  const Shape& data = infer.shape(0, 3);
+  infer.set_all(slid_shape(infer, data[channel_axis(infer.node)]));
 }
 
 // MaxPool's indices count through the whole tensor.
 Signature pool_factors(const Node& node, Domain& /*domain*/) {
   if (node.output(1) != nullptr) return {};
   Signature factors = sliding_factors(node);
-  factors.push_back(map_factor({1}, {1}));
+  factors.push_back(map_factor({channel_axis(node)}, {channel_axis(node)}));
   return factors;
 }
 
@@ -242,6 +268,28 @@ void infer_unpool(Infer& infer) {
 void infer_deform_conv(Infer& infer) {
   infer.set(
       joined({infer.shape(0, 3)[0], infer.shape(1, 3)[0]}, dims_between(infer.shape(2), 2, infer.rank(0))));
+}
+
+// Its offsets are relative to places in the whole image, so only the batch and the channels are cut.
+Signature deform_conv_factors(const Node& node, Domain& /*domain*/) {
+  Signature factors = {map_factor({0, kNoAxis, 0, kNoAxis, 0}, {0})};
+  if (groups_of(node) != 1) return factors;
+  factors.push_back(map_factor({kNoAxis, 0, kNoAxis, 0}, {1}));
+  if (node.get<int64_t>("offset_group", 1) == 1) factors.push_back(reduce_factor({1, 1}));
+  return factors;
+}
+
+Values fold_deform_conv(const Tile& tile, const Values& state) {
+  constexpr size_t kBias = 3;
+  Tile once = tile;
+  if (!state.empty() && once.inputs.size() > kBias) once.inputs[kBias] = nullptr;
+  return fold_linear<SIZE_MAX>(once, state);
+}
+
+// A sum that is added to the result has the result's windows, and not the operand's.
+Signature fused_conv_factors(const Node& node, Domain& /*domain*/) {
+  return node.input(3) == nullptr ? sliding_factors(node)
+                                  : Signature{map_factor({0, kNoAxis, kNoAxis, 0}, {0})};
 }
 
 void infer_col_to_image(Infer& infer) {
@@ -276,10 +324,10 @@ std::vector<Workspace> conv_workspace(const Node& node) {
   return all;
 }
 
-Workspace columns(const Value& weight, const Value& image) {
+Workspace columns(const Value& weight, const Value& image, int first_axis = 2) {
   return {Workspace::Kind::kColumns,
           {image.type(), joined(dims_between(weight.shape(), 1, weight.rank()),
-                                dims_between(image.shape(), 2, image.rank()))}};
+                                dims_between(image.shape(), first_axis, first_axis + image.rank() - 2))}};
 }
 
 std::vector<Workspace> conv_transpose_workspace(const Node& node) {
@@ -288,10 +336,34 @@ std::vector<Workspace> conv_transpose_workspace(const Node& node) {
   return all;
 }
 
-std::vector<Workspace> column_workspace(const Node& node) {
-  Workspace all = columns(*node.inputs[node.inputs.size() > 5 ? 3 : 1], *node.output());
-  all.fact.type = node.inputs[0]->type();
-  return {all};
+// One entry of the batch, as `copies` tensors of that type.
+Workspace entry_of(const Value& value, DataType type, Expr copies = 1) {
+  return {Workspace::Kind::kColumns, {type, joined({copies}, dims_between(value.shape(), 1, value.rank()))}};
+}
+
+// A kernel also lists the four corners and weights of each sample.
+std::vector<Workspace> deform_conv_workspace(const Node& node) {
+  return {columns(*node.inputs[1], *node.output()), entry_of(*node.inputs[2], node.output()->type(), 6)};
+}
+
+// A kernel that rounds its sums holds them in 32 bits, and works with the channels last, on all groups at
+// once.
+std::vector<Workspace> quantized_conv_workspace(const Node& node) {
+  const Value& result = *node.output();
+  const Value& weight = *node.inputs[weight_input(node)];
+  std::vector<Workspace> all = {columns(weight, result, first_spatial_axis(node))};
+  all[0].fact.type = node.inputs[0]->type();
+  if (result.type() == DataType::kInt32) return all;
+  all[0].fact.shape = joined({groups_of(node)}, all[0].fact.shape.value());
+  all.push_back(entry_of(result, DataType::kInt32));
+  for (const Value* value : {node.inputs[0], node.output()})
+    all.push_back({Workspace::Kind::kTemporary, value->fact});
+  return all;
+}
+
+// It averages a dequantised copy.
+std::vector<Workspace> quantized_pool_workspace(const Node& node) {
+  return {{Workspace::Kind::kTemporary, {DataType::kFloat, node.inputs[0]->shape()}}};
 }
 
 Operator quantized_conv(void (*infer)(Infer&)) {
@@ -299,7 +371,7 @@ Operator quantized_conv(void (*infer)(Infer&)) {
           .signature = [](const Node& node, Domain&) { return sliding_factors(node); },
           .traits = Operator::kPrepared,
           .work = conv_work,
-          .workspace = column_workspace};
+          .workspace = quantized_conv_workspace};
 }
 
 }  // namespace
@@ -322,17 +394,16 @@ void register_convolutions(Registry& registry) {
        .workspace = conv_workspace,
        .channels_last = conv_channels_last,
        .magnitude = of_products});
-  registry.add(
-      {"NhwcConv(3)" + filters},
-      {.infer = [](Infer& infer) { infer.set(with_channels_last(slid_shape(infer, infer.shape(1, 3)[0]))); },
-       .signature = [](const Node& node, Domain&) { return sliding_factors(node); },
-       // cuDNN still makes copies where the channels do not suit its kernels.
-       .traits = Operator::kOnlyCuda | Operator::kRearranges | Operator::kPrepared,
-       .work = conv_work,
-       .workspace = layout_workspace,
-       .decompose = decompose_nhwc_conv,
-       .magnitude = of_products},
-      kMicrosoftDomain);
+  registry.add({"NhwcConv(3)" + filters},
+               {.infer = [](Infer& infer) { infer.set(slid_shape(infer, infer.shape(1, 3)[0])); },
+                .signature = [](const Node& node, Domain&) { return sliding_factors(node); },
+                // cuDNN still makes copies where the channels do not suit its kernels.
+                .traits = Operator::kOnlyCuda | Operator::kRearranges | Operator::kPrepared,
+                .work = conv_work,
+                .workspace = layout_workspace,
+                .decompose = decompose_nhwc_conv,
+                .magnitude = of_products},
+               kMicrosoftDomain);
   registry.add({"ConvTranspose(3) output_padding output_shape" + filters},
                {.infer = infer_conv_transpose,
                 .signature = conv_transpose_factors,
@@ -346,11 +417,24 @@ void register_convolutions(Registry& registry) {
                  infer.set_type(DataType::kInt32);
                  infer_conv(infer);
                }));
-  registry.add({"QLinearConv(9)" + filters}, quantized_conv([](Infer& infer) {
-                 infer.set_type(infer.fact(7).type);
-                 infer_conv(infer);
-               }));
-  registry.add({"FusedConv(4) activation activation_params" + filters}, {infer_conv}, kMicrosoftDomain);
+  const Operator rounding = quantized_conv([](Infer& infer) {
+    infer.set_type(infer.fact(7).type);
+    infer_conv(infer);
+  });
+  registry.add({"QLinearConv(9)" + filters}, rounding);
+  registry.add({"QLinearConv(9) channels_last" + filters}, rounding, kMicrosoftDomain);
+  registry.add({"FusedConv(4) activation activation_params" + filters},
+               {.infer = infer_conv,
+                .signature = fused_conv_factors,
+                .traits = Operator::kRearranges | Operator::kPrepared,
+                .work = conv_work,
+                .workspace = conv_workspace},
+               kMicrosoftDomain);
+  registry.add({"NhwcMaxPool ceil_mode" + window}, {infer_pool, pool_factors}, kMicrosoftDomain);
+  registry.add({"QLinearAveragePool(5) auto_pad=NOTSET|SAME_LOWER|SAME_UPPER|VALID ceil_mode channels_last "
+                "count_include_pad kernel_shape pads strides"},
+               {.infer = infer_pool, .signature = pool_factors, .workspace = quantized_pool_workspace},
+               kMicrosoftDomain);
   registry.add({"AveragePool ceil_mode count_include_pad" + window},
                {.infer = infer_pool, .signature = pool_factors, .magnitude = of_any_or_zero});
   registry.add({"MaxPool(1->2) ceil_mode storage_order" + window}, {.infer = infer_pool,
@@ -362,12 +446,10 @@ void register_convolutions(Registry& registry) {
                {.infer = infer_unpool, .magnitude = of_any_or_zero});
   registry.add({"DeformConv(5) dilations group kernel_shape offset_group pads strides"},
                {.infer = infer_deform_conv,
-                .signature =
-                    [](const Node&, Domain&) {
-                      return Signature{map_factor({0, kNoAxis, 0, kNoAxis, 0}, {0})};
-                    },
+                .signature = deform_conv_factors,
+                .fold = {fold_deform_conv, finish_narrowed},
                 .work = conv_work,
-                .workspace = column_workspace,
+                .workspace = deform_conv_workspace,
                 .magnitude = of_products});
   registry.add({"Col2Im(3) dilations pads strides"}, {infer_col_to_image, batch_factor});
   registry.add(

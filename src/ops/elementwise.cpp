@@ -166,18 +166,9 @@ std::vector<Workspace> where_workspace(const Node& node) {
 }  // namespace
 
 Signature elementwise_factors(const Node& node, Domain& domain) {
-  const Shape& result = node.output()->shape();
-  Signature factors;
-  for (int axis = 0; axis < std::ssize(result); ++axis) {
-    Factor factor = map_factor({}, std::vector<int>(node.outputs.size(), axis));
-    for (size_t i = 0; i < data_operands(node); ++i) {
-      const Value* input = node.inputs[i];
-      const auto own = input == nullptr ? kNoAxis : broadcast_axis(input->shape(), result, axis, domain);
-      if (own) factor.inputs.push_back(*own);
-    }
-    if (factor.inputs.size() == data_operands(node)) factors.push_back(std::move(factor));
-  }
-  return factors;
+  std::vector<size_t> operands(data_operands(node));
+  std::iota(operands.begin(), operands.end(), 0);
+  return broadcast_factors(node, operands, domain);
 }
 
 Operator elementwise(Operator own) {

@@ -37,6 +37,10 @@ class Infer {
   void set_contents(std::optional<Contents> contents, size_t output = 0) const;
 
   Expr tie(Expr a, Expr b) const { return domain.tie(a, b, node); }
+  // For sizes that a kernel needs equal in the usual case: ties them if the file gives them one name.
+  void tie_namesakes(Expr a, Expr b) const {
+    if (domain.declared_equal(a, b)) tie(a, b);
+  }
   Expr broadcast(Expr a, Expr b) const;
   Shape broadcast(const Shape& a, const Shape& b) const;
   // A dimension of a result that depends on the data.

@@ -262,15 +262,49 @@ Signature mean_variance_factors(const Node& node, Domain& /*domain*/) {
 // The last result is the sum of the data and the skip connection.
 void infer_skip_norm(Infer& infer) {
   infer.set(infer.shape(0, 1));
-  if (infer.node.op == "SkipGroupNorm") infer.set(infer.shape(0), 1);
-  infer.set(infer.shape(0), 3);
+  infer.set(infer.shape(0), infer.node.op == "SkipGroupNorm" ? 1 : 3);
+  if (infer.node.op == "SkipGroupNorm") return;
+  if (infer.has(1) && infer.fact(1).shape) infer.broadcast(infer.shape(0), infer.shape(1));
+  for (const size_t statistic : {1, 2}) {
+    infer.set_type(DataType::kFloat, statistic);
+    infer.set(joined(dims_between(infer.shape(0), 0, infer.rank(0) - 1), {1}), statistic);
+  }
 }
 
-Signature skip_layer_factors(const Node& node, Domain& /*domain*/) {
-  if (node.input(1) == nullptr || node.inputs[0]->shape() != node.inputs[1]->shape()) return {};
-  Signature factors = aligned_factors(node, 0, node.output()->rank() - 1);
-  for (Factor& factor : factors) factor.inputs.push_back(factor.output());
+// The skip connection may lack the batch, but is broadcast along nothing else.
+Signature skip_layer_factors(const Node& node, Domain& domain) {
+  Signature factors = broadcast_factors(node, {0, 1}, domain);
+  std::erase_if(factors, [&](const Factor& factor) { return factor.output() + 1 == node.output()->rank(); });
   return factors;
+}
+
+// A CPU's kernel for 16 bits works on wider copies.
+std::vector<Workspace> skip_layer_workspace(const Node& node) {
+  return node.output()->type() == DataType::kFloat16 ? copies_of_result<2>(node) : std::vector<Workspace>();
+}
+
+// The results are the normalised sum of the embeddings, the length of each text, and that sum.
+void infer_embedding_norm(Infer& infer) {
+  const DataType type = is_floating(infer.fact(2).type) ? infer.fact(2).type : DataType::kFloat;
+  for (const size_t output : {0, 2}) infer.set_type(type, output);
+  infer.set_type(DataType::kInt32, 1);
+  Shape shape = dims_between(infer.shape(0, 2), 0, 2);
+  for (const size_t input : {1, 7}) {
+    for (int axis = 0; axis < 2 && infer.has(input); ++axis)
+      shape[axis] = infer.tie(shape[axis], infer.shape(input, 2)[axis]);
+  }
+  infer.set_all(joined(shape, {infer.shape(2, 2)[1]}));
+  infer.set({shape[0]}, 1);
+}
+
+Signature embedding_norm_factors(const Node& node, Domain& domain) {
+  constexpr size_t kPositions = 8;
+  Factor batch = map_factor({0, 0, kNoAxis, kNoAxis, kNoAxis, kNoAxis, kNoAxis, 0}, {0, 0, 0});
+  if (node.op == "QEmbedLayerNormalization" || node.input(kPositions) == nullptr) return {batch};
+  const auto own = broadcast_axis(node.inputs[kPositions]->shape(), node.inputs[0]->shape(), 0, domain);
+  if (!own) return {};
+  batch.inputs.push_back(*own);
+  return {batch};
 }
 
 // Without shapes, a norm is taken to be over all of the tensor.
@@ -323,8 +357,14 @@ void register_normalizations(Registry& registry) {
                 .magnitude = [](const Estimate& of) { return normalized(of.count(*of.node.inputs[0])); }});
 
   registry.add({"SkipLayerNormalization(5->4) epsilon", "SkipSimplifiedLayerNormalization(4->4) epsilon"},
-               {.infer = infer_skip_norm, .signature = skip_layer_factors, .raise = raise_skip_norm},
+               {.infer = infer_skip_norm,
+                .signature = skip_layer_factors,
+                .workspace = skip_layer_workspace,
+                .raise = raise_skip_norm},
                kMicrosoftDomain);
+  registry.add(
+      {"EmbedLayerNormalization(9->3) epsilon mask_index_type", "QEmbedLayerNormalization(18->2) epsilon"},
+      {infer_embedding_norm, embedding_norm_factors}, kMicrosoftDomain);
   registry.add({"SkipGroupNorm(5->2) activation channels_last epsilon groups"}, {infer_skip_norm},
                kMicrosoftDomain);
   registry.add({"GroupNorm(3) activation channels_last epsilon groups"},

@@ -11,12 +11,32 @@ namespace {
 const Registry& registry() {
   static const Registry kRegistry = [] {
     Registry all;
-    for (const auto family :
-         {register_activations,  register_attention,    register_classical,   register_contractions,
-          register_control_flow, register_convolutions, register_elementwise, register_forms,
-          register_generators,   register_indexing,     register_layouts,     register_normalizations,
-          register_quantization, register_reductions,   register_resampling,  register_rotary,
-          register_sequences,    register_sequential,   register_slicing,     register_softmax}) {
+    for (const auto family : {register_activations,
+                              register_attention,
+                              register_classical,
+                              register_contractions,
+                              register_control_flow,
+                              register_convolutions,
+                              register_elementwise,
+                              register_forms,
+                              register_generators,
+                              register_indexing,
+                              register_layouts,
+                              register_normalizations,
+                              register_quantization,
+                              register_reductions,
+                              register_resampling,
+                              register_rotary,
+                              register_sequences,
+                              register_sequential,
+                              register_slicing,
+                              register_softmax,
+                              register_experts,
+                              register_grouped_attention,
+                              register_multi_head_attention,
+                              register_packed_weights,
+                              register_quantized_kernels,
+                              register_recurrent}) {
       family(all);
     }
     return all;

@@ -27,6 +27,7 @@ struct Tile {
   Values statistics = {};          // for a normalised factor: what `finish` returned
   // A vector [0] that comes after the tile before. What is made from `offset` alone must wait for it.
   Value* token = nullptr;
+  Values state = {};  // for a factor that carries one: the other results of the tile before
 
   // The node itself, on `inputs`.
   Values clone() const { return build.clone(node, inputs, shapes); }
@@ -85,8 +86,10 @@ struct Operator {
     kClamps = 1U << 13U,       // and this with a quantisation after it
     kTakesHalves =
         1U << 14U,  // it takes float16 wherever it takes float32, though ONNX has no schema to say so
-    kWantsFloat32 = 1U << 15U,  // some runtimes accumulate it in its own type
-    kPicks = 1U << 16U,         // it takes the largest element of each window
+    kWantsFloat32 = 1U << 15U,      // some runtimes accumulate it in its own type
+    kPicks = 1U << 16U,             // it takes the largest element of each window
+    kOpensForTensorrt = 1U << 17U,  // other runtimes take its tiles as they are
+    kFindsItsScale = 1U << 18U,     // it quantises its first operand by that one's range
   };
 
   // What algebra may assume of it.
@@ -110,8 +113,12 @@ struct Operator {
   // Called only when every shape is known.
   Values (*raise)(const Node&, Builder&) = nullptr;
 
-  // Whether a large node of this kind must be decomposed before it is cut.
-  bool (*hinders_tiles)(const Node&, bool for_tensorrt) = nullptr;
+  // The results in terms of operators that can be cut in more ways, or nothing if this node has no such form.
+  // Called only for a large node whose sizes are all known.
+  Values (*open)(const Node&, Builder&) = nullptr;
+  // For a factor that carries a state: the state before the first tile. `retile` gives the next one after its
+  // first result, and the last one is the node's other results.
+  Values (*first_state)(const Node&, Builder&) = nullptr;
 
   // What one result takes of each axis of the first operand; nothing if that depends on data.
   std::vector<Stretch> (*stretches)(const Node&, size_t output, Domain&) = nullptr;
@@ -184,12 +191,18 @@ void register_contractions(Registry& registry);
 void register_control_flow(Registry& registry);
 void register_convolutions(Registry& registry);
 void register_elementwise(Registry& registry);
+void register_experts(Registry& registry);
 void register_forms(Registry& registry);
 void register_generators(Registry& registry);
+void register_grouped_attention(Registry& registry);
 void register_indexing(Registry& registry);
 void register_layouts(Registry& registry);
+void register_multi_head_attention(Registry& registry);
 void register_normalizations(Registry& registry);
+void register_packed_weights(Registry& registry);
 void register_quantization(Registry& registry);
+void register_quantized_kernels(Registry& registry);
+void register_recurrent(Registry& registry);
 void register_reductions(Registry& registry);
 void register_resampling(Registry& registry);
 void register_rotary(Registry& registry);

@@ -1,5 +1,7 @@
 // Conversions to and from quantised types. Scales along an axis are cut with the data.
-#include "ops/operator.h"
+#include "ops/quantization.h"
+
+#include "ops/axes.h"
 
 namespace onnxfit {
 namespace {
@@ -52,6 +54,19 @@ Magnitude of_dequantized(const Estimate& estimate) {
 
 }  // namespace
 
+// The runtime's own kernel finds the scale and the zero point, from the two ends of the range.
+Values quantize_by_range(Builder& build, Value* x) {
+  Values ends;
+  for (const bool largest : {false, true}) {
+    Value* end = build.reduce(largest ? "ReduceMax" : "ReduceMin", x, axes_between(0, x->rank()), true);
+    // The range always holds 0. Saying so here keeps that of an empty tensor finite.
+    ends.push_back(build.reshape(build.extremum(largest, end, build.real(x->type(), 0)), {1}));
+  }
+  Values results = build.multiple("DynamicQuantizeLinear", {build.concat(ends, 0, 2)}, {}, 3);
+  results[0] = build.op("QuantizeLinear", {x, results[1], results[2]});
+  return results;
+}
+
 void register_quantization(Registry& registry) {
   constexpr auto kExact = [](const Node&, size_t) { return Sensitivity::kExact; };
   const Operator quantize = {.infer = infer_quantize,
@@ -67,8 +82,12 @@ void register_quantization(Registry& registry) {
   registry.add({"DequantizeLinear(3) axis block_size output_dtype"}, dequantize);
   registry.add({"QuantizeLinear(3) axis"}, quantize, kMicrosoftDomain);
   registry.add({"DequantizeLinear(3) axis"}, dequantize, kMicrosoftDomain);
-  // Its scale depends on every element.
-  registry.add({"DynamicQuantizeLinear(1->3)"}, {.infer = infer_dynamic_quantize, .sensitivity = kExact});
+  registry.add(
+      {"DynamicQuantizeLinear(1->3)"},
+      {.infer = infer_dynamic_quantize,
+       .traits = Operator::kFindsItsScale,
+       .open = [](const Node& node, Builder& build) { return quantize_by_range(build, node.inputs[0]); },
+       .sensitivity = kExact});
 }
 
 }  // namespace onnxfit

@@ -311,6 +311,43 @@ Signature grid_sample_factors(const Node& node, Domain& /*domain*/) {
   return factors;
 }
 
+// A CPU's kernel first lists the four corners and weights of each point, where it pads with zeros.
+std::vector<Workspace> grid_sample_workspace(const Node& node) {
+  constexpr int64_t kWordsOfPoint = 14;
+  if (node.output()->rank() != 4 || !node.get<std::string>("mode", "linear").ends_with("linear") ||
+      node.get<std::string>("padding_mode", "zeros") != "zeros")
+    return {};
+  return {{Workspace::Kind::kColumns,
+           {DataType::kFloat, joined(dims_between(node.output()->shape(), 2, 4), {kWordsOfPoint})}}};
+}
+
+// The grid is a sum of one term for each axis. The runtime gives the coordinates along each, from a thin
+// grid.
+Values open_affine_grid(const Node& node, Builder& build) {
+  Value* theta = node.inputs[0];
+  const Shape& shape = node.output()->shape();
+  const int count = node.output()->rank() - 2;
+  std::vector<double> identity(static_cast<size_t>(count) * (count + 1));
+  for (int i = 0; i < count; ++i) identity[static_cast<size_t>(i) * (count + 2)] = 1;
+  Value* unmoved = build.constant(Tensor::of_reals(theta->type(), {1, count, count + 1}, identity));
+  const auto column = [&](int index) {
+    return build.reshape(build.slice(theta, 2, index, 1),
+                         joined(joined({shape[0]}, Shape(count, 1)), {count}));
+  };
+  Value* sum = nullptr;
+  for (int coordinate = 0; coordinate < count; ++coordinate) {
+    const int axis = count - coordinate;
+    Shape thin = joined({1}, Shape(count, 2));
+    thin[axis] = shape[axis];
+    Value* line = build.shaped("AffineGrid", {unmoved, build.integers(joined({1}, thin))}, node.attributes,
+                               joined(thin, {count}));
+    for (int other = 1; other <= count; ++other) line = other == axis ? line : build.slice(line, other, 0, 1);
+    Value* term = build.op("Mul", {build.slice(line, count + 1, coordinate, 1), column(coordinate)});
+    sum = sum == nullptr ? term : build.op("Add", {sum, term});
+  }
+  return {build.shaped("Add", {sum, column(count)}, {}, shape)};
+}
+
 void infer_affine_grid(Infer& infer) {
   const Shape size = infer.sizes(1);
   const auto rank = static_cast<int>(size.size());
@@ -340,24 +377,28 @@ void register_resampling(Registry& registry) {
       {.infer = infer_resize,
        .signature = resize_factors,
        .retile = retile_resize,
-       .decompose = decompose_resize,
        // TensorRT-RTX cannot build a Resize of a dynamic tile.
-       .hinders_tiles = [](const Node&, bool for_tensorrt) { return for_tensorrt; },
+       .traits = Operator::kOpensForTensorrt,
+       .decompose = decompose_resize,
+       .open = decompose_resize,
        .channels_last = resize_channels_last,
        .magnitude = of_interpolated,
-       .sensitivity = [](const Node&,
-                         size_t input) { return input > 0 ? Sensitivity::kFixedType : Sensitivity::kNone; }});
+       .sensitivity = [](const Node&, size_t input) {
+         return input > 0 ? Sensitivity::kFixedType : Sensitivity::kNone;
+       }});
   constexpr auto kPositions = sensitive<Sensitivity::kExact, 1>;
   for (const char* domain : {"", kMicrosoftDomain}) {
     registry.add({"GridSample(2) align_corners mode padding_mode"},
                  {.infer = infer_grid_sample,
                   .signature = grid_sample_factors,
+                  .workspace = grid_sample_workspace,
                   .magnitude = of_interpolated,
                   .sensitivity = kPositions},
                  domain);
   }
-  registry.add({"AffineGrid(2) align_corners"},
-               {.infer = infer_affine_grid, .sensitivity = sensitive<Sensitivity::kExact>});
+  registry.add(
+      {"AffineGrid(2) align_corners"},
+      {.infer = infer_affine_grid, .open = open_affine_grid, .sensitivity = sensitive<Sensitivity::kExact>});
   registry.add({"MaxRoiPool(2) pooled_shape spatial_scale",
                 "RoiAlign(3) coordinate_transformation_mode mode output_height output_width sampling_ratio "
                 "spatial_scale"},

@@ -48,10 +48,42 @@ Values raise_rotary(const Node& node, Builder& build) {
   return {build.reshape(y, shape)};
 }
 
+// Each token needs its own position, or its own row of the tables.
+Signature rotary_factors(const Node& node, Domain& /*domain*/) {
+  const auto [cos, sin, positions] = operands_of(node);
+  const Value& x = *node.inputs[0];
+  const Value* per_token = positions != nullptr ? positions : cos;
+  if (per_token == nullptr || x.rank() < 3 || node.get<int64_t>("is_packed_batching") != 0) return {};
+  if (per_token->rank() < 2)
+    return product(per_token->shape()) == 1 ? Signature{map_factor({0}, {0})} : Signature();
+  Signature factors;
+  for (const int own : {0, 1}) {
+    const int axis = own == 0 ? 0 : x.rank() - 2;
+    if (per_token->shape()[own] != x.shape()[axis]) continue;
+    Factor& factor = factors.emplace_back(map_factor({axis}, {axis}));
+    for (size_t i = 1; i < node.inputs.size(); ++i) {
+      const bool is_positions = i == (node.domain.empty() ? 3 : 1);
+      factor.inputs.push_back(is_positions || positions == nullptr ? own : kNoAxis);
+    }
+  }
+  return factors;
+}
+
+void infer_rotary(Infer& infer) {
+  infer_same_shape(infer);
+  const auto [cos, sin, positions] = operands_of(infer.node);
+  for (const Value* per_token : positions != nullptr ? Values{positions} : Values{cos, sin}) {
+    if (per_token == nullptr || !per_token->fact.shape || per_token->rank() < 2 || infer.rank(0) < 3)
+      continue;
+    infer.tie_namesakes(infer.shape(0)[0], per_token->shape()[0]);
+    infer.tie_namesakes(infer.shape(0)[infer.rank(0) - 2], per_token->shape()[1]);
+  }
+}
+
 }  // namespace
 
 void register_rotary(Registry& registry) {
-  const Operator rotary = {.infer = infer_same_shape, .raise = raise_rotary};
+  const Operator rotary = {.infer = infer_rotary, .signature = rotary_factors, .raise = raise_rotary};
   registry.add({"RotaryEmbedding(4) interleaved num_heads rotary_embedding_dim"}, rotary);
   registry.add({"RotaryEmbedding(4) interleaved is_packed_batching num_heads rotary_embedding_dim scale"},
                rotary, kMicrosoftDomain);

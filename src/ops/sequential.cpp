@@ -1,46 +1,8 @@
-// Operators that run along time or frequency. Only their batches are independent.
+// Operators that run along time or frequency. They keep no state.
 #include "ops/operator.h"
-
-#include <algorithm>
 
 namespace onnxfit {
 namespace {
-
-bool batch_first(const Node& node) { return node.get<int64_t>("layout") != 0; }
-
-void infer_recurrent(Infer& infer) {
-  const Shape& data = infer.shape(0, 3);
-  const Expr directions = infer.shape(2, 3)[0];
-  const Expr hidden = infer.shape(2)[2];
-  const bool first = batch_first(infer.node);
-  infer.set_all(first ? Shape{data[0], directions, hidden} : Shape{directions, data[1], hidden});
-  infer.set(first ? Shape{data[0], data[1], directions, hidden}
-                  : Shape{data[0], directions, data[1], hidden});
-}
-
-Signature recurrent_factors(const Node& node, Domain& /*domain*/) {
-  const int batch = batch_first(node) ? 0 : 1;
-  return {map_factor({batch, kNoAxis, kNoAxis, kNoAxis, 0, batch, batch}, {2 * batch, batch, batch})};
-}
-
-Expr recurrent_work(const Node& node, Domain& /*domain*/) {
-  const Shape& state = node.inputs[2]->shape();
-  return floor_div(state[1], maximum(state[2], 1)) * (state[2] + node.inputs[0]->shape()[2]);
-}
-
-// The gates of all steps are computed at once. Running backward takes reversed copies.
-std::vector<Workspace> recurrent_workspace(const Node& node) {
-  const Value& data = *node.inputs[0];
-  const Shape& state = node.inputs[2]->shape();
-  Shape widths = {state[0] * state[1]};
-  if (node.get<std::string>("direction", "forward") != "forward")
-    widths.insert(widths.end(), {data.shape()[2], state[2]});
-  std::vector<Workspace> all;
-  for (const Expr width : widths)
-    all.push_back(
-        {Workspace::Kind::kTemporary, {data.type(), Shape{data.shape()[0], data.shape()[1], width}}});
-  return all;
-}
 
 Signature reverse_factors(const Node& node, Domain& /*domain*/) {
   Signature factors = aligned_factors(node, 2, node.output()->rank());
@@ -81,15 +43,14 @@ void infer_stft(Infer& infer) {
       {signal[0], frames, infer.node.get<int64_t>("onesided", 1) != 0 ? floor_div(frame, 2) + 1 : frame, 2});
 }
 
-// With its usual activations, the state that it hands on saturates.
-Magnitude of_recurrent(const Estimate& estimate) {
-  const auto activations = estimate.node.get<std::vector<std::string>>("activations");
-  const bool saturates = std::ranges::all_of(
-      activations, [](const std::string& name) { return name == "Sigmoid" || name == "Tanh"; });
-  return saturates ? Magnitude::about(
-                         1, estimate[0].typical * estimate[1].strongest *
-                                estimate.count(estimate.node.inputs[1]->fact.shape.value_or(Shape{1}).back()))
-                   : Magnitude();
+Signature stft_factors(const Node& node, Domain& /*domain*/) {
+  Signature factors = {map_factor({0}, {0})};
+  const Shape frame =
+      node.input(3) != nullptr ? node.inputs[3]->fact.integers().value_or(Shape()) : node.inputs[2]->shape();
+  const auto step = node.inputs[1]->fact.constant_integers();
+  if (const auto length = frame.empty() ? std::nullopt : frame[0].constant(); length && step)
+    factors.push_back(positional_factor({1}, {1}, {.down = step->at(0), .least_operand = *length}));
+  return factors;
 }
 
 Magnitude of_spectrum(const Estimate& estimate) {
@@ -100,15 +61,6 @@ Magnitude of_spectrum(const Estimate& estimate) {
 }  // namespace
 
 void register_sequential(Registry& registry) {
-  const std::string recurrent =
-      " activation_alpha activation_beta activations clip direction hidden_size layout";
-  registry.add({"GRU(6->2) linear_before_reset" + recurrent, "LSTM(8->3) input_forget" + recurrent,
-                "RNN(6->2)" + recurrent},
-               {.infer = infer_recurrent,
-                .signature = recurrent_factors,
-                .work = recurrent_work,
-                .workspace = recurrent_workspace,
-                .magnitude = of_recurrent});
   registry.add({"ReverseSequence(2) batch_axis time_axis"}, {.infer = infer_same_shape,
                                                              .signature = reverse_factors,
                                                              .traits = Operator::kMoves,
@@ -118,7 +70,7 @@ void register_sequential(Registry& registry) {
                                                   .traits = Operator::kWantsFloat32,
                                                   .magnitude = of_spectrum});
   registry.add({"STFT(4) onesided"}, {.infer = infer_stft,
-                                      .signature = batch_factor,
+                                      .signature = stft_factors,
                                       .traits = Operator::kWantsFloat32,
                                       .magnitude = of_spectrum});
 }

@@ -37,6 +37,9 @@ struct Factor {
   Window window = {};
   bool positional = false;    // positions matter, so a tile must be one contiguous range of the axis
   bool fixed_length = false;  // an attribute holds a tile's length, so that must be a constant
+  bool carries = false;       // each tile starts from the state that the one before left
+  bool whole_windows =
+      false;  // a tile is a multiple of the window's `up`, even if that shares a factor with `down`
 
   int input(size_t index) const { return index < inputs.size() ? inputs[index] : kNoAxis; }
   int output(size_t index = 0) const { return index < outputs.size() ? outputs[index] : kNoAxis; }
@@ -47,10 +50,15 @@ using Signature = std::vector<Factor>;
 
 Factor map_factor(std::vector<int> inputs, std::vector<int> outputs);
 Factor positional_factor(std::vector<int> inputs, std::vector<int> outputs, Window window = {});
+// Only the first result has the axis.
+Factor carrying_factor(std::vector<int> inputs, int output);
 Factor reduce_factor(std::vector<int> inputs, bool positional = false);
 
 // Axes [begin, end) are independent, and sit at the same place in the first operand and in every result.
 Signature aligned_factors(const Node& node, int begin, int end);
+
+// Each axis of the first result, in those operands that are broadcast to it. The others are parameters.
+Signature broadcast_factors(const Node& node, const std::vector<size_t>& operands, Domain& domain);
 
 // Axes [begin, end) are normalised, if the operator `folds`, and otherwise cannot be cut. The rest are
 // independent.

@@ -377,15 +377,14 @@ void register_slicing(Registry& registry) {
                               .stretches = slice_stretches,
                               .selections = slice_selections,
                               .magnitude = of_first});
-  registry.add({"Split(2->N) axis num_outputs split"},
-               {.infer = infer_split,
-                .signature = split_factors,
-                .traits = kMoves,
-                .decompose = decompose_split,
-                // It cannot be cut along its own axis.
-                .hinders_tiles = [](const Node&, bool) { return true; },
-                .stretches = split_stretches,
-                .magnitude = of_first});
+  registry.add({"Split(2->N) axis num_outputs split"}, {.infer = infer_split,
+                                                        .signature = split_factors,
+                                                        .traits = kMoves,
+                                                        .decompose = decompose_split,
+                                                        // It cannot be cut along its own axis.
+                                                        .open = decompose_split,
+                                                        .stretches = split_stretches,
+                                                        .magnitude = of_first});
   registry.add({"Concat(N) axis"}, {.infer = infer_concat,
                                     .signature = concat_factors,
                                     .retile = retile_concat,

@@ -66,11 +66,54 @@ Operator softmax(Magnitude (*magnitude)(const Estimate&)) {
           .sensitivity = sensitive<Sensitivity::kLogits>};
 }
 
+void infer_biased_softmax(Infer& infer) {
+  infer_same_shape(infer);
+  for (int axis = 0; axis < infer.rank(0) && infer.rank(1) == infer.rank(0); ++axis)
+    infer.tie_namesakes(infer.shape(0)[axis], infer.shape(1)[axis]);
+}
+
+// The bias is repeated over the leading axes or over the last ones before `axis`, whatever its own shape. So
+// it is cut only where that is the usual broadcast.
+Signature biased_softmax_factors(const Node& node, Domain& domain) {
+  const int rank = node.output()->rank();
+  const int axis = axis_attribute(node, 1, rank);
+  if (node.input(1) == nullptr || node.inputs[1]->rank() > rank) return {};
+  const Shape& data = node.output()->shape();
+  const Shape bias = padded_to_rank(node.inputs[1]->shape(), rank);
+  const bool is_inner = node.get<int64_t>("is_inner_broadcast") != 0;
+  if (dims_between(bias, axis, rank) != dims_between(data, axis, rank)) return {};
+  bool repeats = false;
+  for (int i = 0; i < axis; ++i) {
+    const int at = is_inner ? i : axis - 1 - i;
+    repeats = repeats || bias[at] != data[at];
+    if (repeats && bias[at] != 1) return {};
+  }
+  Signature factors = broadcast_factors(node, {0, 1}, domain);
+  std::erase_if(factors, [&](const Factor& factor) { return factor.output() >= axis; });
+  return factors;
+}
+
+Values decompose_biased_softmax(const Node& node, Builder& build) {
+  if (!shapes_known(node) || biased_softmax_factors(node, build.domain()).empty()) return {};
+  const Shape& shape = node.output()->shape();
+  const int axis = axis_attribute(node, 1, node.output()->rank());
+  const Shape rows =
+      joined(dims_between(shape, 0, axis), {product(dims_between(shape, axis, node.output()->rank()))});
+  Value* sum = build.reshape(build.shaped("Add", node.inputs, {}, shape), rows);
+  return {build.reshape(build.op("Softmax", {sum}, {{"axis", int64_t{axis}}}), shape)};
+}
+
 }  // namespace
 
 void register_softmax(Registry& registry) {
   registry.add({"Hardmax axis", "Softmax axis"}, softmax(of_softmax));
   registry.add({"LogSoftmax axis"}, softmax(of_log_softmax));
+  registry.add({"BiasSoftmax(2) axis is_inner_broadcast"},
+               {.infer = infer_biased_softmax,
+                .signature = biased_softmax_factors,
+                .traits = Operator::kOnlyCuda,
+                .decompose = decompose_biased_softmax},
+               kMicrosoftDomain);
 }
 
 }  // namespace onnxfit

@@ -5,6 +5,8 @@
 
 #include "ops/builder.h"
 #include "ops/domain.h"
+#include "rewrite/context.h"
+#include "target/target.h"
 
 namespace onnxfit {
 
@@ -13,5 +15,8 @@ namespace onnxfit {
 std::vector<std::string> decompose(
     Model& model, Domain& domain, const std::function<bool(const Node&)>& wanted,
     const std::function<void(const Node&)>& replaced = [](const Node&) {});
+
+// Replaces the nodes that read, hide or give a large tensor, where that lets them be cut in more ways.
+void open_large_nodes(const Context& context, const Target& target);
 
 }  // namespace onnxfit

@@ -27,7 +27,8 @@ std::optional<Transfer> transfer_by(const Node& node, const Factor& factor, cons
     transfer.inputs.push_back(moved(node.inputs[i], factor.input(i)));
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     transfer.outputs.push_back(moved(node.outputs[i], factor.output(i)));
-    if (node.outputs[i] != nullptr && !transfer.outputs[i] && factor.kind != Factor::Kind::kReduce)
+    if (node.outputs[i] != nullptr && !transfer.outputs[i] && factor.kind != Factor::Kind::kReduce &&
+        !factor.carries)
       return std::nullopt;
   }
   return transfer;

@@ -20,6 +20,11 @@ void emit_pass(const Emission& emission, Builder& build) {
   for (const auto& [step, state] : gathered.states) {
     const Node& node = *emission.nodes[step->position];
     build.set_prefix(node.output()->name);
+    if (step->transfer->factor.carries) {
+      if (step->role == Step::Role::kStitch)
+        build.define({node.outputs.begin() + 1, node.outputs.end()}, state);
+      continue;
+    }
     const Values results = operator_of(node).fold.finish(node, build, state);
     if (step->role == Step::Role::kFold) {
       build.define(node.outputs, results);

@@ -64,6 +64,9 @@ std::optional<Pass> trace_axis(Survey& survey, Plan plan, const Value& value, in
     if (!traced) break;
     std::vector<int> stored = traced->normalizers;
     for (const Obstacle& obstacle : traced->obstacles) stored.push_back(survey.position(obstacle.value));
+    for (const Step& step : traced->pass.steps) {
+      if (step.transfer->factor.carries) stored.push_back(step.position);
+    }
     std::ranges::copy(computed_anyway(traced->pass, survey), std::back_inserter(stored));
     if (stored.empty()) return std::move(traced->pass);
     for (const int one : stored) plan.storage[one] = Storage::kWhole;

@@ -114,7 +114,7 @@ class Roller {
         fold(step);
         continue;
       }
-      tiles_.compute(step);
+      step.transfer->factor.carries ? hand_on(step) : tiles_.compute(step);
       if (step.role == Step::Role::kStitch) pass_.uses_sequences ? keep(step) : stack(step);
     }
     if (pass_.avoids_pattern && collected_.empty()) collect(DataType::kFloat, nullptr);
@@ -190,6 +190,18 @@ class Roller {
           added->output()->fact.shape = input->shape();
       }
     }
+  }
+
+  void hand_on(const Step& step) {
+    const Node& node = *emission_.nodes[step.position];
+    const int part = step.outputs.front();
+    const Values first = operator_of(node).first_state(node, outer_);
+    Values state;
+    for (const Value* value : first)
+      state.push_back(add_input("onnxfit/state", {value->type(), value->shape()}));
+    const Values next =
+        tiles_.fold(step, is_ragged(pass_) ? tiles_.span(part) : share(pass_.parts[part], 1), state);
+    for (size_t i = 0; i < first.size(); ++i) states_.emplace_back(&step, carry(first[i], next.at(i)));
   }
 
   Value* join(Value* sequence, const Part& part, const Shape& shape) {

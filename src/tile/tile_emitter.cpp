@@ -163,7 +163,23 @@ Values TileEmitter::fold(const Step& step, Span range, const Values& state) {
   for (size_t i = 0; i < step.inputs.size(); ++i) {
     if (step.inputs[i] != kWholeValue) work.inputs[i] = crop(step.inputs[i], range);
   }
-  return operator_of(node).fold.step(work, state);
+  work.state = state;
+  return work.factor.carries ? carry(step, work) : operator_of(node).fold.step(work, state);
+}
+
+Values TileEmitter::carry(const Step& step, Tile& work) {
+  const int result = step.outputs.front();
+  const Part& part = pass_.parts[result];
+  work.shapes = {part.cut.tile_shape(part.value->shape(), work.length)};
+  const Values results = operator_of(work.node).retile(work);
+  tiles_[result] = results.front();
+  if (const Span held = span(result); held.offset != work.offset || held.length != work.length) {
+    Value* positions =
+        build_.extremum(true, build_.range(held.offset - work.offset, held.length), build_.integer(0));
+    positions = build_.extremum(false, positions, build_.integer(work.length - 1));
+    tiles_[result] = gathered(build_, results.front(), part.cut, work.length, positions, held.length);
+  }
+  return {results.begin() + 1, results.end()};
 }
 
 Span tile_around(const Pass& pass, Expr begin, Expr end, Expr most) {

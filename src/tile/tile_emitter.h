@@ -45,7 +45,8 @@ class TileEmitter {
   void begin(Span units, Value* token);
   // Emits a step that has tiles as results.
   void compute(const Step& step);
-  // Folds these positions of a step's operands into the state, and returns the new one.
+  // Folds these positions of a step's operands into the state, and returns the new one. A step that
+  // carries its state gets its result's tile too, which is right at these positions alone.
   Values fold(const Step& step, Span range, const Values& state);
 
   // The positions that the tile holds of a part, wrong margins included.
@@ -58,6 +59,7 @@ class TileEmitter {
 
  private:
   Value* tile(int part);
+  Values carry(const Step& step, Tile& work);
   Value* read(int part, Span range);
   Value* take(Value* value, int part, Expr extent, Span range, Value* token);
   bool takes_by_index(const Value& value, Expr extent, Span range, const Value* token);

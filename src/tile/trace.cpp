@@ -68,6 +68,7 @@ class Tracer::Walk {
     std::ranges::stable_sort(pass_.steps, {}, &Step::position);
     if (!find_margins()) return std::nullopt;
     find_waiting_operands();
+    find_carried_obstacles();
     return std::move(traced_);
   }
 
@@ -98,6 +99,7 @@ class Tracer::Walk {
     const Node& node = survey_.node(position);
     const Window& window = transfer.factor.window;
     Step step{position, &transfer, role};
+    if (transfer.factor.whole_windows) windows_.push_back(ratio.times(1, window.up));
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       Value* input = node.inputs[i];
       const bool is_read = input != nullptr && (role != Step::Role::kStatistics || i == 0);
@@ -176,13 +178,15 @@ class Tracer::Walk {
 
   // The unit is the least shift that moves every tensor by whole positions.
   bool scale_steps(std::span<const Sink> sinks) {
+    std::vector<Ratio> all = steps_;
+    all.insert(all.end(), windows_.begin(), windows_.end());
     int64_t multiple = 1;
-    for (const Ratio& step : steps_) {
+    for (const Ratio& step : all) {
       multiple = std::lcm(multiple, step.down);
       if (multiple > kMaxStep) return false;
     }
     int64_t common = 0;
-    for (const Ratio& step : steps_) common = std::gcd(common, step.up * (multiple / step.down));
+    for (const Ratio& step : all) common = std::gcd(common, step.up * (multiple / step.down));
     if (common == 0) return false;
     const auto scaled = [&](const Ratio& step) { return step.up * (multiple / step.down) / common; };
     for (size_t i = 0; i < steps_.size(); ++i) pass_.parts[i].step = scaled(steps_[i]);
@@ -193,6 +197,23 @@ class Tracer::Walk {
       return false;
     pass_.units = ceil_div(pass_.parts[first].cut.extent, pass_.parts[first].step);
     return true;
+  }
+
+  // A step that carries a state computes only the positions that the tile owns, so nothing may read others.
+  void find_carried_obstacles() {
+    if (std::ranges::none_of(pass_.steps, [](const Step& step) { return step.transfer->factor.carries; }))
+      return;
+    std::unordered_set<int> read_beyond;
+    for (const Step& step : pass_.steps | std::views::reverse) {
+      const Factor& factor = step.transfer->factor;
+      const bool is_read_beyond =
+          std::ranges::any_of(step.outputs, [&](int part) { return read_beyond.contains(part); });
+      if (factor.carries && is_read_beyond)
+        traced_.obstacles.push_back({pass_.parts[step.outputs.front()].value, false});
+      if (factor.carries || (!factor.positional && !is_read_beyond)) continue;
+      read_beyond.insert(step.inputs.begin(), step.inputs.end());
+      read_beyond.erase(kWholeValue);
+    }
   }
 
   void find_waiting_operands() {
@@ -262,7 +283,8 @@ class Tracer::Walk {
   Survey& survey_;
   Traced traced_;
   Pass& pass_ = traced_.pass;
-  std::vector<Ratio> steps_;  // of each part, before they are scaled to whole numbers
+  std::vector<Ratio> steps_;    // of each part, before they are scaled to whole numbers
+  std::vector<Ratio> windows_;  // likewise, of the windows that must stay whole
   std::unordered_map<const Value*, std::vector<int>> parts_of_;
   bool sound_ = true;
 };

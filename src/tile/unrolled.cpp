@@ -31,11 +31,7 @@ class Unroller {
     tiles_.begin(units, emission_.emitted.token);
     results_.clear();
     for (const Step& step : pass_.steps) {
-      if (step.outputs.empty()) {
-        fold(step);
-        continue;
-      }
-      tiles_.compute(step);
+      step.outputs.empty() || step.transfer->factor.carries ? fold(step) : tiles_.compute(step);
       if (step.role == Step::Role::kStitch) keep(step);
     }
     if (results_.empty()) return;
@@ -85,9 +81,10 @@ class Unroller {
 
   void fold(const Step& step) {
     Values& state = gathered_.states[&step];
-    const int part = first_kept_part(step);
+    const bool carries = step.transfer->factor.carries;
+    const int part = carries ? step.outputs.front() : first_kept_part(step);
     const Span own = owned(part);
-    if (own.length == 0 && !state.empty()) return;
+    if (own.length == 0 && !state.empty() && !carries) return;
     const bool may_be_empty = !state.empty() &&
                               !operator_of(*emission_.nodes[step.position]).fold.accepts_empty &&
                               !build_.domain().assume_at_most(1, own.length);
@@ -97,6 +94,8 @@ class Unroller {
     if (may_be_empty) range = {minimum(own.offset, extent - 1), maximum(own.length, 1)};
     if (may_be_empty && !domain.assume_at_most(1, extent))
       range = {maximum(range.offset, 0), minimum(range.length, extent)};
+    if (const Node& node = *emission_.nodes[step.position]; carries && state.empty())
+      state = operator_of(node).first_state(node, build_);
     Values next = tiles_.fold(step, range, state);
     if (may_be_empty) {
       Value* counts = build_.op("Greater", {build_.scalar(own.length), build_.scalar(0)});

@@ -99,7 +99,7 @@ TEST_P(Cuts, TilesEqualTheWhole) {
          force_cut(model, profile, {mode, is_static ? 3 : 7, in_loops, form == Form::kInSequences});
          model = model_from_text(text)) {
       SCOPED_TRACE(fmt::format("mode {} of {}", mode++, text));
-      loops += all_graphs(model.graph()).size() > 1 ? 1 : 0;
+      loops += static_cast<int>(std::ranges::count(model.graph().nodes, "Loop", &Node::op));
       Session tiled = on_cpu(model);
       for (const Sizes& sizes : is_static ? std::vector{kOdd} : std::vector{kLeast, kOdd, kMost}) {
         const Arrays inputs = inputs_at(original, sizes);

@@ -15,7 +15,7 @@ bool is_form(const Node* node, std::string_view name) {
 
 void register_forms(Registry& registry) {
   for (const auto form : {register_attention_form, register_gelu_form, register_mask_form, register_norm_form,
-                          register_rotary_form})
+                          register_rotary_form, register_weld_form})
     form(registry);
 }
 

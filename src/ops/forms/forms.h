@@ -78,6 +78,17 @@ struct Attention {
   Origin origin = Origin::kNone;
 };
 
+// Stands for several nodes while tiles are planned and emitted.
+struct Weld {
+  Value* emit(Builder& build) const;
+
+  Values operands = {};
+  const Value* result = nullptr;  // is of a fixed size along each axis that has no factor
+  Signature factors = {};         // plain maps
+  int64_t work = 0;
+  int64_t index = 0;  // says which nodes, to whoever made it
+};
+
 // For the files of this folder and the operators that share their arithmetic.
 Value* emit_form(Builder& build, const std::string& name, Values inputs, Attributes attributes, Shape shape);
 bool is_form(const Node* node, std::string_view name);
@@ -101,5 +112,6 @@ void register_gelu_form(Registry& registry);
 void register_mask_form(Registry& registry);
 void register_norm_form(Registry& registry);
 void register_rotary_form(Registry& registry);
+void register_weld_form(Registry& registry);
 
 }  // namespace onnxfit
