@@ -6,3 +6,5 @@ onnxfit_compile_as_tests(cut_models)
 add_dependencies(unit_tests cut_models)
 add_test(NAME Cuts.EveryNodeTestKeepsItsStoredResults
          COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_LIST_DIR}/node_tests/cut_node_tests.py $<TARGET_FILE:cut_models>)
+add_test(NAME OpaqueNodes.RulesMatchTheSchemasOfOnnxRuntime
+         COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_LIST_DIR}/node_tests/runtime_schemas.py $<TARGET_FILE:cut_models>)

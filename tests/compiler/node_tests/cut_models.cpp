@@ -1,7 +1,8 @@
-// Serves cut_node_tests.py.
+// Serves cut_node_tests.py and runtime_schemas.py.
 //
 //   cut_models MODEL...   writes MODEL.MODE for each mode of each model, and a line about it
 //   cut_models            lists the operators that have a signature but no line in cut_cases.cpp
+//   cut_models --rules D  lists each operator of the domain D with the inputs, outputs and attributes it covers
 #include <fmt/format.h>
 
 #include <fstream>
@@ -33,6 +34,16 @@ void list_operators_without_case() {
   }
 }
 
+void list_rules(std::string_view domain) {
+  for (const OperatorName& name : registered_operators()) {
+    if (name.domain != domain) continue;
+    const Coverage& coverage = coverage_of(name);
+    fmt::print("{} {} {}", name.op, coverage.inputs, coverage.outputs);
+    for (const auto& attribute : coverage.attributes) fmt::print(" {}", attribute.first);
+    fmt::print("\n");
+  }
+}
+
 // The fields of a line: model, mode, operator, tiles, factors without a mode. Or: model, mode, error.
 void cut_in_every_mode(const std::string& path) {
   int mode = 0;
@@ -54,6 +65,10 @@ void cut_in_every_mode(const std::string& path) {
 }  // namespace onnxfit
 
 int main(int count, char** words) {
+  if (count == 3 && std::string_view(words[1]) == "--rules") {
+    onnxfit::list_rules(words[2]);
+    return 0;
+  }
   if (count == 1) onnxfit::list_operators_without_case();
   for (const char* path : std::span(words, count).subspan(1)) onnxfit::cut_in_every_mode(path);
 }
