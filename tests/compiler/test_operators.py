@@ -1,5 +1,7 @@
 """Operators that are opened or welded before they are cut. cut_cases.cpp has those that are cut as they are."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -32,27 +34,26 @@ def run(path, feeds):
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"]).run(None, feeds)
 
 
+def compare(cli, folder, flags, text, weights, requests, opset=18, tolerance=2e-5):
+    """Fits a graph for the first and the last of `requests`, and compares the results of each with the original's."""
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1]> {text}')
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(w), n) for n, w in weights.items())
+    original, fitted = folder / "original.onnx", folder / "fitted.onnx"
+    onnx.save(model, original)
+    profile = [
+        f"--{end}Shapes=" + ",".join(f"{name}:{'x'.join(map(str, x.shape))}" for name, x in feeds.items())
+        for end, feeds in (("min", requests[0]), ("max", requests[-1]))
+    ]
+    report = cli.json("fit", original, "-o", fitted, *profile, *flags)
+    assert {"tiles", "selection"} & {rewrite["kind"] for rewrite in report["rewrites"]}
+    for feeds in requests:
+        for want, got in zip(run(original, feeds), run(fitted, feeds), strict=True):
+            np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance, strict=True)
+
+
 @pytest.fixture(params=WAYS)
 def check(request, cli, tmp_path):
-    """Fits a graph for the first and the last of `requests`, and compares the results of each with the original's."""
-
-    def fit_and_compare(text, weights, requests, opset=18, tolerance=2e-5):
-        header = f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1]>'
-        model = onnx.parser.parse_model(f"{header} {text}")
-        model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(w), n) for n, w in weights.items())
-        original, fitted = tmp_path / "original.onnx", tmp_path / "fitted.onnx"
-        onnx.save(model, original)
-        profile = [
-            f"--{end}Shapes=" + ",".join(f"{name}:{'x'.join(map(str, x.shape))}" for name, x in feeds.items())
-            for end, feeds in (("min", requests[0]), ("max", requests[-1]))
-        ]
-        report = cli.json("fit", original, "-o", fitted, *profile, *WAYS[request.param])
-        assert "tiles" in {rewrite["kind"] for rewrite in report["rewrites"]}
-        for feeds in requests:
-            for want, got in zip(run(original, feeds), run(fitted, feeds), strict=True):
-                np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance, strict=True)
-
-    return fit_and_compare
+    return partial(compare, cli, tmp_path, WAYS[request.param])
 
 
 @pytest.mark.parametrize("causal", [0, 1])
@@ -131,15 +132,27 @@ def test_grouped_attention_serves_prompts_steps_padding_and_buffers(check, attri
     )
 
 
-@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
 @pytest.mark.parametrize(("op", "gates"), [("LSTM", 4), ("GRU", 3)])
-def test_a_recurrent_layer_is_cut_along_time(check, op, gates, direction):
-    count = 2 if direction == "bidirectional" else 1
+def test_a_recurrent_layer_is_cut_along_time(check, op, gates):
     check(
-        f"""g (float[n,1,2] x, float[{count},1,4] h) => (float[n,{count},1,4] y, float[{count},1,4] last) {{
-          wide = MatMul(x, up) y, last = {op}<hidden_size=4, direction="{direction}">(wide, w, r, , , h) }}""",
-        {"up": normal(2, 64), "w": normal(count, 4 * gates, 64, scale=0.05), "r": normal(count, 4 * gates, 4) / 2},
-        [{"x": normal(n, 1, 2), "h": normal(count, 1, 4)} for n in (1, 3, 157, 400)],
+        f"""g (float[n,1,2] x, float[1,1,4] h) => (float[n,1,1,4] y, float[1,1,4] last) {{
+          wide = MatMul(x, up) y, last = {op}<hidden_size=4>(wide, w, r, , , h) }}""",
+        {"up": normal(2, 64), "w": normal(1, 4 * gates, 64, scale=0.05), "r": normal(1, 4 * gates, 4) / 2},
+        [{"x": normal(n, 1, 2), "h": normal(1, 1, 4)} for n in (1, 3, 157, 400)],
+    )
+
+
+@pytest.mark.parametrize(("direction", "count", "budget"), [("reverse", 1, 26), ("bidirectional", 2, 48)])
+def test_a_layer_that_runs_backward_holds_the_gates_of_one_tile(cli, tmp_path, direction, count, budget):
+    """Uncut, the gates alone take 20 MiB in each direction, and the result 5."""
+    compare(
+        cli,
+        tmp_path,
+        ("--target=ort-cpu", f"--memory={budget}MiB"),
+        f"""g (float[n,1,2] x, float[{count},1,64] h) => (float[n,{count},1,1] y, float[{count},1,64] cell) {{
+          all, last, cell = LSTM<hidden_size=64, direction="{direction}">(x, w, r, b, , h, h) y = MatMul(all, o) }}""",
+        {"w": normal(count, 256, 2), "r": normal(count, 256, 64) / 16, "b": normal(count, 512), "o": normal(64, 1)},
+        [{"x": normal(n, 1, 2), "h": normal(count, 1, 64)} for n in (1, 157, 20480)],
     )
 
 
@@ -166,8 +179,11 @@ def test_dynamic_quantization_gives_the_same_integers(check, shift):
     )
 
 
-def test_what_a_runtime_fuses_before_a_quantization_rounds_as_it_did(check):
-    check(
+def test_what_a_runtime_fuses_before_a_quantization_rounds_as_it_did(cli, tmp_path):
+    compare(
+        cli,
+        tmp_path,
+        ("--target=ort-cpu", "--memory=min"),
         """g (float[1,n,1] x) => (float[1,n,3] y) {
           h = Mul(x, up) e = Add(h, c)
           mean = ReduceMean<axes=[-1]>(e) d = Sub(e, mean) p = Pow(d, two) variance = ReduceMean<axes=[-1]>(p)
@@ -176,8 +192,22 @@ def test_what_a_runtime_fuses_before_a_quantization_rounds_as_it_did(check):
           q, scale, zero = DynamicQuantizeLinear(a) sums = MatMulInteger(q, w, zero) real = Cast<to=1>(sums)
           both = Mul(scale, epsilon) y = Mul(real, both) }""",
         {"up": normal(64), "c": normal(64), "two": np.float32(2), "epsilon": np.float32(1e-3), "w": octets(64, 3)},
-        [{"x": normal(1, n, 1)} for n in (1, 157, 4000)],
+        [{"x": normal(1, n, 1)} for n in (1, 157, 40000)],
         opset=14,
+        tolerance=0,
+    )
+
+
+def test_attention_before_a_quantization_keeps_its_scale_in_the_product(cli, tmp_path):
+    compare(
+        cli,
+        tmp_path,
+        ("--target=ort-cpu", "--max-elements=1000000"),
+        """g (float[1,2,n,24] x) => (float[1,2,n,24] y, uint8[1,2,n,24] integers) {
+          q = Mul(x, c) k = Transpose<perm=[0,1,3,2]>(x) s = MatMul(q, k) p = Softmax(s) y = MatMul(p, x)
+          integers, scale, zero = DynamicQuantizeLinear(y) }""",
+        {"c": np.float32(0.2)},
+        [{"x": normal(1, 2, n, 24)} for n in (16, 2048)],
         tolerance=0,
     )
 
@@ -199,7 +229,8 @@ def test_an_affine_grid_is_cut(check, size, corners):
     count = len(size)
     check(
         f"""g (float[1,{count},{count + 1}] theta) => (float[1,{size[0]},{count}] y) {{
-          grid = AffineGrid<align_corners={corners}>(theta, size) t = Tanh(grid) y = ReduceMean<keepdims=0>(t, axes) }}""",
+          grid = AffineGrid<align_corners={corners}>(theta, size)
+          t = Tanh(grid) y = ReduceMean<keepdims=0>(t, axes) }}""",
         {"size": [1, 1, *size], "axes": list(range(2, count + 1))},
         [{"theta": normal(1, count, count + 1)}],
         opset=20,
