@@ -1,6 +1,8 @@
 #include "cost/arena.h"
 
 #include <algorithm>
+#include <optional>
+#include <utility>
 
 #include "support/arithmetic.h"
 
@@ -21,20 +23,32 @@ void Arena::grow(int64_t bytes) {
   const Address start(regions_.size(), 0);
   regions_.push_back({next_region_});
   chunks_[start] = {next_region_, true};
-  free_.emplace(next_region_, start);
+  holes(false).emplace(next_region_, start);
   if (!is_too_small) next_region_ = std::min(2 * next_region_, kMaxDoubledRegion);
 }
 
-Arena::Address Arena::take(int64_t bytes) {
+Arena::Address Arena::take(int64_t bytes, bool on_stream) {
   bytes = ceil_div(bytes, kAlignment) * kAlignment;
-  if (free_.empty() || free_.rbegin()->first < bytes) grow(bytes);
-  const auto [size, address] = free_.extract(free_.lower_bound({bytes, {}})).value();
+  const auto smallest = [&](bool streams) {
+    const auto found = holes(streams).lower_bound({bytes, {}});
+    return found == holes(streams).end() ? std::nullopt : std::optional(*found);
+  };
+  std::optional<Hole> hole = smallest(false);
+  if (const auto other = on_stream ? smallest(true) : std::nullopt; other && (!hole || *other < *hole))
+    hole = other;
+  if (!hole) {
+    grow(bytes);
+    hole = smallest(false);
+  }
+  const auto [size, address] = hole.value();
   const bool splits = size >= 2 * bytes || size - bytes >= kMaxUnusedBytes;
-  chunks_[address] = {splits ? bytes : size, false};
+  const bool was_on_stream =
+      std::exchange(chunks_[address], {splits ? bytes : size, false, on_stream}).on_stream;
+  holes(was_on_stream).erase(*hole);
   const Address end(address.first, address.second + bytes);
   if (splits) {
-    chunks_[end] = {size - bytes, true};
-    free_.emplace(size - bytes, end);
+    chunks_[end] = {size - bytes, true, was_on_stream};
+    holes(was_on_stream).emplace(size - bytes, end);
   }
   int64_t& touched = regions_[address.first].touched;
   touched = std::max(touched, end.second);
@@ -43,27 +57,36 @@ Arena::Address Arena::take(int64_t bytes) {
 
 void Arena::free(Address address) {
   auto chunk = chunks_.find(address);
+  const bool on_stream = chunk->second.on_stream;
   const auto joins = [&](auto other) {
-    return other != chunks_.end() && other->first.first == address.first && other->second.is_free;
+    return other != chunks_.end() && other->first.first == address.first && other->second.is_free &&
+           other->second.on_stream == on_stream;
   };
   if (const auto next = std::next(chunk); joins(next)) {
-    free_.erase({next->second.bytes, next->first});
+    holes(on_stream).erase({next->second.bytes, next->first});
     chunk->second.bytes += next->second.bytes;
     chunks_.erase(next);
   }
   if (chunk != chunks_.begin() && joins(std::prev(chunk))) {
     const auto before = std::prev(chunk);
-    free_.erase({before->second.bytes, before->first});
+    holes(on_stream).erase({before->second.bytes, before->first});
     before->second.bytes += chunk->second.bytes;
     chunks_.erase(chunk);
     chunk = before;
   }
   chunk->second.is_free = true;
-  free_.emplace(chunk->second.bytes, chunk->first);
+  holes(on_stream).emplace(chunk->second.bytes, chunk->first);
+}
+
+void Arena::end_run() {
+  for (const auto& [bytes, address] : std::exchange(holes(true), {})) {
+    chunks_.at(address) = {bytes, false};
+    free(address);
+  }
 }
 
 void Arena::fill_holes() {
-  std::erase_if(free_, [&](const auto& hole) {
+  std::erase_if(holes(false), [&](const auto& hole) {
     if (hole.second == chunks_.rbegin()->first) return false;
     chunks_.at(hole.second).is_free = false;
     return true;

@@ -1,7 +1,11 @@
 // ONNX Runtime's arena. It grows by regions that it never returns, and gives each request the smallest free
 // chunk that holds it.
+//
+// On a device, a chunk that was taken on the stream belongs to that until the run ends. It joins no other
+// free chunk, and a request without a stream cannot have it.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -14,8 +18,9 @@ class Arena {
  public:
   using Address = std::pair<size_t, int64_t>;  // a region, and an offset in it
 
-  Address take(int64_t bytes);
+  Address take(int64_t bytes, bool on_stream = false);
   void free(Address address);
+  void end_run();
   // Takes all that is free but the tail, without touching it.
   void fill_holes();
 
@@ -29,15 +34,19 @@ class Arena {
   struct Chunk {
     int64_t bytes;
     bool is_free;
+    bool on_stream = false;
   };
   struct Region {
     int64_t bytes, touched = 0;
   };
+  using Hole = std::pair<int64_t, Address>;
+
   void grow(int64_t bytes);
+  std::set<Hole>& holes(bool on_stream) { return holes_.at(on_stream ? 1 : 0); }
 
   std::vector<Region> regions_;
   std::map<Address, Chunk> chunks_;
-  std::set<std::pair<int64_t, Address>> free_;
+  std::array<std::set<Hole>, 2> holes_;
   int64_t next_region_ = int64_t{1} << 20;
 };
 

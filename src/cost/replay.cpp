@@ -68,17 +68,20 @@ class Session {
 
  private:
   void run(Arena& arena, double share, bool has_pattern) {
-    const auto take = [&](int64_t bytes) {
-      return arena.take(whole_number(static_cast<double>(bytes) * share));
+    const auto take = [&](int64_t bytes, Buffer::Kind kind) {
+      const bool on_stream = is_on_device_ && kind != Buffer::Kind::kApart;
+      return arena.take(whole_number(static_cast<double>(bytes) * share), on_stream);
     };
     std::optional<Arena::Address> block;
     for (const auto [index, takes] : events_) {
       const Buffer& buffer = buffers_[index];
-      if (has_pattern && !block && buffer.kind != Buffer::Kind::kInput) block = take(pattern_bytes_);
+      if (has_pattern && !block && buffer.kind != Buffer::Kind::kInput)
+        block = take(pattern_bytes_, Buffer::Kind::kLoose);
       if (has_pattern && buffer.kind == Buffer::Kind::kPlanned) continue;
-      takes ? void(addresses_[index] = take(buffer.bytes)) : arena.free(addresses_[index]);
+      takes ? void(addresses_[index] = take(buffer.bytes, buffer.kind)) : arena.free(addresses_[index]);
     }
     if (block) arena.free(*block);
+    arena.end_run();
   }
 
   const std::vector<Buffer>& buffers_;

@@ -171,7 +171,8 @@ class Frame {
     for (const Workspace& workspace : workspaces) {
       // A GPU's library asks for all its copies in one piece.
       if (scratch.empty() || workspace.kind != Workspace::Kind::kLayout)
-        scratch.push_back(take(Kind::kLoose, 0, nullptr));
+        scratch.push_back(
+            take(workspace.kind == Workspace::Kind::kTransposed ? Kind::kApart : Kind::kLoose, 0, nullptr));
       buffers_.back().bytes += costs_.bytes(workspace.fact, run_.measure);
     }
     for (const size_t buffer : scratch) free(buffer);
@@ -250,7 +251,8 @@ class Frame {
                 {own.begin(), own.end()},
                 runtime_.memory_pattern ? pattern_bytes(buffers_, events_of(buffers_, first)) : 0};
     for (size_t i = 0; i < own.size(); ++i) {
-      if (own[i].kind == Kind::kPlanned && rerun.block > 0) rerun.buffers[i].bytes = 0;
+      if (own[i].kind != Kind::kPlanned) continue;
+      if (rerun.block > 0) rerun.buffers[i].bytes = 0;
       own[i].kind = rerun.buffers[i].kind = Kind::kLoose;
     }
     return rerun;
@@ -276,8 +278,8 @@ class Frame {
       for (size_t i = 0; i < node.outputs.size(); ++i) {
         const Value* output = node.outputs[i];
         if (output != nullptr && (output->fact.pieces || std::cmp_greater_equal(i, carried)))
-          pieces[i].push_back(
-              take(Kind::kLoose, ceil_div(costs_.bytes(output, run_.measure), trips), output));
+          pieces[i].push_back(take(output->fact.pieces ? Kind::kApart : Kind::kLoose,
+                                   ceil_div(costs_.bytes(output, run_.measure), trips), output));
       }
     };
     leave_pieces();

@@ -15,6 +15,7 @@ struct Buffer {
     kOutput,   // the caller's, once the run is over
     kPlanned,  // a memory pattern has a place for it
     kLoose,    // taken anew on each run
+    kApart,    // likewise, and on a device outside its stream
   };
   Kind kind;
   int64_t bytes;

@@ -142,6 +142,11 @@ void recompute(Compilation& compilation) {
   remove_unused(graph);
 }
 
+void transposes(Compilation& compilation) {
+  if (compilation.settings.limits.has_budget() && !compilation.fits)
+    spell_out_transposing(compilation.context(), target_of(compilation));
+}
+
 void guard(Compilation& compilation) {
   if (compilation.journal.records().empty()) return;
   guard_assumptions(compilation.model, compilation.domain);
@@ -197,6 +202,8 @@ constexpr CompilerPass kDraftingPasses[] = {
 constexpr CompilerPass kFinishingPasses[] = {
     {"tiles", emit_tiles},
     {"unweld", unweld},
+    // After tiles, which pass these operators more easily than their Reshapes.
+    {"transposes", transposes},
     // After every pass that may assume something of the shapes.
     {"guard", guard},
     // After every pass that changes which nodes are neighbours.

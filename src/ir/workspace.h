@@ -13,6 +13,8 @@ struct Workspace {
     kBlocked,         // the same, with its channels in blocks for a CPU's vectors
     kColumns,         // the windows of one entry of the batch, laid out as a matrix
     kTemporary,       // what a CPU's kernel computes on the way
+    kTransposed,      // an operand or result that a kernel copies with its axes in another order
+    kCorners,         // what TensorRT gathers to interpolate, where it has no kernel
   };
   Kind kind;
   Fact fact;

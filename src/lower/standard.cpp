@@ -88,4 +88,17 @@ bool spell_out_refused(const Context& context, const Target& target) {
   return target.tensorrt && !decompose(context.model, context.domain, is_wanted, note).empty();
 }
 
+void spell_out_transposing(const Context& context, const Target& target) {
+  if (target.runtime.arena != RuntimeModel::Arena::kReserved) return;
+  const auto is_wanted = [&](const Node& node) {
+    return context.journal.room() > 0 &&
+           std::ranges::count(workspaces_in(target, node), Workspace::Kind::kTransposed, &Workspace::kind) >
+               0;
+  };
+  const auto note = [&](const Node& node) {
+    context.journal.admit(spelled_out(node, "so that its copies can reuse memory"));
+  };
+  decompose(context.model, context.domain, is_wanted, note);
+}
+
 }  // namespace onnxfit

@@ -18,4 +18,7 @@ void note_removed_refusals(const Context& context, const Target& target,
 // Returns whether anything was refused that has another spelling.
 bool spell_out_refused(const Context& context, const Target& target);
 
+// On CUDA a kernel takes its transposed copies outside the stream, and so cannot reuse what a node has freed.
+void spell_out_transposing(const Context& context, const Target& target);
+
 }  // namespace onnxfit

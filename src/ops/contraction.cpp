@@ -191,9 +191,53 @@ Operator contraction(unsigned traits) {
 
 // A kernel transposes the operands for a matrix product, and then its result.
 std::vector<Workspace> einsum_workspace(const Node& node) {
-  std::vector<Workspace> all = copies_of_result<2>(node);
-  for (const Value* input : node.inputs) all.push_back({Workspace::Kind::kTemporary, input->fact});
+  std::vector<Workspace> all(2, {Workspace::Kind::kTransposed, node.output()->fact});
+  for (const Value* input : node.inputs) all.push_back({Workspace::Kind::kTransposed, input->fact});
   return all;
+}
+
+// As one MatMul, where each index is in two or three of the tensors, once in each, and has one size.
+Values decompose_einsum(const Node& node, Builder& build) {
+  if (node.inputs.size() != 2 || !shapes_known(node) || !is_floating(node.output()->type())) return {};
+  const Indices indices = einsum_indices(Infer(node, build.domain()));
+  std::map<int, Expr> sizes;
+  for (size_t i = 0; i < 2; ++i) {
+    for (size_t axis = 0; axis < indices.inputs[i].size(); ++axis) {
+      const Expr size = node.inputs[i]->shape()[axis];
+      if (sizes.try_emplace(indices.inputs[i][axis], size).first->second != size) return {};
+    }
+  }
+  Labels shared, left, right, summed;
+  for (const auto& [label, size] : sizes) {
+    const auto in = [label = label](const Labels& labels) { return std::ranges::count(labels, label); };
+    const int64_t a = in(indices.inputs[0]);
+    const int64_t b = in(indices.inputs[1]);
+    const int64_t kept = in(indices.output);
+    if (std::max({a, b, kept}) > 1 || a + b + kept < 2) return {};
+    (kept == 0 ? summed : b == 0 ? left : a == 0 ? right : shared).push_back(label);
+  }
+  const auto chain = [](std::initializer_list<Labels> groups) {
+    Labels all;
+    for (const Labels& group : groups) all.insert(all.end(), group.begin(), group.end());
+    return all;
+  };
+  const auto shape_of = [&](const Labels& labels) {
+    Shape shape;
+    for (const int label : labels) shape.push_back(sizes.at(label));
+    return shape;
+  };
+  const auto ordered = [&](Value* value, const Labels& from, const Labels& to) {
+    Integers permutation;
+    for (const int label : to) permutation.push_back(std::ranges::find(from, label) - from.begin());
+    return build.transpose(value, permutation);
+  };
+  const auto matrices = [&](size_t i, const Labels& rows, const Labels& columns) {
+    return build.reshape(ordered(node.inputs[i], indices.inputs[i], chain({shared, rows, columns})),
+                         joined(shape_of(shared), {product(shape_of(rows)), product(shape_of(columns))}));
+  };
+  Value* result = build.op("MatMul", {matrices(0, left, summed), matrices(1, summed, right)});
+  const Labels all = chain({shared, left, right});
+  return {ordered(build.reshape(result, shape_of(all)), all, indices.output)};
 }
 
 // For a kernel that rounds or clamps its sum, which therefore cannot be split.
@@ -258,6 +302,7 @@ void register_contractions(Registry& registry) {
   registry.add({"MatMul(2)"}, contraction<matmul_indices>(Operator::kContracts));
   Operator einsum = contraction<einsum_indices>(Operator::kContracts);
   einsum.workspace = einsum_workspace;
+  einsum.decompose = decompose_einsum;
   registry.add({"Einsum(N) equation"}, einsum);
   registry.add({"Gemm(3) alpha beta transA transB"}, contraction<gemm_indices, 2>(Operator::kNone));
   registry.add({"MatMulInteger(4)"}, quantized_product<matmul_indices, SIZE_MAX, DataType::kInt32, 3>());

@@ -305,9 +305,12 @@ Signature response_factors(const Node& node, Domain& /*domain*/) {
 }
 
 std::vector<Workspace> layout_workspace(const Node& node) {
-  return {{Workspace::Kind::kLayout, node.inputs[0]->fact},
-          {Workspace::Kind::kLayout, node.output()->fact},
-          {Workspace::Kind::kLayout, node.inputs[1]->fact}};
+  constexpr size_t kMoreCopiesOfSignal = 4;  // which cuDNN took in one dimension
+  std::vector<Workspace> all(node.output()->rank() == 3 ? 1 + kMoreCopiesOfSignal : 1,
+                             {Workspace::Kind::kLayout, node.inputs[0]->fact});
+  for (const Value* value : {node.output(), node.inputs[1]})
+    all.push_back({Workspace::Kind::kLayout, value->fact});
+  return all;
 }
 
 // An operand with less than one block of channels is read as it is.

@@ -257,6 +257,13 @@ Values resize_as_images(const Node& node, Builder& build) {
   return {build.reshape(whole, to)};
 }
 
+std::vector<Workspace> resize_workspace(const Node& node) {
+  constexpr size_t kCornersAndTheirSum = 9;
+  const bool interpolates = node.get<std::string>("mode", "nearest") != "nearest";
+  const size_t copies = node.output()->rank() != kVolumeRank ? 0 : interpolates ? kCornersAndTheirSum : 1;
+  return std::vector<Workspace>(copies, {Workspace::Kind::kCorners, node.output()->fact});
+}
+
 Values decompose_resize(const Node& node, Builder& build) {
   if (!shapes_known(node)) return {};
   if (node.output()->rank() == kVolumeRank) return resize_as_images(node, build);
@@ -379,6 +386,7 @@ void register_resampling(Registry& registry) {
        .retile = retile_resize,
        // TensorRT-RTX cannot build a Resize of a dynamic tile.
        .traits = Operator::kOpensForTensorrt,
+       .workspace = resize_workspace,
        .decompose = decompose_resize,
        .open = decompose_resize,
        .channels_last = resize_channels_last,

@@ -52,8 +52,20 @@ Magnitude of_log_softmax(const Estimate& estimate) {
 
 // Any other axis is moved to the end and back.
 std::vector<Workspace> softmax_workspace(const Node& node) {
-  return softmax_axes(node).back() + 1 == node.output()->rank() ? std::vector<Workspace>()
-                                                                : copies_of_result<2>(node);
+  const bool is_last = softmax_axes(node).back() + 1 == node.output()->rank();
+  return std::vector<Workspace>(is_last ? 0 : 2, {Workspace::Kind::kTransposed, node.output()->fact});
+}
+
+// The same in plain sight. As a matrix, so that an optimiser does not take the Transposes out again.
+Values decompose_softmax(const Node& node, Builder& build) {
+  if (!shapes_known(node) || softmax_workspace(node).empty()) return {};
+  const int last = node.output()->rank() - 1;
+  Integers swap = axes_between(0, last + 1);
+  std::swap(swap[softmax_axes(node).front()], swap[last]);
+  Value* moved = build.transpose(node.inputs[0], swap);
+  const Shape& shape = moved->shape();
+  Value* rows = build.reshape(moved, {product(dims_between(shape, 0, last)), shape[last]});
+  return {build.transpose(build.reshape(build.op(node.op, {rows}, {{"axis", int64_t{1}}}), shape), swap)};
 }
 
 Operator softmax(Magnitude (*magnitude)(const Estimate&)) {
@@ -62,6 +74,7 @@ Operator softmax(Magnitude (*magnitude)(const Estimate&)) {
           .retile = retile_softmax,
           .fold = {fold_softmax, keep_state, neutral_exponentials},
           .workspace = softmax_workspace,
+          .decompose = decompose_softmax,
           .magnitude = magnitude,
           .sensitivity = sensitive<Sensitivity::kLogits>};
 }
@@ -97,15 +110,21 @@ Values decompose_biased_softmax(const Node& node, Builder& build) {
   if (node.input(1) == nullptr) return {};
   const int64_t axis = axis_attribute(node, 1, node.inputs[0]->rank());
   const auto rows_of = [&](Value* value) { return build.op("Flatten", {value}, {{"axis", axis}}); };
-  const auto size_of = [&](Value* value, int64_t at) { return build.op("Gather", {build.op("Shape", {value}), build.integer(at)}); };
-  const auto view = [&](Value* value, const Values& sizes) { return build.op("Reshape", {value, build.concat(sizes, 0, std::ssize(sizes))}); };
+  const auto size_of = [&](Value* value, int64_t at) {
+    return build.op("Gather", {build.op("Shape", {value}), build.integer(at)});
+  };
+  const auto view = [&](Value* value, const Values& sizes) {
+    return build.op("Reshape", {value, build.concat(sizes, 0, std::ssize(sizes))});
+  };
   Value* row = size_of(rows_of(node.inputs[0]), 1);
   Value* rest = build.integer(-1);
   Value* bias = view(node.inputs[1], {rest, row});
   const bool is_inner = node.get<int64_t>("is_inner_broadcast") != 0;
-  Value* data = view(node.inputs[0], {is_inner ? size_of(bias, 0) : rest, is_inner ? rest : size_of(bias, 0), row});
+  Value* data =
+      view(node.inputs[0], {is_inner ? size_of(bias, 0) : rest, is_inner ? rest : size_of(bias, 0), row});
   Value* sum = build.op("Add", {data, build.unsqueeze(bias, {is_inner ? 1 : 0})});
-  return {build.op("Reshape", {build.op("Softmax", {sum}, {{"axis", int64_t{2}}}), build.op("Shape", {node.inputs[0]})})};
+  return {build.op(
+      "Reshape", {build.op("Softmax", {sum}, {{"axis", int64_t{2}}}), build.op("Shape", {node.inputs[0]})})};
 }
 
 }  // namespace

@@ -14,7 +14,6 @@ namespace {
 constexpr double kSmallShare = 1.0 / 16;
 // A node that runs whole holds about this many values of its result's size.
 constexpr double kValuesAlive = 3;
-constexpr double kWidening = 1.5;
 // Nodes that another pass would compute are taken to be this much slower than whole.
 constexpr double kCostOfTiling = 1.25;
 // These bound the work on one attempt.
@@ -53,14 +52,6 @@ class Finder {
 
   bool is_virtual(const Value* value) const { return tracer_.storage_of(value) == Storage::kVirtual; }
 
-  // Such a node takes no longer on tiles, and leaves less to store.
-  bool only_widens(int position) {
-    const Ledger::Entry& entry = ledger_.entry(position);
-    double read = 0;
-    for (const Value* value : entry.reads) read += ledger_.size(value).bytes;
-    return has_trait(&survey_.node(position), Operator::kMoves) && entry.result_bytes >= kWidening * read;
-  }
-
   bool starts_virtual(int position) {
     const Ledger::Entry& entry = ledger_.entry(position);
     const Node& node = survey_.node(position);
@@ -69,7 +60,7 @@ class Finder {
     };
     const bool is_wanted =
         entry.must_be_cut || plan_.storage[position] == Storage::kSlabs ||
-        ledger_.costs().is_fused(node.output()) || only_widens(position) ||
+        ledger_.costs().is_fused(node.output()) ||
         entry.result_bytes + entry.workspace_bytes >= kSmallShare * attempt_.allowance ||
         std::ranges::any_of(entry.reads, [&](const Value* value) { return is_virtual(value); });
     const bool is_size = node.output() != nullptr && node.output()->fact.contents && !entry.must_be_cut;

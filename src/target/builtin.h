@@ -14,7 +14,7 @@ inline constexpr std::string_view kBuiltinTargets = R"({
     "runtime": {
       "depth_first": true, "views": true, "reuses_like_shapes": true, "folds_constants": true,
       "widens_float16": true, "fuses_elementwise": false, "fuses_attention": [], "scoreless_attention": [],
-      "workspaces": ["scores", "blocked", "columns", "temporary"],
+      "workspaces": ["scores", "blocked", "columns", "temporary", "transposed"],
       "arena": "touched", "memory_pattern": true, "repacks_weights": true, "orders_by_data": false,
       "base_bytes": 4194304, "node_bytes": 4096, "subgraph_bytes": 0, "margin_percent": 12,
       "bytes_per_second": 20000000000, "multiply_adds_per_second": 100000000000, "nodes_per_second": 300000,
@@ -29,14 +29,15 @@ inline constexpr std::string_view kBuiltinTargets = R"({
   },
   "ort-cpu-arm": {
     "extends": "ort-cpu", "attention": [],
-    "runtime": {"workspaces": ["scores", "unmasked_scores", "columns", "temporary"]}
+    "runtime": {"workspaces": ["scores", "unmasked_scores", "columns", "temporary", "transposed"]}
   },
   "ort-cuda": {
     "extends": "portable", "loops_from_nodes": 128, "max_loop_opset": 20,
     "runtime": {
-      "widens_float16": false, "scoreless_attention": ["float16", "bfloat16"], "workspaces": ["scores", "layout"],
+      "widens_float16": false, "scoreless_attention": ["float16", "bfloat16"],
+      "workspaces": ["scores", "layout", "transposed"],
       "arena": "reserved", "repacks_weights": false,
-      "base_bytes": 67108864, "node_bytes": 0, "subgraph_bytes": 81788928, "margin_percent": 10,
+      "base_bytes": 67108864, "node_bytes": 0, "subgraph_bytes": 81788928, "margin_percent": 15,
       "bytes_per_second": 2000000000000, "multiply_adds_per_second": 100000000000000, "nodes_per_second": 200000,
       "least_tile_bytes": 536870912
     },
@@ -54,7 +55,8 @@ inline constexpr std::string_view kBuiltinTargets = R"({
     "extends": "portable",
     "runtime": {
       "depth_first": false, "reuses_like_shapes": false, "widens_float16": false, "fuses_elementwise": true,
-      "workspaces": ["scores", "layout"], "arena": "planned", "memory_pattern": false, "repacks_weights": false, "orders_by_data": true,
+      "workspaces": ["scores", "layout", "corners"],
+      "arena": "planned", "memory_pattern": false, "repacks_weights": false, "orders_by_data": true,
       "base_bytes": 0, "node_bytes": 0, "margin_percent": 35,
       "bytes_per_second": 2000000000000, "multiply_adds_per_second": 100000000000000, "nodes_per_second": 500000,
       "least_tile_bytes": 0

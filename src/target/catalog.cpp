@@ -188,7 +188,9 @@ class Members {
     into = static_cast<T>(found - names.begin());
   }
   static void read(const Json& json, const std::string& path, Workspace::Kind& into) {
-    read_named(json, path, into, {"scores", "unmasked_scores", "layout", "blocked", "columns", "temporary"});
+    read_named(
+        json, path, into,
+        {"scores", "unmasked_scores", "layout", "blocked", "columns", "temporary", "transposed", "corners"});
   }
   static void read(const Json& json, const std::string& path, RuntimeModel::Arena& into) {
     read_named(json, path, into, {"none", "planned", "touched", "reserved"});
