@@ -110,16 +110,20 @@ void define(nb::module_& module) {
   nb::class_<Job>(module, "Job")
       .def(
           "__init__",
-          [](Job* job, const std::tuple<Words, Words, Words, Words>& shapes, const Word& log,
-             const Word& target, const Word& max_elements, const Word& memory, const Word& html) {
+          [](Job* job, const std::tuple<Words, Words, Words, Words>& shapes,
+             const std::tuple<Words, Words, Words, Words>& named, const Word& log, const Word& target,
+             const Word& max_elements, const Word& memory, const Word& html) {
             const auto& [min, opt, max, run] = shapes;
-            new (job) Job{{min, opt, max, run}, log, target, max_elements, memory, html};
+            const auto& [dimensions, bounds, sliced, dropped] = named;
+            new (job) Job{{min, opt, max, run}, log,    target, max_elements, memory, html,
+                          dimensions,           bounds, sliced, dropped};
           },
-          nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none(),
+          nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none(),
           nb::arg().none());
 
-  module.def("inspect", [](nb::handle model, const Job& job) {
-    return report_of([&job, load = loader_of(model)] { return inspect_job(load(), job); });
+  module.def("inspect", [](nb::handle model, const Job& job, const NumpyArrays& inputs) {
+    const Arrays sample = arrays_of(inputs);
+    return report_of([&, load = loader_of(model)] { return inspect_job(load(), job, sample); });
   });
   module.def("fit", [](nb::handle model, const Path& output, const Job& job,
                        const std::map<std::string, bool>& flags, const Words& keep_nodes,

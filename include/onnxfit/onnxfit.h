@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 namespace onnxfit {
 
@@ -14,6 +15,9 @@ struct Options {
   bool fp16 = false;
   bool kernels = false;
   bool reuse_data = false;
+  std::vector<std::string> dims = {}, bounds = {};
+  std::vector<std::string> slice_outputs = {}, drop_outputs = {};
+  std::filesystem::path inputs = {};  // an .npz file
 };
 
 struct Report {
@@ -29,7 +33,7 @@ struct Report {
 [[gnu::visibility("default")]] Report fit(const std::filesystem::path& model,
                                           const std::filesystem::path& output, const Options& options = {});
 
-// Uses the shapes and the memory of the options.
+// Uses the shapes, the memory, the inputs and the changes of outputs in the options.
 [[gnu::visibility("default")]] Report verify(const std::filesystem::path& original,
                                              const std::filesystem::path& fitted,
                                              const Options& options = {});

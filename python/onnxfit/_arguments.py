@@ -18,6 +18,8 @@ class ModelProto(Protocol):
 File = str | os.PathLike[str]
 Model = File | ModelProto
 Shapes = str | Mapping[str, Sequence[int]]
+Ranges = str | Mapping[str, int | Sequence[int]]
+Names = str | Sequence[str]
 Size = int | str
 Arrays = Mapping[str, ArrayLike] | Sequence[ArrayLike] | ArrayLike
 
@@ -36,8 +38,20 @@ def shape_lists(shapes: Shapes | None) -> list[str]:
     return [] if shapes is None else [shapes]
 
 
+def range_lists(ranges: Ranges | None) -> list[str]:
+    if isinstance(ranges, Mapping):
+        return [f"{name}={':'.join(map(str, np.atleast_1d(sizes)))}" for name, sizes in ranges.items()]
+    return [] if ranges is None else [ranges]
+
+
+def name_list(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
 def job_of(
     profile: tuple[Shapes | None, ...],
+    ranges: tuple[Ranges | None, Ranges | None],
+    outputs: tuple[Names, Names],
     log: File | None,
     memory: Size | None,
     target: File | None = None,
@@ -48,7 +62,8 @@ def job_of(
     words = (
         None if item is None else os.fspath(item) if isinstance(item, os.PathLike) else str(item) for item in given
     )
-    return _native.Job(tuple(map(shape_lists, profile)), *words)
+    named = (*map(range_lists, ranges), *map(name_list, outputs))
+    return _native.Job(tuple(map(shape_lists, profile)), named, *words)
 
 
 def packed(arrays: Arrays | None) -> dict[str, tuple[str, tuple[int, ...], bytes]]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from onnxfit import _native
-from onnxfit._arguments import Arrays, File, Model, Shapes, Size, job_of, packed, path_or_bytes
+from onnxfit._arguments import Arrays, File, Model, Names, Ranges, Shapes, Size, job_of, name_list, packed, path_or_bytes
 from onnxfit._results import FitResult, Inspection, R, Verification, result_of
 
 
@@ -23,15 +23,21 @@ def inspect(
     opt_shapes: Shapes | None = None,
     max_shapes: Shapes | None = None,
     shapes: Shapes | None = None,
+    dims: Ranges | None = None,
+    bounds: Ranges | None = None,
+    slice_outputs: Names = (),
+    drop_outputs: Names = (),
     from_log: File | None = None,
     target: File | None = None,
     max_elements: int | None = None,
     memory: Size | None = None,
     html: File | None = None,
+    inputs: Arrays | None = None,
 ) -> Inspection:
     """Find the tensors that are too large, and the peak memory. Raises InputError."""
-    job = job_of((min_shapes, opt_shapes, max_shapes, shapes), from_log, memory, target, max_elements, html)
-    return _warned(result_of(Inspection, _native.inspect(path_or_bytes(model), job)))
+    profile = min_shapes, opt_shapes, max_shapes, shapes
+    job = job_of(profile, (dims, bounds), (slice_outputs, drop_outputs), from_log, memory, target, max_elements, html)
+    return _warned(result_of(Inspection, _native.inspect(path_or_bytes(model), job, packed(inputs))))
 
 
 def fit(
@@ -42,6 +48,10 @@ def fit(
     opt_shapes: Shapes | None = None,
     max_shapes: Shapes | None = None,
     shapes: Shapes | None = None,
+    dims: Ranges | None = None,
+    bounds: Ranges | None = None,
+    slice_outputs: Names = (),
+    drop_outputs: Names = (),
     from_log: File | None = None,
     target: File | None = None,
     max_elements: int | None = None,
@@ -66,12 +76,13 @@ def fit(
         raise _native.InputError("fp16 excludes bf16; drop one")
     if (convert_io or keep_nodes or keep_ops) and not (fp16 or bf16):
         raise _native.InputError("convert_io, keep_nodes and keep_ops need fp16 or bf16")
-    job = job_of((min_shapes, opt_shapes, max_shapes, shapes), from_log, memory, target, max_elements, html)
+    profile = min_shapes, opt_shapes, max_shapes, shapes
+    job = job_of(profile, (dims, bounds), (slice_outputs, drop_outputs), from_log, memory, target, max_elements, html)
     flags = dict(fp16=fp16, bf16=bf16, convert_io=convert_io, kernels=kernels, exact_only=exact_only)
     flags |= dict(attention_operator=attention_operator, reuse_data=reuse_data, external_data=external_data)
     if stop_after is not None and stop_after < 0:
         raise _native.InputError(f"stop_after is {stop_after}, but must be 0 or more")
-    nodes, ops, dumps = ([one] if isinstance(one, str) else list(one) for one in (keep_nodes, keep_ops, dump_after))
+    nodes, ops, dumps = map(name_list, (keep_nodes, keep_ops, dump_after))
     most = -1 if stop_after is None else stop_after
     report = _native.fit(path_or_bytes(model), Path(output), job, flags, nodes, ops, packed(inputs), dumps, most)
     return _warned(result_of(FitResult, report))
@@ -93,6 +104,10 @@ def verify(
     opt_shapes: Shapes | None = None,
     max_shapes: Shapes | None = None,
     shapes: Shapes | None = None,
+    dims: Ranges | None = None,
+    bounds: Ranges | None = None,
+    slice_outputs: Names = (),
+    drop_outputs: Names = (),
     from_log: File | None = None,
     memory: Size | None = None,
     inputs: Arrays | None = None,
@@ -100,7 +115,8 @@ def verify(
     provider: str = "cpu",
 ) -> Verification:
     """Check a fitted model against its original. Arrays go by name in a dict, or by position in a list."""
-    job = job_of((min_shapes, opt_shapes, max_shapes, shapes), from_log, memory)
+    profile = min_shapes, opt_shapes, max_shapes, shapes
+    job = job_of(profile, (dims, bounds), (slice_outputs, drop_outputs), from_log, memory)
     with tempfile.TemporaryDirectory() as folder:
         first, second = _on_disk(original, Path(folder, "original.onnx")), _on_disk(fitted, Path(folder, "fitted.onnx"))
         return result_of(Verification, _native.verify(first, second, job, packed(inputs), packed(expect), provider))

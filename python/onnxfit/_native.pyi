@@ -9,6 +9,7 @@ class Job:
     def __init__(
         self,
         shapes: tuple[list[str], ...],
+        named: tuple[list[str], ...],
         log: str | None,
         target: str | None,
         max_elements: str | None,
@@ -17,7 +18,7 @@ class Job:
         /,
     ) -> None: ...
 
-def inspect(model: Path | bytes, job: Job, /) -> tuple[str, str]: ...
+def inspect(model: Path | bytes, job: Job, inputs: _Arrays, /) -> tuple[str, str]: ...
 def fit(
     model: Path | bytes,
     output: Path,

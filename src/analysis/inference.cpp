@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "analysis/counts.h"
 #include "analysis/input_symbols.h"
 #include "analysis/sequences.h"
 #include "ops/constant.h"
@@ -13,10 +14,13 @@ namespace {
 
 // Each round finds the ties that the one before made visible. Real models need two.
 constexpr int kMaxRounds = 4;
+// And likewise the counts.
+constexpr int kMaxRoundsForCounts = 8;
 
 class Inference {
  public:
-  Inference(const Graph& main, Domain& domain) : domain_(domain) {
+  Inference(const Graph& main, Domain& domain, const std::unordered_set<const Value*>& counts)
+      : main_(main), domain_(domain), counts_(counts) {
     for (const Value* input : main.inputs) name_dimensions(*input);
   }
 
@@ -26,6 +30,7 @@ class Inference {
       if (!inputs.contains(value) && value->initializer) value->fact = fact_of(*value->initializer);
     }
     for (const Node* node : graph.nodes) {
+      const size_t earlier_sizes = domain_.data_sizes().size();
       infer_node(*node, domain_);
       try {
         if (!node->subgraphs().empty()) run_control_flow(*node);
@@ -39,7 +44,9 @@ class Inference {
         if (output == nullptr) continue;
         use_declaration(*output);
         check_sizes(*output);
+        if (&graph == &main_ && counts_.contains(output)) give_count_symbols(*output, domain_);
       }
+      if (&graph == &main_) domain_.keep_for_the_run(earlier_sizes, *node);
     }
   }
 
@@ -143,7 +150,7 @@ class Inference {
     Shape shape = cases.front().shape.value_or(Shape());
     for (int axis = 0; axis < std::ssize(shape); ++axis) {
       Expr most = shape[axis];
-      bool same = domain_.depends_only_on_inputs(most);
+      bool same = domain_.holds_for_the_run(most);
       for (const Fact& one : cases) {
         const Expr size = one.shape.value_or(Shape()).at(axis);
         same = same && size == shape[axis];
@@ -154,7 +161,7 @@ class Inference {
     fact.shape = std::move(shape);
     const auto integers = cases.front().integers();
     if (integers && std::ranges::all_of(cases, [&](const Fact& one) { return one.integers() == integers; }) &&
-        std::ranges::all_of(*integers, [&](Expr one) { return domain_.depends_only_on_inputs(one); })) {
+        std::ranges::all_of(*integers, [&](Expr one) { return domain_.holds_for_the_run(one); })) {
       fact.contents = cases.front().contents;
     }
   }
@@ -298,7 +305,9 @@ class Inference {
 
   static constexpr int kRank = -1;
 
+  const Graph& main_;
   Domain& domain_;
+  const std::unordered_set<const Value*>& counts_;
   // The axes that a body's input was found to change in, or kRank. Finding them anew on each run of the
   // bodies around it would double the work with each level.
   std::unordered_map<const Value*, std::set<int>> growing_;
@@ -360,8 +369,11 @@ std::vector<Graph*> reachable_graphs(Graph& graph) {
 Domain infer(Model& model, const Profile& profile) {
   Substitutions substitutions;
   std::set<std::pair<const Value*, int>> by_name, by_need;
+  std::unordered_set<const Value*> counts;
   for (int round = 1;; ++round) {
     Domain domain;
+    for (const auto& [name, bound] : profile.bounds)
+      domain.bounds[name] = {bound.min.value_or(-kUnbounded), bound.max};
     bind_inputs(model.graph(), profile, domain);
     for (const auto& [symbol, value] : substitutions) domain.eliminate(symbol, value);
     for (Value* input : model.graph().inputs) {
@@ -373,12 +385,13 @@ Domain infer(Model& model, const Profile& profile) {
           element.numerator = substituted(element.numerator, substitutions);
       }
     }
-    Inference(model.graph(), domain).run(model.graph());
+    Inference(model.graph(), domain, counts).run(model.graph());
     for (const Tie& tie : domain.ties()) {
       for (const Expr symbol : symbols_in(tie.left - tie.right))
         (tie.by_name ? by_name : by_need).emplace(domain.source(symbol).value, domain.source(symbol).index);
     }
-    if (round < kMaxRounds && solve_ties(domain, substitutions)) continue;
+    const bool has_new_counts = round < kMaxRoundsForCounts && find_counts(domain, counts);
+    if ((round < kMaxRounds && solve_ties(domain, substitutions)) || has_new_counts) continue;
     std::ranges::set_difference(by_name, by_need,
                                 std::inserter(domain.loose_dimensions, domain.loose_dimensions.end()));
     return domain;

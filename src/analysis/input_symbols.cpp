@@ -10,13 +10,6 @@
 namespace onnxfit {
 namespace {
 
-bool matches(std::string_view pattern, std::string_view name) {
-  const size_t star = pattern.find('*');
-  if (pattern == name || star == std::string_view::npos) return pattern == name;
-  return name.size() + 1 >= pattern.size() && name.starts_with(pattern.substr(0, star)) &&
-         name.ends_with(pattern.substr(star + 1));
-}
-
 struct Entry {
   const Integers& min;
   const Integers& opt;
@@ -89,6 +82,13 @@ void bind_input(Value& input, const std::optional<Entry>& entry, Domain& domain)
 }
 
 }  // namespace
+
+bool matches(std::string_view pattern, std::string_view name) {
+  const size_t star = pattern.find('*');
+  if (pattern == name || star == std::string_view::npos) return pattern == name;
+  return name.size() + 1 >= pattern.size() && name.starts_with(pattern.substr(0, star)) &&
+         name.ends_with(pattern.substr(star + 1));
+}
 
 const std::string* profile_entry(const InputShapes& shapes, const std::string& input) {
   auto found = shapes.find(input);

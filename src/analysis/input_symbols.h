@@ -7,6 +7,9 @@
 
 namespace onnxfit {
 
+// `pattern` may hold one `*`.
+bool matches(std::string_view pattern, std::string_view name);
+
 // The key of `shapes` that covers an input: its own name, or else one with a `*` that matches. Null if none.
 const std::string* profile_entry(const InputShapes& shapes, const std::string& input);
 

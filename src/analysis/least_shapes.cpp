@@ -66,7 +66,8 @@ Profile lowered(Model& model, Profile profile, int64_t floor) {
     for (int axis = 0; axis < input->rank(); ++axis) {
       const Expr size = input->shape()[axis];
       if (size.is_symbol()) point.set(size, profile.min.at(*key)[axis]);
-      if (!is_open) std::ranges::copy(symbols_in(size), std::inserter(given, given.end()));
+      if (!is_open || profile.closed_below.contains({*key, axis}))
+        std::ranges::copy(symbols_in(size), std::inserter(given, given.end()));
     }
   }
   std::erase_if(sizes, [&](Expr size) { return point(size) < 1; });

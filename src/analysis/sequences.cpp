@@ -48,7 +48,7 @@ std::optional<Pieces> pieces_of(const Value& piece, Expr trip, Expr count, Domai
       size = *sum;
       pieces.ragged_axis = axis;
     }
-    if (!domain.depends_only_on_inputs(size) && domain.conditional_depth == 0) return std::nullopt;
+    if (!domain.holds_for_the_run(size) && domain.conditional_depth == 0) return std::nullopt;
   }
   return pieces;
 }

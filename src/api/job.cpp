@@ -1,8 +1,15 @@
 #include "api/job.h"
 
+#include "analysis/bounds.h"
+#include "analysis/dimensions.h"
 #include "html/page.h"
 #include "io/file.h"
+#include "io/read.h"
+#include "log/solve.h"
+#include "rewrite/outputs.h"
 #include "target/catalog.h"
+#include "verify/inputs.h"
+#include "verify/measure.h"
 #include "verify/observe.h"
 
 namespace onnxfit {
@@ -17,24 +24,59 @@ struct Reading {
   Profile profile;
   Limits limits;
   std::optional<Diagnosis> diagnosis;
+  std::vector<std::string> warnings;
 };
 
-Profile profile_of(const Job& job, const Log& log) {
+OutputChanges output_changes(const Job& job) {
+  OutputChanges changes{.dropped = job.dropped_outputs};
+  std::ranges::transform(job.sliced_outputs, std::back_inserter(changes.slices), parse_output_slice);
+  return changes;
+}
+
+Profile listed_shapes(const Job& job, const Log& log) {
   Profile given = parse_profile(job.profile);
-  if (!given.max.empty()) return given;
+  if (!given.max.empty() || !job.dimensions.empty()) return given;
   // A log's shapes mean what they did to its tool.
   Profile logged = parse_profile(log.profile);
   logged.open_below.clear();
   return logged;
 }
 
-Reading read_job(const Job& job, Model& model) {
+// Shapes that are listed come first, then named dimensions, the sample's, and what the log's failure implies.
+Reading read_profile(const Job& job, Model& model, const Arrays& sample) {
   Reading reading{job.log ? read_log(*job.log) : Log{}};
-  reading.profile = profile_of(job, reading.log);
+  Profile listed = listed_shapes(job, reading.log);
+  listed.bounds = parse_bounds(job.bounds);
+  NamedRanges dimensions = parse_dimensions(job.dimensions);
+  InputShapes shapes;
+  for (const auto& [name, array] : sample) shapes[name] = array.dims;
+  reading.profile = with_dimensions(model.graph(), listed, dimensions, shapes);
+  if (!job.log || reading.profile.open_dimensions.empty()) return reading;
+  reading.log.solution = solve_dimensions(reading.log, model, reading.profile, dimensions);
+  dimensions.insert(reading.log.solution.dimensions.begin(), reading.log.solution.dimensions.end());
+  reading.profile = with_dimensions(model.graph(), listed, dimensions, shapes);
+  return reading;
+}
+
+Profile profile_for(const std::filesystem::path& path, const Job& job) {
+  Model model = read_model(path);
+  return read_profile(job, model, {}).profile;
+}
+
+// Changes the model's outputs last, since the log and the sample are about the model as it was.
+Reading read_job(const Job& job, ModelFile& source, const Arrays& inputs, const Progress& progress) {
+  Model& model = source.model;
+  const OutputChanges changes = output_changes(job);
+  const Arrays sample =
+      match_names(inputs, {model.graph().inputs.begin(), model.graph().inputs.end()}, "inputs");
+  Reading reading = read_profile(job, model, sample);
   Limits& limits = reading.limits;
   limits.target =
       find_target(job.target.value_or(reading.log.target.empty() ? "portable" : reading.log.target));
   if (job.max_elements) limits.max_elements = parse_count(*job.max_elements);
+  check_bounds(model, reading.profile);
+  if (!sample.empty() && reading.profile.open_dimensions.empty())
+    reading.warnings = measure_bounds(model, reading.profile, sample, progress);
   if (job.log) {
     reading.diagnosis = diagnose(reading.log, model, reading.profile, limits);
     limits.memory = reading.diagnosis->memory;
@@ -42,7 +84,13 @@ Reading read_job(const Job& job, Model& model) {
   limits.least_memory = job.memory == kLeastMemory;
   if (job.memory)
     limits.memory = limits.least_memory ? std::nullopt : std::optional(parse_bytes(*job.memory));
+  source.changes = change_outputs(model, changes);
   return reading;
+}
+
+bool speaks_of_sizes(const Job& job) {
+  return job.memory || job.max_elements || job.log || !job.dimensions.empty() || !job.bounds.empty() ||
+         !parse_profile(job.profile).max.empty();
 }
 
 // The files that the job reads.
@@ -70,16 +118,16 @@ void prepare_page(OutputFile* page, const Result& result) {
 
 }  // namespace
 
-Profile profile_of(const Job& job) { return profile_of(job, job.log ? read_log(*job.log) : Log{}); }
-
-InspectResult inspect_job(ModelFile source, const Job& job) {
+InspectResult inspect_job(ModelFile source, const Job& job, const Arrays& inputs) {
   const auto page = open_page(source, job);
-  const Reading reading = read_job(job, source.model);
+  const Reading reading = read_job(job, source, inputs, ignore_progress);
   if (reading.limits.least_memory)
     throw InputError("--memory min asks `fit` for its smallest plan; give `inspect` a size, as in 8GiB");
   InspectResult result = run_inspect(source, reading.profile, reading.limits,
                                      job.html ? Detail::kGrowth : Detail::kLargestFitting);
   result.diagnosis = reading.diagnosis;
+  result.outputs = output_changes(job);
+  result.warnings.insert(result.warnings.begin(), reading.warnings.begin(), reading.warnings.end());
   prepare_page(page.get(), result);
   if (page) page->commit();
   return result;
@@ -97,18 +145,20 @@ FitResult fit_job(ModelFile source, const fs::path& output, const Job& job, FitO
   }
   require_distinct(output, inputs_of(source, job));
   const auto page = open_page(source, job);
-  const Reading reading = read_job(job, source.model);
+  // A model that is only converted serves every shape, whatever the sample's are.
+  const bool only_converts = options.precision && !speaks_of_sizes(job);
+  const Reading reading = read_job(job, source, only_converts ? Arrays() : inputs, options.progress);
+  if (reading.diagnosis && !reading.profile.open_dimensions.empty() && !options.precision)
+    throw InputError("{}", reading.diagnosis->explanation);
   options.detail = job.html ? Detail::kGrowth : Detail::kProfile;
   options.builder_float16 = reading.log.float16;
-  if (!inputs.empty()) {
-    if (!options.precision)
-      throw InputError("--inputs shows what --fp16 or --bf16 may convert; add one of them");
+  if (!inputs.empty() && options.precision)
     options.precision->observed = observe(source.model, inputs, options.progress);
-  }
   // A page that cannot be written stops the run while the earlier output is still there.
   FitResult result =
       run_fit(std::move(source), output, reading.profile, reading.limits, options, [&](FitResult& staged) {
         staged.diagnosis = reading.diagnosis;
+        staged.warnings.insert(staged.warnings.begin(), reading.warnings.begin(), reading.warnings.end());
         prepare_page(page.get(), staged);
       });
   if (page) page->commit();
@@ -116,9 +166,17 @@ FitResult fit_job(ModelFile source, const fs::path& output, const Job& job, FitO
 }
 
 Verification verify_job(VerifySettings settings, const Job& job) {
-  settings.profile = profile_of(job);
+  settings.profile = profile_for(settings.original, job);
+  settings.outputs = output_changes(job);
   if (job.memory) settings.memory = parse_bytes(*job.memory);
   return verify(settings);
+}
+
+Benchmark bench_job(BenchSettings settings, const Job& job) {
+  settings.profile = profile_for(settings.models.at(0), job);
+  settings.outputs = output_changes(job);
+  if (job.memory) settings.device_limit = parse_bytes(*job.memory);
+  return bench(settings);
 }
 
 Provider parse_provider(std::string_view name) {

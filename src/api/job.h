@@ -3,6 +3,7 @@
 
 #include "pipeline/pipeline.h"
 #include "profile/parse.h"
+#include "verify/bench.h"
 #include "verify/verify.h"
 
 namespace onnxfit {
@@ -13,16 +14,18 @@ struct Job {
   std::optional<std::string> log;  // a path
   std::optional<std::string> target, max_elements, memory;
   std::optional<std::string> html;  // a path to write
+  std::vector<std::string> dimensions = {}, bounds = {};
+  std::vector<std::string> sliced_outputs = {}, dropped_outputs = {};
 };
 
-Profile profile_of(const Job& job);
-
-InspectResult inspect_job(ModelFile source, const Job& job);
-// `inputs` are a sample on which the model's values are measured before they are converted.
+// `inputs` are a sample. It gives the shapes and the bounds that the job leaves out, and the model's values
+// are measured on it before they are converted.
+InspectResult inspect_job(ModelFile source, const Job& job, const Arrays& inputs = {});
 FitResult fit_job(ModelFile source, const std::filesystem::path& output, const Job& job, FitOptions options,
                   const Arrays& inputs = {});
-// Takes the profile and the memory from the job.
+// These take the profile, the memory and the changes of outputs from the job.
 Verification verify_job(VerifySettings settings, const Job& job);
+Benchmark bench_job(BenchSettings settings, const Job& job);
 
 Provider parse_provider(std::string_view name);
 

@@ -2,6 +2,7 @@
 
 #include "api/job.h"
 #include "report/report.h"
+#include "runtime/npz.h"
 #include "verify/report.h"
 
 namespace onnxfit {
@@ -18,13 +19,21 @@ Job job_of(const Options& options) {
                       list(options.shapes)},
           .target = given(options.target),
           .max_elements = given(options.max_elements),
-          .memory = given(options.memory)};
+          .memory = given(options.memory),
+          .dimensions = options.dims,
+          .bounds = options.bounds,
+          .sliced_outputs = options.slice_outputs,
+          .dropped_outputs = options.drop_outputs};
+}
+
+Arrays inputs_of(const Options& options) {
+  return options.inputs.empty() ? Arrays() : read_npz(options.inputs);
 }
 
 }  // namespace
 
 Report inspect(const std::filesystem::path& model, const Options& options) {
-  const InspectResult result = inspect_job(load_model(model), job_of(options));
+  const InspectResult result = inspect_job(load_model(model), job_of(options), inputs_of(options));
   return {result.inspection.fits, to_text(result), to_json(result)};
 }
 
@@ -32,7 +41,7 @@ Report fit(const std::filesystem::path& model, const std::filesystem::path& outp
   FitOptions fitting{.kernels = options.kernels, .reuse_data = options.reuse_data};
   if (options.fp16) fitting.precision.emplace();
   try {
-    const FitResult result = fit_job(load_model(model), output, job_of(options), fitting);
+    const FitResult result = fit_job(load_model(model), output, job_of(options), fitting, inputs_of(options));
     return {true, to_text(result), to_json(result)};
   } catch (const DoesNotFit& error) {
     return {false, error.what(), failure_json(error.what(), true)};
@@ -41,7 +50,8 @@ Report fit(const std::filesystem::path& model, const std::filesystem::path& outp
 
 Report verify(const std::filesystem::path& original, const std::filesystem::path& fitted,
               const Options& options) {
-  const Verification result = verify_job({original, fitted}, job_of(options));
+  const Verification result =
+      verify_job({.original = original, .fitted = fitted, .inputs = inputs_of(options)}, job_of(options));
   return {result.agrees, to_text(result), to_json(result)};
 }
 

@@ -4,8 +4,8 @@
 
 #include <iostream>
 
-#include "report/quote.h"
 #include "report/report.h"
+#include "support/quote.h"
 
 namespace onnxfit {
 

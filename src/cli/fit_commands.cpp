@@ -17,12 +17,21 @@ struct ModelFlags {
     command.add_option("MODEL", model, "The .onnx file")->required()->type_name("");
     add_profile_flags(command, job);
     add_limit_flags(command, job);
+    add_output_flags(command, job);
+    command
+        .add_option(
+            "--inputs", inputs,
+            "A sample, saved with numpy.savez. It gives shapes and bounds, and shows what --fp16 may convert")
+        ->type_name("FILE.npz");
     command.add_option("--html", job.html, "Also write a page that shows where the memory goes")
         ->type_name("FILE");
     add_json_flag(command, console);
   }
 
+  Arrays sample() const { return inputs ? read_npz(*inputs) : Arrays(); }
+
   std::string model;
+  std::optional<std::string> inputs;
   Job job;
 };
 
@@ -41,11 +50,7 @@ struct PrecisionFlags {
           command.add_option("--keep-ops", options.keep_ops, "Operator types that stay in float32")
               ->delimiter(',')
               ->allow_extra_args(false)
-              ->type_name("OP,"),
-          command
-              .add_option("--inputs", inputs,
-                          "A sample on which to measure the values, saved with numpy.savez")
-              ->type_name("FILE.npz")}) {
+              ->type_name("OP,")}) {
       option->group("Precision");
     }
   }
@@ -61,7 +66,6 @@ struct PrecisionFlags {
   }
 
   bool fp16 = false, bf16 = false;
-  std::optional<std::string> inputs;
   PrecisionOptions options;
 };
 
@@ -86,7 +90,7 @@ void add_inspect_command(CLI::App& program, Console& console) {
   const auto flags = std::make_shared<ModelFlags>();
   flags->add_to(command, console);
   command.callback([flags, &console] {
-    const InspectResult result = inspect_job(load_model(flags->model), flags->job);
+    const InspectResult result = inspect_job(load_model(flags->model), flags->job, flags->sample());
     show(console, result, result.inspection.fits);
   });
 }
@@ -127,7 +131,7 @@ void add_fit_command(CLI::App& program, Console& console) {
     chosen.precision = flags->precision.precision();
     chosen.progress = console.progress();
     chosen.debugging.dump = [&](const std::string& text) { console.note(text); };
-    const Arrays inputs = flags->precision.inputs ? read_npz(*flags->precision.inputs) : Arrays();
+    const Arrays inputs = flags->sample();
     const FitResult result = fit_job(load_model(flags->model), flags->output, flags->job, chosen, inputs);
     show(console, result, result.after.fits || !chosen.debugging.stop_after);
   });

@@ -29,6 +29,20 @@ void add_end(CLI::App& command, const std::string& end, std::vector<std::string>
       ->group("");
 }
 
+CLI::Option* add_repeated(CLI::App& command, const std::string& name, std::vector<std::string>& values,
+                          const std::string& help) {
+  // CLI11 would split a value in brackets.
+  return command
+      .add_option(
+          name,
+          [&values](const CLI::results_t& given) {
+            values = given;
+            return true;
+          },
+          help)
+      ->take_all();
+}
+
 }  // namespace
 
 void add_profile_flags(CLI::App& command, Job& job) {
@@ -37,11 +51,30 @@ void add_profile_flags(CLI::App& command, Job& job) {
   add_end(command, "opt", text.opt, "The usual shapes, for which costs are weighed");
   add_end(command, "max", text.max, "The largest shapes");
   add_list(command, "--shapes", text.shapes, "One shape for each input");
+  add_repeated(command, "--dim", job.dimensions,
+               "A dimension of the inputs by its name: batch=1:64 or tokens=512")
+      ->type_name("NAME=SIZES")
+      ->group(kProfileGroup);
+  add_repeated(command, "--bound", job.bounds,
+               "The most that a size which depends on data can be; inspect names them")
+      ->type_name("NAME=N")
+      ->group(kProfileGroup);
   command.add_option("--from-log", job.log, "Take these from a failed build's log, and explain the failure")
       ->type_name("FILE")
       ->group(kProfileGroup);
   // Several profiles become the one that covers them, so their numbers do not matter.
   command.add_option("--profile")->check(CLI::NonNegativeNumber)->take_all()->group("");
+}
+
+void add_output_flags(CLI::App& command, Job& job) {
+  constexpr auto kGroup = "Changes of the outputs";
+  add_repeated(command, "--slice-output", job.sliced_outputs,
+               "Keep only a part of an output, as in 'logits[:,-1:]'")
+      ->type_name("PART")
+      ->group(kGroup);
+  add_repeated(command, "--drop-output", job.dropped_outputs, "Leave out an output; * matches any text")
+      ->type_name("NAME")
+      ->group(kGroup);
 }
 
 void add_limit_flags(CLI::App& command, Job& job) {

@@ -10,6 +10,7 @@ namespace onnxfit {
 
 // The job must outlive the parsing of the command line.
 void add_profile_flags(CLI::App& command, Job& job);
+void add_output_flags(CLI::App& command, Job& job);
 void add_limit_flags(CLI::App& command, Job& job);
 void add_json_flag(CLI::App& command, Console& console);
 

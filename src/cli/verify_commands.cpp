@@ -3,7 +3,6 @@
 
 #include "cli/commands.h"
 #include "cli/flags.h"
-#include "profile/parse.h"
 #include "runtime/npz.h"
 #include "verify/report.h"
 
@@ -13,6 +12,7 @@ namespace {
 struct RunFlags {
   void add_to(CLI::App& command, Console& console) {
     add_profile_flags(command, job);
+    add_output_flags(command, job);
     command.add_option("--inputs", inputs, "Your own inputs, saved with numpy.savez")->type_name("FILE.npz");
     command.add_option("--expect", expect, "The outputs for --inputs, as from PyTorch")
         ->type_name("FILE.npz");
@@ -85,9 +85,7 @@ void add_bench_command(CLI::App& program, Console& console) {
   flags->add_to(command, console);
   command.callback([flags, settings, &console] {
     flags->fill(*settings);
-    settings->profile = profile_of(flags->job);
-    if (flags->job.memory) settings->device_limit = parse_bytes(*flags->job.memory);
-    const Benchmark result = bench(*settings);
+    const Benchmark result = bench_job(*settings, flags->job);
     const bool any_ran =
         std::ranges::any_of(result.rows, [](const BenchRow& row) { return row.failure.empty(); });
     console.finish(console.json ? to_json(result) : to_text(result), any_ran);

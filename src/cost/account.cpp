@@ -86,8 +86,15 @@ MemoryUse memory_use(const Graph& graph, const Measure& measure) {
 
 Service service_of(const Model& model, const Domain& domain) {
   const auto varies = [&](Expr symbol) { return domain.at_min()(symbol) < domain.at_max()(symbol); };
-  return {over_profile(domain), std::ranges::any_of(domain.input_symbols(), varies),
+  return {over_profile(domain),
+          std::ranges::any_of(domain.input_symbols(), varies) ||
+              std::ranges::any_of(domain.guarded_sizes(), varies),
           model.avoids_memory_pattern};
+}
+
+int64_t unavoidable_bytes(const Graph& graph, const Target& target, const Measure& measure) {
+  const Timeline timeline = timeline_of(graph, target, measure);
+  return with_weights(timeline, interface_bytes(timeline), target.runtime).with_external_data;
 }
 
 RuntimeUse runtime_use(const Graph& graph, const Target& target, const Service& service) {

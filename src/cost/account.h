@@ -44,5 +44,7 @@ struct Service {
 Service service_of(const Model& model, const Domain& domain);
 
 RuntimeUse runtime_use(const Graph& graph, const Target& target, const Service& service);
+// What it would take with no tensors but the weights, inputs and outputs.
+int64_t unavoidable_bytes(const Graph& graph, const Target& target, const Measure& measure);
 
 }  // namespace onnxfit

@@ -30,6 +30,7 @@ struct FitSettings {
   std::optional<PrecisionOptions> precision;
   Debugging debugging;
   Progress progress = ignore_progress;
+  std::vector<std::string> sliced = {};  // the values of which the user keeps only a part
 };
 
 // One of the plans among which `fit` chose.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/bounds.h"
 #include "analysis/inference.h"
 #include "analysis/input_symbols.h"
 #include "cost/account.h"
@@ -232,7 +233,12 @@ bool keeps_element_limits(Model& model, const Domain& domain, const Limits& limi
 }
 
 Inspection inspect_model(Model& model, const Profile& profile, const Limits& limits, Detail detail) {
-  const Domain domain = infer(model, profile);
+  Domain domain = infer(model, profile);
+  std::vector<std::string> unbounded;
+  if (profile.open_dimensions.empty() && has_unknown_sizes(model, domain)) {
+    unbounded = unbounded_sizes(model, profile);
+    domain = infer(model, profile);
+  }
   Graph& graph = model.graph();
   const std::vector<Counted> counted = counted_tensors(graph, limits);
   Describer describe(domain);
@@ -249,6 +255,16 @@ Inspection inspect_model(Model& model, const Profile& profile, const Limits& lim
   }
   std::ranges::stable_sort(inspection.tensors, std::greater(), &TensorSize::elements);
   std::ranges::stable_sort(inspection.oversize, std::greater(), &TensorSize::elements);
+  for (const std::string& name : unbounded) inspection.data_sizes.push_back({name, kUnbounded});
+  for (const DataSize& size : sizes_in_shapes(model, domain)) {
+    if (const int64_t most = domain.ranges().upper(size.symbol); most != kUnbounded)
+      inspection.data_sizes.push_back({size.name, most, size.is_given});
+  }
+  for (const Value* output : graph.outputs) {
+    if (elements_of(output->fact, over_profile(domain)) != kUnbounded)
+      inspection.outputs.push_back(describe({output, output->fact, limits.element_limit(*output)}));
+  }
+  std::ranges::stable_sort(inspection.outputs, std::greater(), &TensorSize::bytes);
   for (const Value* input : graph.inputs) {
     const bool is_tensor = input->type() != DataType::kUndefined;
     if (is_tensor && elements_of(input->fact, over_profile(domain)) == kUnbounded &&

@@ -32,6 +32,13 @@ struct Opaque {
   int64_t count = 0;
 };
 
+// A size that depends on data.
+struct SizeBound {
+  std::string name;
+  int64_t most = 0;  // kUnbounded if nothing bounds it
+  bool is_given = false;
+};
+
 struct Inspection {
   bool fits = false;                // nothing oversize, unknown or refused, and the runtime within the budget
   std::vector<TensorSize> tensors;  // every computed tensor of known size, largest first
@@ -39,6 +46,8 @@ struct Inspection {
   std::vector<std::string> unknown;            // computed tensors that nothing bounds
   std::vector<std::string> declared;           // those whose size is only the file's word
   std::vector<std::string> unprofiled_inputs;  // dynamic inputs that the profile leaves out
+  std::vector<SizeBound> data_sizes;           // the bounded ones, and those that need a bound
+  std::vector<TensorSize> outputs;             // of known size, largest first
   std::vector<Opaque> opaque;
   std::vector<Refusal> refusals;  // by the target's runtime
   int64_t weight_bytes = 0;

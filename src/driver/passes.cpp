@@ -119,6 +119,7 @@ void layout(Compilation& compilation) {
 }
 
 void selections(Compilation& compilation) {
+  narrow_named(compilation.context(), compilation.settings.sliced);
   for (Graph* graph : compilation.graphs()) {
     for (int round = 0; round < kMaxNarrowings && !compilation.fits; ++round) {
       if (!narrow_to_selections(compilation.context(), *graph)) break;

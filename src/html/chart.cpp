@@ -6,7 +6,7 @@
 #include <cmath>
 #include <map>
 
-#include "report/quote.h"
+#include "support/quote.h"
 #include "support/units.h"
 
 namespace onnxfit {

@@ -4,8 +4,11 @@
 
 #include <algorithm>
 
+#include "analysis/inference.h"
+#include "cost/account.h"
 #include "driver/inspect.h"
-#include "log/scanner.h"
+#include "log/suspects.h"
+#include "ops/operator.h"
 #include "support/arithmetic.h"
 #include "support/units.h"
 
@@ -13,49 +16,37 @@ namespace onnxfit {
 namespace {
 
 constexpr int64_t kMiB = 1 << 20;
+// Where the log does not tell how much memory there was, a smaller need is not taken to have exhausted it.
+constexpr int64_t kPlausibleBytes = 256 * kMiB;
+// A tensor with less than this share of the largest was only the last straw.
+constexpr int64_t kStrawShare = 1024;
+
+struct Suspects {
+  std::vector<TensorSize> tensors;  // of known size, the likeliest first
+  std::string unknown;              // one whose size is not
+};
 
 // The tensors that the failed nodes, and those between them, read or make; all of them if none is named.
-std::vector<TensorSize> suspects(const Log& log, const Graph& graph, const Inspection& inspection) {
-  const std::unordered_set<std::string> named(log.nodes.begin(), log.nodes.end());
-  const auto is_named = [&](const Node* node) {
-    const auto value_named = [&](const Value* value) {
-      return value != nullptr && named.contains(squeeze(value->name));
-    };
-    const auto weight_named = [&](const Value* value) { return value_named(value) && value->initializer; };
-    return named.contains(squeeze(node->name)) || std::ranges::any_of(node->outputs, value_named) ||
-           std::ranges::any_of(node->inputs, weight_named);
-  };
-  const auto first = std::ranges::find_if(graph.nodes, is_named);
-  if (first == graph.nodes.end()) return inspection.tensors;
-  const auto end = std::find_if(graph.nodes.rbegin(), graph.nodes.rend(), is_named).base();
+Suspects suspects(const Log& log, const Graph& graph, const Inspection& inspection) {
+  const std::vector<const Node*> failed = failed_nodes(log, graph);
   std::unordered_set<std::string> near;
-  for (auto node = first; node != end; ++node) {
-    for (const Value* value : (*node)->outputs) near.insert(value != nullptr ? value->name : "");
-    for (const Value* value : values_read(**node)) near.insert(value->name);
+  for (const Value* value : values_around(failed, graph)) near.insert(value->name);
+  std::unordered_set<std::string> made;
+  for (const Node* node : failed) {
+    if (node->output() == nullptr) continue;
+    made.insert(node->output()->name);
+    near.insert(scores_of(*node).name);
   }
-  std::vector<TensorSize> tensors;
-  std::ranges::copy_if(inspection.tensors, std::back_inserter(tensors),
-                       [&](auto& tensor) { return near.contains(tensor.name); });
+  const auto is_near = [&](const std::string& name) { return failed.empty() || near.contains(name); };
+  Suspects found;
+  std::ranges::copy_if(inspection.tensors, std::back_inserter(found.tensors), is_near, &TensorSize::name);
   // Among tensors of one size, what a named node makes comes first.
-  std::ranges::stable_sort(tensors, {}, [&](const TensorSize& tensor) {
-    return std::pair(-tensor.bytes, !named.contains(squeeze(tensor.node)));
+  std::ranges::stable_sort(found.tensors, {}, [&](const TensorSize& tensor) {
+    return std::pair(-tensor.bytes, !made.contains(tensor.name));
   });
-  return tensors;
-}
-
-// The oversize tensor whose name, or whose node's, ends the text; else the largest.
-const TensorSize& named_at_end(std::string_view text, const std::vector<TensorSize>& oversize) {
-  for (const std::string_view suffix : {":", "_output"}) {
-    if (text.ends_with(suffix)) text.remove_suffix(suffix.size());
-  }
-  const auto matched = [&](const TensorSize& tensor) {
-    size_t longest = 0;
-    for (const std::string& name : {squeeze(tensor.name), squeeze(tensor.node)}) {
-      if (text.ends_with(name)) longest = std::max(longest, name.size());
-    }
-    return longest;
-  };
-  return *std::ranges::max_element(oversize, {}, matched);
+  const auto unknown = std::ranges::find_if(inspection.unknown, is_near);
+  if (unknown != inspection.unknown.end()) found.unknown = *unknown;
+  return found;
 }
 
 std::string describe(const TensorSize& tensor) {
@@ -70,20 +61,99 @@ Diagnosis limit_broken(const TensorSize& tensor) {
                   describe(tensor), format_count(tensor.elements), format_count(tensor.limit))};
 }
 
-Diagnosis explain(const Log& log, const Graph& graph, const Inspection& inspection) {
-  if (log.over_volume && !inspection.oversize.empty())
-    return limit_broken(named_at_end(*log.over_volume, inspection.oversize));
+// What the log alone says, where the model's sizes are not known.
+Diagnosis without_sizes(const Log& log, const std::string& tensor, const std::string& rest) {
+  const auto with = [&](const char* cause, std::string_view start) {
+    return Diagnosis{cause, tensor, fmt::format("{} {}", start, rest)};
+  };
+  if (log.over_volume)
+    return with("limit", "The log's failure is a limit on a tensor's elements, which no card lifts.");
+  if (log.killed) return with("memory", "The process was killed, most likely for a lack of memory.");
+  if (log.failed_bytes > 0)
+    return with("memory", fmt::format("The log's failure is a lack of memory: an allocation of {} failed.",
+                                      format_bytes(*log.failed_bytes)));
+  if (log.failed_bytes) return with("memory", "The log's failure is a lack of memory.");
+  if (log.overflow) return with("limit", "The log's failure is a size that the runtime cannot address.");
+  return with("unknown", "Whether the log's failure is one of size cannot be told yet.");
+}
+
+std::string missing_shapes(const Log& log, const Profile& profile, const Inspection& inspection) {
+  const std::string start = log.solution.finding.empty() ? "" : log.solution.finding + " ";
+  if (profile.open_dimensions.empty()) {
+    return fmt::format("{}The log does not give the shape of '{}'; give it with --maxShapes.", start,
+                       inspection.unprofiled_inputs.front());
+  }
+  return fmt::format("{}The log does not settle '{}'; give {} with --dim NAME=SIZE, or give --inputs.", start,
+                     fmt::join(profile.open_dimensions, "', '"),
+                     profile.open_dimensions.size() == 1 ? "it" : "those that you know");
+}
+
+Diagnosis lack_of_memory(const Log& log, const Inspection& inspection, const TensorSize& tensor,
+                         const std::string& size) {
+  std::string facts;
+  if (log.failed_bytes > 0)
+    facts += fmt::format(" An allocation of {} failed.", format_bytes(*log.failed_bytes));
+  if (log.card_bytes) facts += fmt::format(" The card has {}.", format_bytes(*log.card_bytes));
+  if (log.workspace_bytes)
+    facts += fmt::format(" The workspace was limited to {}.", format_bytes(*log.workspace_bytes));
+  if (log.killed_at_bytes)
+    facts += fmt::format(" The process was ended at {}.", format_bytes(*log.killed_at_bytes));
+  if (log.card_bytes && !log.workspace_bytes && inspection.peak_bytes < *log.card_bytes / 2) {
+    facts += fmt::format(" The whole model needs only {}, so see what else is using the card.",
+                         format_bytes(inspection.peak_bytes));
+  }
+  const std::string_view start =
+      log.killed         ? "The process was killed, most likely for a lack of memory"
+      : log.failed_bytes ? "The log's failure is a lack of memory, not a bug"
+      : log.lost_device  ? "The device was lost, which a lack of memory or one long operator can cause"
+                         : "The log's failure is most likely a lack of memory";
+  return {"memory", tensor.name, fmt::format("{}: {}.{}", start, size, facts)};
+}
+
+// Whether the model, at these shapes, is too small to be what the log is about.
+std::optional<Diagnosis> acquit(const Log& log, const Inspection& inspection) {
+  const int64_t need = std::max(inspection.peak_bytes, inspection.runtime_bytes);
+  if (log.tensor_bytes && *log.tensor_bytes / 2 > need) {
+    return Diagnosis{
+        "neither", "",
+        fmt::format("The log's failure is a request for {}, but at these shapes the whole model takes {}. "
+                    "Is it the same model, with the same shapes?",
+                    format_bytes(*log.tensor_bytes), format_bytes(need))};
+  }
+  if ((!log.killed && !log.lost_device) || need >= kPlausibleBytes / 4) return std::nullopt;
+  return Diagnosis{
+      "neither", "",
+      fmt::format("The {}, but at these shapes the model takes only {}. Look at what else it does, or give "
+                  "the shapes at which it failed.",
+                  log.killed ? "process was killed" : "device was lost", format_bytes(need))};
+}
+
+Diagnosis explain(const Log& log, const Graph& graph, const Profile& profile, const Inspection& inspection) {
+  if (!log.over_volume && !log.failed_bytes && !log.no_implementation && !log.overflow && !log.lost_device)
+    return {"neither", "", "The log reports no failure of size or memory."};
+  if (!inspection.unprofiled_inputs.empty())
+    return without_sizes(log, log.solution.tensor, missing_shapes(log, profile, inspection));
+  if (log.over_volume && !inspection.oversize.empty()) {
+    return limit_broken(*std::ranges::max_element(inspection.oversize, {}, [&](const TensorSize& tensor) {
+      return named_at_end(*log.over_volume, tensor.name, tensor.node);
+    }));
+  }
+  const auto [tensors, unknown] = suspects(log, graph, inspection);
+  if (!unknown.empty()) {
+    return without_sizes(
+        log, unknown,
+        fmt::format("The size of '{}' is not known; `inspect` says what would bound it.", unknown));
+  }
   if (log.over_volume) {
     return {"neither", "",
             "The log reports a tensor over the limit, but this model has none at these shapes. Is it the "
             "same model, with the same profile?"};
   }
-  if (!log.failed_bytes && !log.no_implementation && !log.overflow)
-    return {"neither", "", "The log reports no failure of size or memory."};
-  const std::vector<TensorSize> tensors = suspects(log, graph, inspection);
-  if (tensors.empty())
-    return {"neither", "", "No tensor at the log's failure has a known size. Give the shapes."};
-  const TensorSize& largest = tensors.front();
+  if (tensors.empty()) return {"neither", "", "The model computes no tensor at the log's failure."};
+  if (const std::optional<Diagnosis> verdict = acquit(log, inspection)) return *verdict;
+  const bool is_straw =
+      log.failed_bytes && tensors.front().bytes < inspection.tensors.front().bytes / kStrawShare;
+  const TensorSize& largest = is_straw ? inspection.tensors.front() : tensors.front();
   if (!log.failed_bytes && largest.elements > largest.limit) return limit_broken(largest);
   const int64_t bytes = log.float16 && largest.type == DataType::kFloat ? largest.bytes / 2 : largest.bytes;
   const std::string size = fmt::format("{}, {}", describe(largest), format_bytes(bytes));
@@ -96,7 +166,8 @@ Diagnosis explain(const Log& log, const Graph& graph, const Inspection& inspecti
   const int64_t room =
       std::min(log.card_bytes.value_or(kUnbounded), log.workspace_bytes.value_or(kUnbounded));
   // A layer holds its input and its result at once.
-  if (!log.failed_bytes && saturating_mul(bytes, 2) < room) {
+  if (!log.failed_bytes && !log.lost_device &&
+      saturating_mul(bytes, 2) < (room == kUnbounded ? 4 * kPlausibleBytes : room)) {
     return {
         "neither", "",
         fmt::format(
@@ -104,22 +175,19 @@ Diagnosis explain(const Log& log, const Graph& graph, const Inspection& inspecti
             "{}. Fitting is unlikely to help; look for an operator or type that this version cannot build.",
             size)};
   }
-  std::string facts;
-  if (log.failed_bytes > 0)
-    facts += fmt::format(" An allocation of {} failed.", format_bytes(*log.failed_bytes));
-  if (log.card_bytes) facts += fmt::format(" The card has {}.", format_bytes(*log.card_bytes));
-  if (log.workspace_bytes)
-    facts += fmt::format(" The workspace was limited to {}.", format_bytes(*log.workspace_bytes));
-  if (log.card_bytes && !log.workspace_bytes && inspection.peak_bytes < *log.card_bytes / 2) {
-    facts += fmt::format(" The whole model needs only {}, so see what else is using the card.",
-                         format_bytes(inspection.peak_bytes));
-  }
-  if (log.killed) {
-    return {"memory", largest.name,
-            fmt::format("The process was killed, most likely for a lack of memory: {}.{}", size, facts)};
-  }
-  return {"memory", largest.name,
-          fmt::format("The log's failure is a lack of memory, not a bug: {}.{}", size, facts)};
+  return lack_of_memory(log, inspection, largest, size);
+}
+
+// Leaves the runtime's tensors half of what failed, unless that was only the last straw.
+int64_t budget_that_avoids(const Log& log, Model& model, const Profile& profile, const Target& target,
+                           const Inspection& inspection) {
+  const Domain domain = infer(model, profile);
+  const int64_t fixed = unavoidable_bytes(model.graph(), target, over_profile(domain));
+  const int64_t alive = inspection.peak_bytes - inspection.weight_bytes - inspection.interface_bytes;
+  const int64_t live = std::max<int64_t>(std::min(inspection.runtime_bytes - fixed, alive), 0);
+  const int64_t failed = log.failed_bytes.value_or(0) > live / 4 ? log.failed_bytes.value_or(0) : live;
+  // No tensor is larger than all that is alive.
+  return saturating_add(fixed, std::min(std::min(failed, live) / 2, log.buffer_bytes.value_or(kUnbounded)));
 }
 
 }  // namespace
@@ -127,19 +195,18 @@ Diagnosis explain(const Log& log, const Graph& graph, const Inspection& inspecti
 Diagnosis diagnose(const Log& log, Model& model, const Profile& profile, const Limits& limits) {
   const Inspection inspection =
       inspect_model(model, profile, {limits.target, limits.max_elements}, Detail::kProfile);
-  Diagnosis diagnosis = explain(log, model.graph(), inspection);
-  // The rest of the card is for CUDA's context and the kernels' scratch space.
-  int64_t budget = log.card_bytes ? *log.card_bytes / 5 * 4 : kUnbounded;
-  if (diagnosis.cause == "memory" || (log.overflow && diagnosis.cause == "limit")) {
-    // Ask for half of what failed, unless that was only the last straw.
-    const int64_t live = inspection.peak_bytes - inspection.weight_bytes;
-    const int64_t failed = log.failed_bytes.value_or(0) > live / 4 ? log.failed_bytes.value_or(0) : live;
-    budget = std::min(budget, inspection.weight_bytes + std::min(failed, live) / 2);
-    // No tensor is larger than all that is alive.
-    if (log.buffer_bytes)
-      budget = std::min(budget, saturating_add(inspection.weight_bytes, *log.buffer_bytes));
-  }
-  if (budget != kUnbounded) diagnosis.memory = ceil_div(budget, kMiB) * kMiB;
+  Diagnosis diagnosis = explain(log, model.graph(), profile, inspection);
+  const bool has_shapes = inspection.unprofiled_inputs.empty();
+  if (has_shapes && !log.solution.dimensions.empty())
+    diagnosis.explanation = fmt::format("{} {}", log.solution.finding, diagnosis.explanation);
+  // The rest is for CUDA's context and the kernels' scratch space, or for the rest of the process.
+  const int64_t room =
+      std::min(log.card_bytes.value_or(kUnbounded), log.killed_at_bytes.value_or(kUnbounded));
+  int64_t budget = room != kUnbounded ? room / 5 * 4 : kUnbounded;
+  if (has_shapes && inspection.unknown.empty() &&
+      (diagnosis.cause == "memory" || (log.overflow && diagnosis.cause == "limit")))
+    budget = std::min(budget, budget_that_avoids(log, model, profile, limits.target, inspection));
+  if (budget < kUnbounded - kMiB) diagnosis.memory = ceil_div(budget, kMiB) * kMiB;
   return diagnosis;
 }
 

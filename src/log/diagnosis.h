@@ -8,7 +8,7 @@
 namespace onnxfit {
 
 struct Diagnosis {
-  std::string cause;   // "limit", "memory" or "neither"
+  std::string cause;   // "limit", "memory", "neither", or "unknown" for want of sizes
   std::string tensor;  // empty if none is at fault
   std::string explanation;
   std::optional<int64_t> memory;  // a budget that suits the card and avoids the failure

@@ -33,6 +33,40 @@ std::string folded(std::string text) {
   return text;
 }
 
+// Servers say that they could not have one kind of memory, and go on with another.
+std::string without_recoveries(std::string text) {
+  constexpr size_t kLongestMessage = 200;
+  constexpr std::string_view kRecovery = "fallingbackto";
+  constexpr std::string_view kFailure = "failedtoallocate";
+  for (size_t end = text.find(kRecovery); end != std::string::npos; end = text.find(kRecovery, end + 1)) {
+    const size_t from = end - std::min(end, kLongestMessage);
+    if (const size_t start = std::string_view(text).substr(from, end - from).rfind(kFailure);
+        start != std::string::npos)
+      std::fill(text.begin() + static_cast<int64_t>(from + start), text.begin() + static_cast<int64_t>(end),
+                '\n');
+  }
+  return text;
+}
+
+// TensorRT's requests are for a whole layer, and tell no tensor's size.
+void find_size_of_tensor(std::string_view text, Log& log) {
+  for (const std::string_view landmark :
+       {"requestedbufferofsize", "smallerthanrequestedbytesof", "failedtoallocate", "buffersize(",
+        "bindingsize(", "allocation:requested"}) {
+    after_each(text, landmark, [&](Scanner scanner) {
+      // The limit that a message goes on to name is the smaller number.
+      const auto bytes = scanner.number();
+      const bool is_exact =
+          !scanner.take(".") && !scanner.take("k") && !scanner.take("m") && !scanner.take("g");
+      if (is_exact && bytes > log.tensor_bytes.value_or(0)) log.tensor_bytes = bytes;
+    });
+  }
+  after_each(text, "dimensionsare", [&](Scanner scanner) {
+    scanner.skip_any(":[(");
+    if (log.tensor_dims.empty()) log.tensor_dims = scanner.numbers(",");
+  });
+}
+
 void find_lack_of_memory(std::string_view text, Log& log) {
   const auto failed = [&](int64_t bytes) {
     log.failed_bytes = std::max(log.failed_bytes.value_or(0), bytes);
@@ -50,14 +84,26 @@ void find_lack_of_memory(std::string_view text, Log& log) {
   });
   if (says_any(text, {"outofmemory", "outofdevicememory", "outofhostmemory", "badalloc", "failedtoallocate",
                       "allocfailed", "allocationfailed", "errormemoryallocation", "cannotallocatememory",
-                      "notenoughmemory", "insufficientmemory", "memoryerror", "8007000e", "oomkill"})) {
+                      "notenoughmemory", "insufficientmemory", "memoryerror", "8007000e", "outofgpuresources",
+                      "cloutofresources", "allocationfailure", "allavailableram"})) {
     failed(0);
   }
+  after_each(text, "oomkill", [&](Scanner scanner) {
+    // Container engines print such fields whatever happened.
+    const bool is_setting = scanner.take("disable");
+    scanner.take("ed");
+    scanner.skip_any("\"':=");
+    if (!is_setting && !scanner.take("false")) failed(0);
+  });
 }
 
 void find_overflow(std::string_view text, Log& log) {
-  if (says_any(text, {"safeintonoverflow", "integeroverflow", "sizeoverflow"})) log.overflow = true;
-  for (const std::string_view landmark : {"maxbuffersizelimit(", "maximumstoragebufferbindingsize("}) {
+  if (says_any(text,
+               {"safeintonoverflow", "integeroverflow", "sizeoverflow", "exceededmaxsizeofmemoryobject"}))
+    log.overflow = true;
+  for (const std::string_view landmark :
+       {"maxbuffersizelimit(", "maximumstoragebufferbindingsize(", "largerthanthemaximumbindingsize(",
+        "maxallocsizesupportedbydeviceis"}) {
     after_each(text, landmark, [&](Scanner scanner) {
       log.overflow = true;
       if (const auto bytes = scanner.number(); bytes > 0)
@@ -68,9 +114,16 @@ void find_overflow(std::string_view text, Log& log) {
 
 // As shells, Python, Slurm and container engines report SIGKILL.
 bool was_killed(std::string_view text) {
-  bool killed = says_any(text, {"SIGKILL", "signal9", "code137", "Code:137", "status137"});
+  bool killed = says_any(text, {"SIGKILL", "signal9", "code137", "Code:137", "status137", "Exited(137)",
+                                "code-9", "code=-9", "code:-9", "status-9"});
   after_each(text, "Killed", [&](Scanner scanner) { killed = killed || !scanner.take("by"); });
   return killed;
+}
+
+// DirectML's removed, hung and reset devices, and WebGPU's lost one.
+bool lost_device(std::string_view text) {
+  return says_any(text, {"887a0005", "887a0006", "887a0007", "dxgierrordevice", "devicelost", "devicewaslost",
+                         "deviceislost"});
 }
 
 void find_nodes(std::string_view text, Log& log) {
@@ -101,10 +154,12 @@ void find_nodes(std::string_view text, Log& log) {
 
 void find_failure(std::string_view text, Log& log) {
   const std::string failures = without_successful_build(text);
-  const std::string phrases = folded(failures);
+  const std::string phrases = without_recoveries(folded(failures));
   find_nodes(failures, log);
   find_lack_of_memory(phrases, log);
   find_overflow(phrases, log);
+  if (log.failed_bytes || log.overflow || log.over_volume) find_size_of_tensor(phrases, log);
+  log.lost_device = !log.failed_bytes && !log.overflow && lost_device(phrases);
   log.killed = !log.failed_bytes && !log.overflow && was_killed(failures);
   if (log.killed) log.failed_bytes = 0;
 }

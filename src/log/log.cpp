@@ -110,6 +110,10 @@ ProfileText from_echo(std::string_view text) {
 }
 
 std::string provider_target(std::string_view text) {
+  // These come only with a failure, while a log may list CUDA among the providers that are installed.
+  if (says_any(text, {"DmlCommitted", "DmlFusedNode", "providers\\dml", "providers/dml", "OpenVINO-EP",
+                      "providers/webgpu"}))
+    return "portable";
   // Only the arena of a GPU has a limit, which is what "Available memory of" reports.
   if (says_any(text, {"CUDA", "cuda", "CUBLAS", "CUDNN", "Availablememoryof"})) return "ort-cuda";
   // These providers have neither the fused operators of the others nor their Loops.
@@ -123,7 +127,8 @@ std::string find_target_name(std::string_view text) {
   if (says("onnxruntime") || says("ONNXRuntimeError") || says("trt_profile_")) {
     if (says("TensorrtExecutionProvider") || says("tensorrt_execution_provider") || says("trt_profile_"))
       return "ort-tensorrt";
-    if (!says("TensorRT") && !says("tensorrt")) return provider_target(text);
+    // A server such as Triton names every backend that it has.
+    if ((!says("TensorRT") && !says("tensorrt")) || says("Non-zerostatuscode")) return provider_target(text);
   }
   std::vector<int64_t> version;
   // 8502 is 8.5.2, and 100300 is 10.3.0.
@@ -157,6 +162,10 @@ void find_room(std::string_view text, Log& log) {
   };
   amount("DeviceGlobalMemory:", log.card_bytes);
   amount("MemoryPools:workspace:", log.workspace_bytes);
+  after_each(text, "anon-rss:", [&](Scanner scanner) {
+    if (const auto count = scanner.number(); count > 0 && scanner.take("kB"))
+      log.killed_at_bytes = saturating_mul(*count, 1024);
+  });
 }
 
 }  // namespace
@@ -171,7 +180,7 @@ Log parse_log(std::string_view pasted) {
   find_room(text, log);
   find_failure(text, log);
   if (is_empty(log.profile) && log.target.empty() && !log.failed_bytes && !log.no_implementation &&
-      !log.overflow) {
+      !log.overflow && !log.lost_device) {
     throw InputError(
         "the log has no shapes, version or failure of trtexec, Polygraphy or ONNX Runtime; save their whole "
         "output, as in `trtexec ... > build.log 2>&1`");

@@ -18,7 +18,7 @@ int complexity(Expr expr) {
 Expr Domain::add_symbol(const std::string& name, Source source, Interval range) {
   const int count = ++name_counts_[name];
   const Expr symbol =
-      Expr::symbol(count == 1 ? name : fmt::format("{}#{}", name, count), range.low > 0 ? 1 : 0);
+      Expr::symbol(count == 1 ? name : fmt::format("{}#{}", name, count), std::min<int64_t>(range.low, 1));
   sources_.emplace(symbol, source);
   ranges_.set(symbol, range);
   min_.set(symbol, range.low);
@@ -35,10 +35,48 @@ Expr Domain::add_input_symbol(const std::string& name, Source source, Interval r
 
 Expr Domain::add_runtime_symbol(const std::string& name, Source source, int64_t least,
                                 std::optional<Expr> most) {
-  const Expr symbol = add_symbol(name, source, {least, most ? ranges_.upper(*most) : kUnbounded});
-  opt_.set(symbol, most ? opt_(*most) : kUnbounded);
-  runtime_symbols_.insert(symbol);
+  return add_data_size(name, source, {least, most ? ranges_.upper(*most) : kUnbounded},
+                       most ? opt_(*most) : kUnbounded);
+}
+
+Expr Domain::add_count(const std::string& name, Source source, Interval range) {
+  const Expr symbol = add_data_size(name, source, range, range.high);
+  counts.insert(source.value);
+  // NaN, or an empty operand, can break what was concluded from the graph.
+  if (const int64_t least = ranges_.lower(symbol); least > -kUnbounded) assume_not_negative(symbol - least);
   return symbol;
+}
+
+Expr Domain::add_data_size(const std::string& name, Source source, Interval range, int64_t usual) {
+  auto bound = bounds.find(name);
+  if (bound == bounds.end()) bound = bounds.find(source.value->name);
+  const bool is_given = bound != bounds.end();
+  const int64_t proven = range.low;
+  if (is_given) {
+    if (conditional_depth == 0)
+      range.low = std::max({range.low, bound->second.low, std::min<int64_t>(range.high, 0)});
+    if (bound->second.high < proven || range.low > range.high) {
+      throw InputError(
+          "the bound of '{}' leaves it no size, since the model keeps it from {} to {}; give one of those",
+          name, proven, range.high == kUnbounded ? "any size" : std::to_string(range.high));
+    }
+    range.high = std::min(range.high, bound->second.high);
+  }
+  const Expr symbol = add_symbol(name, source, range);
+  opt_.set(symbol, is_given ? std::clamp(usual, range.low, range.high) : usual);
+  runtime_symbols_.insert(symbol);
+  data_sizes_.push_back({symbol, name, is_given});
+  if (range.low > proven) assume_not_negative(symbol - range.low);
+  return symbol;
+}
+
+void Domain::keep_for_the_run(size_t first, const Node& node) {
+  for (const DataSize& size : std::span(data_sizes_).subspan(first)) {
+    const Value* from = source(size.symbol).value;
+    if (from->producer != &node && std::ranges::count(node.inputs, from) == 0) continue;
+    for_the_run_.insert(size.symbol);
+    if (size.is_given || counts.contains(from)) guarded_.insert(size.symbol);
+  }
 }
 
 void Domain::eliminate(Expr symbol, Expr value) {
@@ -47,18 +85,21 @@ void Domain::eliminate(Expr symbol, Expr value) {
   assume_not_negative(value - symbol);
 }
 
-bool Domain::depends_only_on_inputs(Expr expr) const {
-  return runtime_symbols_.empty() || std::ranges::none_of(symbols_in(expr), [&](Expr symbol) {
-           return runtime_symbols_.contains(symbol);
+bool Domain::has_only(Expr expr, const std::unordered_set<Expr>& allowed) const {
+  return runtime_symbols_.empty() || std::ranges::all_of(symbols_in(expr), [&](Expr symbol) {
+           return !runtime_symbols_.contains(symbol) || allowed.contains(symbol);
          });
 }
+
+bool Domain::depends_only_on_inputs(Expr expr) const { return has_only(expr, {}); }
+bool Domain::holds_for_the_run(Expr expr) const { return has_only(expr, for_the_run_); }
 
 bool Domain::assume_at_most(Expr a, Expr b) {
   if (!may_assume) return always_at_most(a, b);
   // One counterexample is much cheaper than a failed proof.
   if (min_(a) > min_(b) || !ranges_.proves_at_most(a, b)) return false;
   if (always_at_most(a, b)) return true;
-  if (!depends_only_on_inputs(b - a)) return false;
+  if (!has_only(b - a, guarded_)) return false;
   assume_not_negative(b - a);
   return true;
 }

@@ -1,6 +1,7 @@
 // The symbols of one model under one profile, and what inference has learnt or assumed about them.
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 #include <unordered_map>
@@ -30,6 +31,13 @@ struct Tie {
   bool by_name = false;  // only their common name says so: the node would also run if one were 1
 };
 
+// A size or count that only running the model reveals.
+struct DataSize {
+  Expr symbol;
+  std::string name;       // by which the user can bound it
+  bool is_given = false;  // and did
+};
+
 class Domain {
  public:
   // A size that the caller chooses.
@@ -37,12 +45,24 @@ class Domain {
   // A size or count that only running the model reveals. `most` is empty when nothing bounds it.
   Expr add_runtime_symbol(const std::string& name, Source source, int64_t least, std::optional<Expr> most);
 
+  // The same for an integer that a size is computed from, which may be negative.
+  Expr add_count(const std::string& name, Source source, Interval range);
+  // Notes that the sizes from the `first` on stay the same throughout a run, if the main graph's `node` has
+  // their sources.
+  void keep_for_the_run(size_t first, const Node& node);
+
   // Takes an input symbol out of use, because the graph ties it to `value`.
   void eliminate(Expr symbol, Expr value);
 
   const std::vector<Expr>& input_symbols() const { return input_symbols_; }
   const Source& source(Expr symbol) const { return sources_.at(symbol); }
   bool depends_only_on_inputs(Expr expr) const;
+  // Whether it is the same on every trip of every Loop, and the main graph can compute it.
+  bool holds_for_the_run(Expr expr) const;
+  const std::vector<DataSize>& data_sizes() const { return data_sizes_; }
+  // The data sizes of which assumptions may be made, as of the inputs': counts, and those that the user
+  // bounds.
+  const std::unordered_set<Expr>& guarded_sizes() const { return guarded_; }
 
   const Ranges& ranges() const { return ranges_; }
   const Point& at_min() const { return min_; }
@@ -77,6 +97,13 @@ class Domain {
   }
   std::set<std::pair<const Value*, int>> loose_dimensions;
 
+  // The user's, by the name of a data size or of its tensor. A `low` of -kUnbounded was left open.
+  std::map<std::string, Interval> bounds;
+  // The integer tensors that rules would have taken sizes from, had their contents been known.
+  std::unordered_set<const Value*> wanted;
+  // The tensors whose elements are counts. Nothing but their producers can compute them.
+  std::unordered_set<const Value*> counts;
+
   // Counts the branches and loop bodies that inference is in. What they need may never be asked for.
   int conditional_depth = 0;
   // While false, only what holds under every profile is concluded, and nothing is recorded.
@@ -84,13 +111,16 @@ class Domain {
 
  private:
   Expr add_symbol(const std::string& name, Source source, Interval range);
+  Expr add_data_size(const std::string& name, Source source, Interval range, int64_t usual);
+  bool has_only(Expr expr, const std::unordered_set<Expr>& allowed) const;
 
   Ranges ranges_;
   Point min_, opt_, max_;
   std::unordered_map<Expr, Source> sources_;
   std::unordered_map<std::string, int> name_counts_;
   std::vector<Expr> input_symbols_;
-  std::unordered_set<Expr> runtime_symbols_;
+  std::unordered_set<Expr> runtime_symbols_, for_the_run_, guarded_;
+  std::vector<DataSize> data_sizes_;
   std::vector<Expr> assumptions_;
   std::unordered_set<Expr> assumed_;
   std::vector<Tie> ties_;

@@ -73,6 +73,8 @@ std::optional<Expr> whole_number(const Fact& fact) {
 }
 
 void infer_range(Infer& infer) {
+  infer.want(0);
+  infer.want(1);
   const auto start = whole_number(infer.fact(0));
   const auto limit = whole_number(infer.fact(1));
   const int64_t step = whole_number(infer.fact(2)).value_or(0).constant().value_or(0);

@@ -159,6 +159,7 @@ Signature scatter_nd_factors(const Node& node, Domain& /*domain*/) {
 
 void infer_one_hot(Infer& infer) {
   infer.set_type(infer.fact(2).type);
+  infer.want(1);
   Shape shape = infer.shape(0);
   const int axis = axis_attribute(infer.node, -1, infer.rank(0) + 1);
   const std::optional<double> depth = infer.fact(1).constant_scalar();
@@ -211,7 +212,13 @@ void infer_unique(Infer& infer) {
 
 void infer_suppression(Infer& infer) {
   infer.set_type(DataType::kInt64);
-  infer.set({infer.runtime_size(0, product(infer.shape(1))), 3});
+  Shape scores = infer.shape(1, 3);
+  if (infer.has(2)) infer.want(2);
+  // The cap is for each class of each image. Without one, nothing is selected.
+  const Shape cap = infer.has(2) ? infer.fact(2).integers().value_or(Shape()) : Shape{0};
+  if (cap.size() == 1 && cap[0].constant() < kUnbounded / 4)
+    scores[2] = minimum(scores[2], maximum(cap[0], 0));
+  infer.set({infer.runtime_size(0, product(scores)), 3});
 }
 
 // Both losses pick each target's score.

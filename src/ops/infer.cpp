@@ -40,7 +40,12 @@ Integers Infer::constants(size_t input) const {
   return std::move(*known);
 }
 
+void Infer::want(size_t input) const {
+  if (!fact(input).contents) domain.wanted.insert(node.inputs[input]);
+}
+
 Shape Infer::sizes(size_t input) const {
+  want(input);
   if (std::optional<Shape> known = fact(input).integers()) return std::move(*known);
   Shape symbols;
   for (int i = 0; i < length(input); ++i) {

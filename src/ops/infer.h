@@ -30,6 +30,8 @@ class Infer {
   Integers constants(size_t input) const;
   // An operand's integers, with a run-time symbol for each that is not known.
   Shape sizes(size_t input) const;
+  // Asks for formulas of an operand's integers. A later round of inference may then have them.
+  void want(size_t input) const;
 
   void set_type(DataType type, size_t output = 0) const;
   void set(Shape shape, size_t output = 0) const;

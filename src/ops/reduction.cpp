@@ -168,8 +168,18 @@ void infer_top_k(Infer& infer) {
   infer.set_type(DataType::kInt64, 1);
   Shape shape = infer.shape(0);
   const int axis = axis_attribute(infer.node, -1, infer.rank(0));
+  infer.want(1);
   const std::optional<Shape> count = infer.fact(1).integers();
-  shape[axis] = count ? count->at(0) : infer.runtime_size(axis, shape[axis]);
+  const Ranges& ranges = infer.domain.ranges();
+  if (!count) {
+    shape[axis] = infer.runtime_size(axis, shape[axis]);
+  } else if (const Expr k = count->at(0); infer.domain.depends_only_on_inputs(k)) {
+    shape[axis] = k;
+  } else {
+    // It fails for any other k.
+    const Expr most = ranges.upper(k) > ranges.upper(shape[axis]) ? minimum(k, shape[axis]) : k;
+    shape[axis] = ranges.lower(k) < 0 ? maximum(most, 0) : most;
+  }
   infer.set_all(shape);
 }
 

@@ -36,6 +36,12 @@ Expr scaled_size(const Infer& infer, int axis, double scale) {
   if (const auto known = size.constant()) {
     return static_cast<int64_t>(std::min(static_cast<float>(*known) * static_cast<float>(scale), 0x1p62F));
   }
+  // A scale that is 1/n rounded up divides by n, until the product's own rounding shows.
+  constexpr int64_t kExactSizes = 1 << 22;
+  const double divisor = std::round(1 / scale);
+  if (divisor > 1 && divisor < kExactSizes && scale == static_cast<float>(1 / divisor) &&
+      scale * divisor >= 1 && infer.domain.assume_at_most(size, kExactSizes))
+    return floor_div(size, static_cast<int64_t>(divisor));
   return infer.runtime_size(axis,
                             ceil_div(size * static_cast<int64_t>(std::ceil(scale * kFraction)), kFraction));
 }

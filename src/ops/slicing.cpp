@@ -321,6 +321,7 @@ Shape pads_of(const Infer& infer) {
 }
 
 void infer_pad(Infer& infer) {
+  infer.want(1);
   Shape shape = infer.shape(0);
   const Shape pads = infer.fact(1).integers() ? pads_of(infer) : Shape();
   for (int axis = 0; axis < infer.rank(0); ++axis) {

@@ -9,6 +9,7 @@
 #include "io/read.h"
 #include "io/write.h"
 #include "ops/operator.h"
+#include "pipeline/advice.h"
 #include "pipeline/trtexec.h"
 #include "profile/parse.h"
 #include "support/units.h"
@@ -60,10 +61,14 @@ void check_options(const FitOptions& options, const Target& target) {
   }
 }
 
-FitSettings settings_for(const Profile& profile, const Limits& limits, const FitOptions& options) {
+FitSettings settings_for(const ModelFile& source, const Profile& profile, const Limits& limits,
+                         const FitOptions& options) {
   FitSettings settings{
       profile,           limits,          options.kernels, options.exact_only, options.precision,
       options.debugging, options.progress};
+  for (const RewriteRecord& change : source.changes) {
+    if (!change.tensor.empty()) settings.sliced.push_back(change.tensor);
+  }
   if (options.attention_operator) {
     std::vector<FusedAttention>& forms = settings.limits.target.attention;
     const std::vector<FusedAttention>& requested = limits.target.attention_on_request;
@@ -72,14 +77,15 @@ FitSettings settings_for(const Profile& profile, const Limits& limits, const Fit
   return settings;
 }
 
-DoesNotFit unknown_size(const Inspection& inspection) {
+DoesNotFit unknown_size(const Inspection& inspection, const Inspection& original) {
   std::string cause;
   if (!inspection.opaque.empty())
     cause = fmt::format(" ({} {})", inspection.opaque.front().node, inspection.opaque.front().reason);
-  return DoesNotFit(fmt::format(
-      "the size of '{}' is unknown{}, so no limit can be promised for it; declare its shape in the "
-      "model's value_info",
-      inspection.unknown.front(), cause));
+  std::string advice = advice_on_bounds(original);
+  if (advice.empty() || !cause.empty())
+    advice = "declare its shape in the model's value_info" + (advice.empty() ? "" : ", or " + advice);
+  return DoesNotFit(fmt::format("the size of '{}' is unknown{}, so no limit can be promised for it; {}",
+                                inspection.unknown.front(), cause, advice));
 }
 
 void require_loadable(const FitResult& result) {
@@ -99,7 +105,7 @@ void require_fit(const FitResult& result) {
                                  tensor.op, tensor.name, format_count(tensor.elements),
                                  format_count(tensor.limit)));
   }
-  if (!after.unknown.empty()) throw unknown_size(after);
+  if (!after.unknown.empty()) throw unknown_size(after, result.before);
   throw DoesNotFit(fmt::format("after rewriting, the runtime would still take {}, over the budget of {}",
                                format_bytes(after.runtime_bytes),
                                format_bytes(result.limits.memory.value_or(0))));
@@ -114,14 +120,17 @@ void require_valid(const Bytes& written, const Bytes& original, FitResult& resul
   result.warnings.push_back("ONNX's checker refuses this model, as it does the original: " + *fault);
 }
 
-Fitted rewrite(Model& model, const Profile& given, const FitResult& result, const FitOptions& options) {
+Fitted rewrite(ModelFile& source, const Profile& given, const FitResult& result, const FitOptions& options) {
   try {
-    return fit_model(model, settings_for(result.profile, result.limits, options));
+    return fit_model(source.model, settings_for(source, result.profile, result.limits, options));
   } catch (const DoesNotFit& error) {
-    if (result.profile.min == given.min) throw;
-    throw DoesNotFit(
-        fmt::format("{}. With no --minShapes, that is for all shapes from {}; larger ones may fit",
-                    error.what(), format_shapes(result.profile.min)));
+    std::string message = error.what();
+    if (result.profile.min != given.min) {
+      message += fmt::format("{} With no --minShapes, that is for all shapes from {}; larger ones may fit",
+                             message.ends_with('.') ? "" : ".", format_shapes(result.profile.min));
+    }
+    const std::string advice = advice_on_outputs(result.before, result.limits);
+    throw DoesNotFit(advice.empty() ? message : message + "\n" + advice);
   }
 }
 
@@ -181,17 +190,21 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
   const bool only_converts = options.precision && !result.before.unknown.empty() && profile.max.empty() &&
                              !limits.max_elements && !limits.has_budget();
   if (!inputs.empty() && !only_converts) {
+    constexpr size_t kShown = 8;
+    const std::string by_name = advice_on_dimensions(profile);
     throw InputError(
-        "these inputs are dynamic but have no shape: '{}'; give their largest with "
-        "--maxShapes={}:AxBx...",
-        fmt::join(inputs, "', '"), inputs.front());
+        "these inputs are dynamic but have no shape: '{}'{}; give their largest with "
+        "--maxShapes={}:AxBx...{}",
+        fmt::join(std::span(inputs).first(std::min(inputs.size(), kShown)), "', '"),
+        inputs.size() > kShown ? " and more" : "", inputs.front(),
+        by_name.empty() ? "" : ", or add " + by_name);
   }
   // No rewrite gives an output a size, so there is no use in planning.
   for (const Value* value : source.model.graph().outputs) {
     if (!only_converts && std::ranges::count(result.before.unknown, value->name) > 0)
-      throw unknown_size(result.before);
+      throw unknown_size(result.before, result.before);
   }
-  Fitted fitted = rewrite(source.model, given, result, options);
+  Fitted fitted = rewrite(source, given, result, options);
   result.rewrites = std::move(fitted.rewrites);
   result.plans = std::move(fitted.plans);
   result.estimated_seconds = fitted.seconds;
@@ -213,6 +226,7 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
   warn_of_declared_sizes(result.after, result.warnings);
   warn_of_slow_start(source.model, result);
   warn_of_one_shape(source.model, result);
+  result.rewrites.insert(result.rewrites.begin(), source.changes.begin(), source.changes.end());
   if (const auto& version = limits.target.tensorrt) {
     result.trtexec =
         trtexec_command(source.model, output, given, *version, {calls_kernel, options.builder_float16});

@@ -10,6 +10,7 @@
 #include "driver/inspect.h"
 #include "log/diagnosis.h"
 #include "precision/options.h"
+#include "profile/named.h"
 #include "target/conformance.h"
 
 namespace onnxfit {
@@ -19,6 +20,7 @@ struct ModelFile {
   std::string name;                          // for reports: the path as the user gave it
   std::vector<std::filesystem::path> files;  // the model's, then its data files; none if it came from memory
   std::shared_ptr<const Bytes> bytes;        // as it was given
+  std::vector<RewriteRecord> changes = {};   // made to its outputs since
 };
 
 ModelFile load_model(const std::filesystem::path& path);
@@ -31,6 +33,7 @@ struct InspectResult {
   Inspection inspection;
   std::vector<std::string> warnings;
   std::optional<Diagnosis> diagnosis;  // of a log
+  OutputChanges outputs;
 };
 
 InspectResult run_inspect(ModelFile& source, const Profile& profile, const Limits& limits,

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "report/report.h"
+#include "support/arithmetic.h"
 
 namespace onnxfit {
 namespace {
@@ -35,6 +36,15 @@ Json reasons_json(const std::vector<Entry>& entries) {
   return list;
 }
 
+Json sizes_json(const std::vector<SizeBound>& sizes) {
+  Json list = Json::array();
+  for (const SizeBound& size : sizes)
+    list.push_back({{"name", size.name},
+                    {"most", size.most == kUnbounded ? Json() : Json(size.most)},
+                    {"given", size.is_given}});
+  return list;
+}
+
 Json inspection_json(const Inspection& inspection) {
   return {{"fits", inspection.fits},
           {"peak_bytes", inspection.peak_bytes},
@@ -45,6 +55,7 @@ Json inspection_json(const Inspection& inspection) {
           {"oversize", tensors_json(inspection.oversize)},
           {"unknown", inspection.unknown},
           {"declared", inspection.declared},
+          {"data_sizes", sizes_json(inspection.data_sizes)},
           {"opaque", reasons_json(inspection.opaque)},
           {"refused", reasons_json(inspection.refusals)}};
 }
@@ -66,6 +77,7 @@ std::string to_json(const InspectResult& result) {
   const Inspection& inspection = result.inspection;
   Json json = inspection_json(inspection);
   json["unprofiled_inputs"] = inspection.unprofiled_inputs;
+  json["open_dimensions"] = result.profile.open_dimensions;
   json["peak_node"] = inspection.peak_node;
   json["alive_at_peak"] = tensors_json(inspection.alive_at_peak);
   json["largest_fitting_shapes"] =

@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <span>
 
+#include "pipeline/advice.h"
 #include "profile/parse.h"
 #include "report/grouping.h"
-#include "report/quote.h"
 #include "report/report.h"
+#include "support/quote.h"
 #include "support/units.h"
 
 namespace onnxfit {
@@ -14,6 +15,7 @@ namespace {
 
 constexpr size_t kRowsShown = 4;
 constexpr size_t kRewritesShown = 12;
+constexpr size_t kLongestShapes = 400;
 
 class Page {
  public:
@@ -120,13 +122,19 @@ std::string fit_command(const InspectResult& result) {
   const std::string input = model.starts_with('-') ? "./" + model : model;
   std::vector<std::string> words = {"onnxfit", "fit", input, "-o",
                                     std::filesystem::path(input).replace_extension(".fit.onnx")};
-  if (profile.min != profile.max) {
+  if (!profile.dimensions.empty()) {
+    for (const auto& [name, range] : profile.dimensions)
+      words.push_back("--dim=" + format_dimension(name, range));
+  } else if (profile.min != profile.max) {
     words.push_back("--minShapes=" + format_shapes(profile.min));
     words.push_back("--optShapes=" + format_shapes(profile.opt));
     words.push_back("--maxShapes=" + format_shapes(profile.max));
   } else if (!profile.max.empty()) {
     words.push_back("--shapes=" + format_shapes(profile.max));
   }
+  for (const auto& [name, range] : profile.bounds) words.push_back("--bound=" + format_bound(name, range));
+  for (const OutputSlice& slice : result.outputs.slices) words.push_back("--slice-output=" + slice.text);
+  for (const std::string& name : result.outputs.dropped) words.push_back("--drop-output=" + name);
   if (limits.target.name != "portable") words.push_back("--target=" + limits.target.name);
   if (limits.max_elements) words.push_back(fmt::format("--max-elements={}", *limits.max_elements));
   if (limits.memory) words.push_back("--memory=" + exact_bytes(*limits.memory));
@@ -143,6 +151,24 @@ void show_memory(Page& page, const Inspection& inspection) {
   });
   page.line("With its arena and workspaces, the runtime takes {}{}.",
             inspection.unknown.empty() ? "" : "at least ", format_bytes(inspection.runtime_bytes));
+}
+
+// Those that the user gave, and those that the tensors shown have.
+void show_data_sizes(Page& page, const Inspection& inspection, const std::vector<TensorSize>& tensors) {
+  std::string formulas;
+  const auto groups = grouped(tensors, typed_shape);
+  for (const auto& group : std::span(groups).first(std::min(groups.size(), kRowsShown)))
+    formulas += group.front()->formula;
+  std::vector<SizeBound> sizes = inspection.data_sizes;
+  std::erase_if(sizes, [&](const SizeBound& size) {
+    return size.most == kUnbounded || (!size.is_given && formulas.find(size.name) == std::string::npos);
+  });
+  if (!sizes.empty())
+    page.heading(
+        "These sizes depend on data. The figures hold within their bounds, which --bound NAME=N sets:");
+  for (const SizeBound& size : sizes)
+    page.line("  {}: at most {}{}", size.name, format_count(size.most),
+              size.is_given ? "" : ", by the graph");
 }
 
 void show_opaque(Page& page, const Inspection& inspection) {
@@ -206,6 +232,8 @@ std::string to_text(const InspectResult& result) {
     page.heading(fmt::format("These inputs are dynamic but have no shape: {}.",
                              some_names(inspection.unprofiled_inputs)));
     page.line("Give their largest with --maxShapes=NAME:AxBx..., as for trtexec.");
+    if (const std::string flags = advice_on_dimensions(result.profile); !flags.empty())
+      page.line("Or add {}", flags);
     return page.text();
   }
   const auto& listed = inspection.oversize.empty() ? inspection.tensors : inspection.oversize;
@@ -213,18 +241,24 @@ std::string to_text(const InspectResult& result) {
     page.heading(inspection.oversize.empty() ? "Largest tensors:" : "Too large:");
     list_tensors(page, listed, [&](const auto& group) { show_size(page, group); });
     show_memory(page, inspection);
+    show_data_sizes(page, inspection, listed);
   }
   if (!inspection.unknown.empty()) {
     page.heading(fmt::format("Nothing bounds the size of {}.", some_names(inspection.unknown)));
+    if (const std::string advice = advice_on_bounds(inspection); !advice.empty())
+      page.line("To fit it, {}.", advice);
   }
   show_opaque(page, inspection);
   if (!inspection.refusals.empty())
     page.heading(fmt::format("The target {} would refuse:", result.limits.target.name));
   for (const Refusal& refusal : inspection.refusals) page.line("  {}", to_string(refusal));
   if (inspection.largest_fitting_shapes) {
-    page.heading("Unchanged, it fits up to " + format_shapes(*inspection.largest_fitting_shapes));
+    page.heading("Unchanged, it fits up to " +
+                 shortened(format_shapes(*inspection.largest_fitting_shapes), kLongestShapes));
   }
   if (!inspection.fits && inspection.unknown.empty()) {
+    if (const std::string advice = advice_on_outputs(inspection, result.limits); !advice.empty())
+      page.heading(advice);
     page.heading("To make it fit:");
     page.line("  {}", fit_command(result));
   }
@@ -244,10 +278,11 @@ std::string to_text(const FitResult& result) {
     show_rewrites(page, result.rewrites);
     show_change(page, result);
   }
+  show_data_sizes(page, result.before, {});
   show_opaque(page, result.after);
   if (!result.profile.open_below.empty() && result.profile.min != result.profile.max &&
       !result.rewrites.empty())
-    page.heading("It serves shapes from " + format_shapes(result.profile.min));
+    page.heading("It serves shapes from " + shortened(format_shapes(result.profile.min), kLongestShapes));
   const std::vector<std::string> files(result.files.begin(), result.files.end());
   page.heading(fmt::format(
       "Wrote {}.{}", fmt::join(files, " and "),

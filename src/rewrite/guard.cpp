@@ -85,6 +85,11 @@ Value* choose_guarded(const Graph& graph, size_t steps, const Domain& domain) {
   return best;
 }
 
+bool is_bounded_by_name(Expr margin, const Domain& domain) {
+  return std::ranges::any_of(symbols_in(margin),
+                             [&](Expr symbol) { return domain.guarded_sizes().contains(symbol); });
+}
+
 // A 1 that passes a Reshape to as many more elements as there are broken assumptions. No runtime can tell
 // that Reshape's result in advance, so none optimises it away.
 Value* checked_one(Builder& build, const Shape& margins, DataType type) {
@@ -97,7 +102,11 @@ Value* checked_one(Builder& build, const Shape& margins, DataType type) {
     target = build.op("Add", {target, build.reduce("ReduceSum", broken, {0}, true)});
   }
   // The name is what a runtime shows when it fails.
-  build.set_prefix("onnxfit/input_shapes_are_outside_the_fitted_profile");
+  const bool of_inputs =
+      std::ranges::none_of(margins, [&](Expr margin) { return is_bounded_by_name(margin, build.domain()); });
+  build.set_prefix(
+      of_inputs ? "onnxfit/input_shapes_are_outside_the_fitted_profile"
+                : "onnxfit/input_shapes_are_outside_the_fitted_profile_or_a_size_is_outside_its_bound");
   Value* one = build.shaped("Reshape", {build.real(DataType::kFloat, 1), target}, {}, {1});
   build.set_prefix("onnxfit/guard");
   return build.cast(build.reduce("ReduceMax", one, {0}, false), type);
@@ -136,13 +145,13 @@ void guard_graph(Model& model, Domain& domain, const Place& ready, const Shape& 
 
 void pin_declared_values(Model& model, const Domain& domain) {
   const auto places = places_in(model);
-  for (const Expr assumption : domain.assumptions()) {
-    for (const Expr symbol : symbols_in(assumption)) {
-      const Value* source = domain.source(symbol).value;
-      if (const auto place = places.find(source); place != places.end() && source->producer != nullptr)
-        place->second.graph->pinned.insert(source);
-    }
-  }
+  const auto pin = [&](Expr symbol) {
+    const Value* source = domain.source(symbol).value;
+    if (const auto place = places.find(source); place != places.end() && source->producer != nullptr)
+      place->second.graph->pinned.insert(source);
+  };
+  std::ranges::for_each(domain.guarded_sizes(), pin);
+  for (const Expr assumption : domain.assumptions()) std::ranges::for_each(symbols_in(assumption), pin);
 }
 
 void guard_assumptions(Model& model, Domain& domain) {

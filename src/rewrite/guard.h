@@ -5,7 +5,7 @@
 
 namespace onnxfit {
 
-// Keeps the values whose sizes only the file declares, since the guard will read them.
+// Keeps the values whose sizes only the file declares or a bound limits, since the guard may read them.
 void pin_declared_values(Model& model, const Domain& domain);
 
 // Makes the model fail at shapes that break the domain's assumptions. The profile has no such shape.

@@ -8,9 +8,9 @@
 namespace onnxfit {
 namespace {
 
-bool is_shape_arithmetic(const Node& node) {
-  return node.subgraphs().empty() && std::ranges::all_of(node.outputs, [](const Value* output) {
-           return output != nullptr && output->fact.integers() &&
+bool is_shape_arithmetic(const Node& node, const Domain& domain) {
+  return node.subgraphs().empty() && std::ranges::all_of(node.outputs, [&](const Value* output) {
+           return output != nullptr && !domain.counts.contains(output) && output->fact.integers() &&
                   (output->type() == DataType::kInt64 || output->type() == DataType::kInt32 ||
                    output->type() == DataType::kBool);
          });
@@ -34,7 +34,7 @@ void detach_graph(Model& model, Domain& domain, Graph& graph) {
   std::unordered_set<const Value*> needed(graph.outputs.begin(), graph.outputs.end());
   std::unordered_set<const Value*> named = needed;
   for (const Node* node : graph.nodes) {
-    if (is_shape_arithmetic(*node)) continue;
+    if (is_shape_arithmetic(*node, domain)) continue;
     const Values read = values_read(*node);
     needed.insert(read.begin(), read.end());
     if (!node->subgraphs().empty()) named.insert(read.begin(), read.end());
@@ -42,7 +42,7 @@ void detach_graph(Model& model, Domain& domain, Graph& graph) {
   Builder build(model, domain, graph);
   std::unordered_map<const Value*, Value*> replacements;
   for (Node* node : build.original()) {
-    if (!is_shape_arithmetic(*node)) {
+    if (!is_shape_arithmetic(*node, domain)) {
       for (Value*& input : node->inputs) {
         if (const auto found = replacements.find(input); found != replacements.end()) input = found->second;
       }

@@ -11,6 +11,8 @@ namespace {
 
 // Each trace stores what blocked the one before.
 constexpr int kMaxTraces = 8;
+// The slice of a named value moves up through those that have this share of its bytes.
+constexpr int64_t kShareOfNamed = 64;
 
 struct Narrowing {
   const Node* reader;
@@ -90,9 +92,7 @@ std::vector<Narrowing> narrowings_of(Survey& survey, const Plan& plan, const Val
   return all;
 }
 
-}  // namespace
-
-bool narrow_to_selections(const Context& context, Graph& graph) {
+bool narrow(const Context& context, Graph& graph, const std::function<bool(const Value&)>& is_wanted) {
   Domain& domain = context.domain;
   Survey survey(graph, domain);
   Plan plan{std::vector(graph.nodes.size(), Storage::kWhole)};
@@ -102,7 +102,7 @@ bool narrow_to_selections(const Context& context, Graph& graph) {
     // What replaces a node is narrowed in the next round.
     if (value == nullptr || !context.is_large(*value) || narrowings.contains(node)) continue;
     plan.storage[survey.position(node)] = Storage::kVirtual;
-    if (survey.uses().is_output(value)) continue;
+    if (survey.uses().is_output(value) || !is_wanted(*value)) continue;
     for (Narrowing& one : narrowings_of(survey, plan, *value)) {
       const Shape part =
           Cut::along(*value, one.selection.axis).tile_shape(value->shape(), one.selection.length);
@@ -130,6 +130,30 @@ bool narrow_to_selections(const Context& context, Graph& graph) {
   remove_unused(graph);
   survey.quantized_groups().restore(context.model, domain, graph);
   return true;
+}
+
+}  // namespace
+
+bool narrow_to_selections(const Context& context, Graph& graph) {
+  return narrow(context, graph, context.is_large);
+}
+
+void narrow_named(const Context& context, const std::vector<std::string>& names) {
+  Graph& graph = context.model.graph();
+  const auto bytes = [&](const Value& value) { return bytes_of(value.fact, over_profile(context.domain)); };
+  for (const std::string& name : names) {
+    const auto is_named = [&](const Value& value) { return value.name == name; };
+    const auto found = std::ranges::find_if(graph.nodes, [&](const Node* node) {
+      return node->output() != nullptr && is_named(*node->output());
+    });
+    if (found == graph.nodes.end()) continue;
+    const int64_t least = bytes(*(*found)->output()) / kShareOfNamed;
+    Context wider = context;
+    wider.is_large = [&](const Value& value) {
+      return bytes(value) != kUnbounded && (bytes(value) >= least || context.is_large(value));
+    };
+    narrow(wider, graph, is_named);
+  }
 }
 
 }  // namespace onnxfit

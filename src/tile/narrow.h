@@ -12,4 +12,7 @@ namespace onnxfit {
 // Narrows each such value along one axis. Returns whether there was any.
 bool narrow_to_selections(const Context& context, Graph& graph);
 
+// Narrows the main graph's values of these names, whatever their size.
+void narrow_named(const Context& context, const std::vector<std::string>& names);
+
 }  // namespace onnxfit

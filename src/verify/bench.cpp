@@ -15,6 +15,7 @@
 #include "support/units.h"
 #include "verify/agreement.h"
 #include "verify/inputs.h"
+#include "verify/parts.h"
 #include "verify/shapes.h"
 #include "verify/subject.h"
 
@@ -149,7 +150,8 @@ Benchmark bench(const BenchSettings& settings) {
                              .device_limit = settings.device_limit};
     if (!settings.trace.empty()) options.trace = std::filesystem::path(settings.trace) / row.model.stem();
     Arrays outputs = measure_in_child(options, as_inputs_of(models[i], inputs), settings.runs, row);
-    row.error = largest_error(reference, outputs);
+    row.error = largest_error(parts_of(reference, settings.outputs, outputs),
+                              parts_of(outputs, settings.outputs, reference));
     if (reference.empty()) reference = std::move(outputs);
   }
   return benchmark;

@@ -1,7 +1,7 @@
 // Time and peak memory of several models on the same inputs.
 #pragma once
 
-#include "profile/profile.h"
+#include "profile/named.h"
 #include "runtime/session.h"
 
 namespace onnxfit {
@@ -13,9 +13,10 @@ struct BenchSettings {
   int runs = 5;
   bool host_arena = true;
   std::optional<int64_t> device_limit;
-  Arrays inputs;      // instead of generated ones
-  Arrays expected;    // what outputs are compared with, instead of the first model's
-  std::string trace;  // a folder for ONNX Runtime's traces
+  Arrays inputs;          // instead of generated ones
+  Arrays expected;        // what outputs are compared with, instead of the first model's
+  std::string trace;      // a folder for ONNX Runtime's traces
+  OutputChanges outputs;  // that some of the models have
 };
 
 struct BenchRow {

@@ -6,6 +6,7 @@
 #include "runtime/host_memory.h"
 #include "verify/agreement.h"
 #include "verify/inputs.h"
+#include "verify/parts.h"
 #include "verify/sampling/samples.h"
 
 namespace onnxfit {
@@ -146,11 +147,14 @@ void check_whole_model(const Trial& trial, Check& check) {
   {
     const Arrays want = run_original(trial.inputs);
     if (want.empty()) throw OriginalFails("none of its outputs is a tensor of numbers");
-    const Worst worst = compare(
-        output_names(trial.original.model()), want, trial.fitted.run(trial.inputs), precisions_of(trial),
-        want, [&](Precision precision) { return run_original(nudged(trial.inputs, precision)); });
+    const Arrays got = trial.fitted.run(trial.inputs);
+    const Worst worst =
+        compare(output_names(trial.original.model()), want, got, precisions_of(trial), want,
+                [&](Precision precision) { return run_original(nudged(trial.inputs, precision)); });
     check.agrees = worst.agrees();
     check.finding = worst.finding();
+    if (!check.agrees && got.at(worst.name()).size() < want.at(worst.name()).size())
+      check.finding += " If `fit` was given --slice-output, give the same here.";
   }
   try {
     if (!check.agrees) find_first_divergence(trial, check);
@@ -164,9 +168,9 @@ void check_expected(const Trial& trial, const Arrays& expected, Check& check) {
     return coarser(in_models(name), {expected.at(name).type});
   };
   const Arrays got = trial.fitted.run(trial.inputs);
-  const Worst worst =
-      compare(output_names(trial.fitted.model()), expected, got, precision_of, got,
-              [&](Precision precision) { return trial.fitted.run(nudged(trial.inputs, precision)); });
+  const Worst worst = compare(
+      output_names(trial.fitted.model()), parts_of(expected, trial.settings.outputs, got), got, precision_of,
+      got, [&](Precision precision) { return trial.fitted.run(nudged(trial.inputs, precision)); });
   check.agrees = worst.agrees();
   check.finding = worst.finding();
 }

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "profile/parse.h"
-#include "report/quote.h"
+#include "support/quote.h"
 #include "support/units.h"
 
 namespace onnxfit {

@@ -7,6 +7,7 @@
 #include "io/read.h"
 #include "lower/channels_last.h"
 #include "rewrite/decompose.h"
+#include "rewrite/outputs.h"
 #include "runtime/libraries.h"
 #include "verify/halves.h"
 #include "verify/inputs.h"
@@ -29,12 +30,16 @@ Model read_as_run(const std::filesystem::path& path) {
   return kernels_library() ? read_model_for_kernels(path) : read_model(path);
 }
 
-Subject::Subject(std::filesystem::path path, Runtime runtime, Progress progress, Halves halves)
+Subject::Subject(std::filesystem::path path, Runtime runtime, Progress progress, const OutputChanges& changes,
+                 Halves halves)
     : path_(std::move(path)),
       model_(prepared(read_as_run(path_), halves)),
       options_{.runtime = std::move(runtime), .kernels = uses_kernels(model_), .checking = true},
       progress_(std::move(progress)),
-      halves_(halves) {
+      halves_(halves),
+      has_changed_outputs_(!changes.empty()) {
+  for (const Value* output : model_.graph().outputs) outputs_in_file_.push_back({output->name});
+  change_outputs(model_, changes);
   Domain domain = infer(model_, {});
   const auto is_missing = [&](const Node& node) {
     return options_.runtime.provider != Provider::kCuda && has_trait(&node, Operator::kOnlyCuda);
@@ -62,7 +67,7 @@ void Subject::set_shapes(const InputShapes& shapes) {
 }
 
 Arrays Subject::run(const Arrays& inputs) {
-  if (!spelled_out_.empty() || halves_ == Halves::kConfined)
+  if (!spelled_out_.empty() || has_changed_outputs_ || halves_ == Halves::kConfined)
     return run_in_memory(model_.graph().outputs, inputs);
   return Session(path_, options_).run(as_inputs_of(model_, inputs), progress_);
 }

@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "profile/profile.h"
+#include "profile/named.h"
 #include "runtime/session.h"
 #include "sym/ranges.h"
 
@@ -16,10 +16,12 @@ class Subject {
  public:
   enum class Halves { kAsProvided, kConfined };  // see verify/halves.h
 
-  Subject(std::filesystem::path path, Runtime runtime, Progress progress,
+  Subject(std::filesystem::path path, Runtime runtime, Progress progress, const OutputChanges& changes = {},
           Halves halves = Halves::kAsProvided);
 
   Model& model() { return model_; }
+  // Their names, before the changes.
+  const std::vector<Value>& outputs_in_file() const { return outputs_in_file_; }
   // The operators that the provider lacks, which run in the form of standard ones.
   const std::set<std::string>& spelled_out() const { return spelled_out_; }
 
@@ -43,6 +45,8 @@ class Subject {
   Session::Options options_;
   Progress progress_;
   Halves halves_;
+  bool has_changed_outputs_;
+  std::vector<Value> outputs_in_file_;
   std::set<std::string> spelled_out_;
   Point point_, bounds_;
   int64_t needed_bytes_ = 0;

@@ -34,8 +34,9 @@ void expect_same_names(const std::vector<Value*>& original, const std::vector<Va
     return all;
   };
   if (names(original) == names(fitted)) return;
-  throw InputError("the original's {} are '{}', but the fitted model's are '{}'; is it the same model?", what,
-                   fmt::join(names(original), "', '"), fmt::join(names(fitted), "', '"));
+  throw InputError("the original's {} are '{}', but the fitted model's are '{}'; is it the same model?{}",
+                   what, fmt::join(names(original), "', '"), fmt::join(names(fitted), "', '"),
+                   what == "outputs" ? " If `fit` was given --drop-output, give the same here." : "");
 }
 
 // ONNX Runtime reads weights outside the meter, and then repacks them inside it.
@@ -51,7 +52,7 @@ class Verifier {
  public:
   explicit Verifier(const VerifySettings& settings)
       : settings_(settings),
-        original_(settings.original, settings.runtime, settings.progress),
+        original_(settings.original, settings.runtime, settings.progress, settings.outputs),
         fitted_(settings.fitted, settings.runtime, settings.progress) {
     expect_same_names(original_.model().graph().inputs, fitted_.model().graph().inputs, "inputs");
     expect_same_names(original_.model().graph().outputs, fitted_.model().graph().outputs, "outputs");
@@ -134,8 +135,8 @@ class Verifier {
     if (!result_.agrees || settings_.runtime.provider != Provider::kCpu ||
         !computes_in(fitted_.model(), DataType::kFloat16))
       return;
-    const auto confined = [&](const std::filesystem::path& path) {
-      return Subject(path, settings_.runtime, settings_.progress, Subject::Halves::kConfined);
+    const auto confined = [&](const std::filesystem::path& path, const OutputChanges& changes) {
+      return Subject(path, settings_.runtime, settings_.progress, changes, Subject::Halves::kConfined);
     };
     const auto body = [](const Trial& trial, Check& check) {
       check_whole_model(trial, check);
@@ -144,7 +145,7 @@ class Verifier {
             " A GPU would show this. Keep those nodes in float32 with --keep-nodes, or use --bf16.";
     };
     const Check check{"float16 range", label, shapes};
-    Subject fitted = confined(settings_.fitted);
+    Subject fitted = confined(settings_.fitted, {});
     refusal_ = "it needs more memory than there is; raise --memory.";
     if (!can_run(original_, shapes, 1) || !attempt(original_, fitted, check, body, given)) {
       return skip("The range of float16", shapes);
@@ -153,7 +154,7 @@ class Verifier {
       result_.not_checked.emplace_back("The range of float16 on real data: give --inputs.");
     if (result_.agrees || !computes_in(original_.model(), DataType::kFloat16)) return;
     // Leaving the range just where the original does is no fault of the rewrite.
-    Subject original = confined(settings_.original);
+    Subject original = confined(settings_.original, settings_.outputs);
     if (attempt(original, fitted, check, body, given)) result_.checks.erase(result_.checks.end() - 2);
   }
 
@@ -276,10 +277,12 @@ class Verifier {
 
   void check_given_inputs() {
     Model& model = original_.model();
-    const auto& [inputs, outputs] = std::pair(model.graph().inputs, model.graph().outputs);
+    const std::vector<Value*>& inputs = model.graph().inputs;
+    std::vector<const Value*> outputs;
+    for (const Value& output : original_.outputs_in_file()) outputs.push_back(&output);
     const Arrays given =
         as_inputs_of(model, match_names(settings_.inputs, {inputs.begin(), inputs.end()}, "inputs"));
-    const Arrays expected = match_names(settings_.expected, {outputs.begin(), outputs.end()}, "outputs");
+    const Arrays expected = match_names(settings_.expected, outputs, "outputs");
     infer(model, settings_.profile);
     const InputShapes shapes = shapes_of(model, given);
     original_.set_shapes(shapes);

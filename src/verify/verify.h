@@ -1,7 +1,7 @@
 // Whether a fitted model computes what its original does, on a machine where the original may not run.
 #pragma once
 
-#include "profile/profile.h"
+#include "profile/named.h"
 #include "runtime/session.h"
 
 namespace onnxfit {
@@ -14,6 +14,7 @@ struct VerifySettings {
   Arrays inputs;    // the user's own; with no profile, the only ones tried
   Arrays expected;  // the outputs for `inputs`, from elsewhere
   Progress progress = ignore_progress;
+  OutputChanges outputs = {};  // those that `fit` made
 };
 
 struct Check {

@@ -190,6 +190,27 @@ def test_names_and_target_files_in_any_unicode(cli, tmp_path, encoding):
         ("\nKilled by signal 15.", "neither", "ort-cpu", ""),
         ("SafeIntOnOverflow() Integer overflow", "limit", "ort-cpu", "cannot address"),
         ("WebGPU: Buffer size (3221225472) exceeds the max buffer size limit (268435456).", "limit", "portable", "256"),
+        ("\nExited (137) 2 minutes ago", "memory", "ort-cpu", "was killed"),
+        ("\nOut of memory: Killed process 7 (python) anon-rss:1048576kB", "memory", "ort-cpu", "ended at 1.0 GiB"),
+        ('\n"OOMKilled": true', "memory", "ort-cpu", ""),
+        ('\n"OOMKilled": false, "OomKillDisable": null', "neither", "ort-cpu", ""),
+        ("CUDAExecutionProvider DmlFusedNode_0 887A0005", "memory", "portable", "device was lost"),
+        ("[OpenVINO-EP] [GPU] out of GPU resources", "memory", "portable", ""),
+        (
+            "[OpenVINO-EP] Exceeded max size of memory object allocation: requested 3221225472 bytes, "
+            "but max alloc size supported by device is 1073741824 bytes.",
+            "limit",
+            "portable",
+            "may take 1.0 GiB",
+        ),
+        (
+            "WebGPU: Binding size (3221225472) of [Buffer] is larger than the maximum binding size (134217728).",
+            "limit",
+            "portable",
+            "may take 128",
+        ),
+        ("std::bad_alloc\n| tensorrt | libtriton_tensorrt.so | CUDA", "memory", "ort-cuda", ""),
+        ("\nfailed to allocate pinned system memory: no pool, falling back to non-pinned", "neither", "ort-cpu", ""),
         ("Invalid rank", "neither", "ort-cpu", ""),
     ],
 )
@@ -199,6 +220,19 @@ def test_failures_of_onnx_runtime(cli, tmp_path, message, cause, target, fact):
     assert (report["diagnosis"]["cause"], report["target"]) == (cause, target)
     assert fact in report["diagnosis"]["explanation"]
     assert (report["memory"] is not None and report["memory"] < report["peak_bytes"]) == (cause != "neither")
+
+
+@pytest.mark.parametrize("message", ["std::bad_alloc", "CUDA_ERROR_OUT_OF_MEMORY"])
+def test_the_budget_from_a_log_leaves_the_runtime_what_it_cannot_do_without(cli, tmp_path, message):
+    (tmp_path / "run.log").write_text("--shapes=x:1x4x32x32,context:1x77x32\n" + FAILED_NODE.format(node="") + message)
+    report = cli.json("fit", example("diffusion"), "-o", tmp_path / "f.onnx", "--from-log", tmp_path / "run.log")
+    assert report["runtime_bytes"] <= report["memory"] < report["before"]["runtime_bytes"]
+
+
+def test_a_tiny_tensor_is_only_the_last_straw(cli, tmp_path):
+    shape = next(node for node in onnx.load(example("diffusion")).graph.node if node.op_type == "Unsqueeze")
+    report = inspect(cli, tmp_path, example("diffusion"), f"{SHAPES}\n{FAILED_NODE.format(node=shape.name)}bad_alloc")
+    assert report["diagnosis"]["tensor"] == report["tensors"][0]["name"]
 
 
 @pytest.mark.parametrize("quote", ["\\'", "\\\\\\'", "&#39;", "\\u0027", "\u2019"])

@@ -1,4 +1,4 @@
-#include "report/quote.h"
+#include "support/quote.h"
 
 #include <fmt/format.h>
 

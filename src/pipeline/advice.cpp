@@ -1,0 +1,78 @@
+#include "pipeline/advice.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "support/arithmetic.h"
+#include "support/quote.h"
+#include "support/units.h"
+
+namespace onnxfit {
+namespace {
+
+// Outputs are in the way if they take this share of what the weights leave.
+constexpr int64_t kShareOfRoom = 4;
+constexpr size_t kMaxFlags = 8;
+
+// Such as logits: a vector of fixed width for each position.
+bool has_positions(const TensorSize& output) {
+  return is_floating(output.type) && output.shape.size() == 3 && output.shape[1] > 1 &&
+         output.formula.ends_with(fmt::format(", {}]", output.shape[2]));
+}
+
+// The outputs of one family, such as the attention maps of all layers, differ first in a number.
+std::string family_of(const TensorSize& output, const std::vector<TensorSize>& outputs) {
+  const std::string stem = output.name.substr(0, output.name.find_first_of("0123456789"));
+  const auto members =
+      std::ranges::count_if(outputs, [&](const TensorSize& one) { return one.name.starts_with(stem); });
+  return stem != output.name && members > 1 && members < std::ssize(outputs) ? stem + "*" : output.name;
+}
+
+std::string flags(std::string_view flag, const std::vector<std::string>& names, std::string_view value) {
+  std::vector<std::string> words;
+  for (const std::string& name : std::span(names).first(std::min(names.size(), kMaxFlags)))
+    words.push_back(fmt::format("{} {}", flag, shell_word(fmt::format("{}={}", name, value))));
+  return fmt::format("{}{}", fmt::join(words, " "), names.size() > kMaxFlags ? " and so on" : "");
+}
+
+}  // namespace
+
+std::string advice_on_outputs(const Inspection& inspection, const Limits& limits) {
+  const std::vector<TensorSize>& outputs = inspection.outputs;
+  if (outputs.empty()) return "";
+  const TensorSize& largest = outputs.front();
+  int64_t bytes = 0;
+  for (const TensorSize& output : outputs) bytes = saturating_add(bytes, output.bytes);
+  const int64_t room = limits.memory.value_or(kUnbounded) - inspection.weight_bytes;
+  if (largest.elements <= largest.limit && (room <= 0 || bytes < room / kShareOfRoom)) return "";
+  std::string advice = fmt::format("The output '{}' is [{}], {}, and no rewrite shrinks an output.",
+                                   largest.name, fmt::join(largest.shape, ", "), format_bytes(largest.bytes));
+  if (has_positions(largest)) {
+    advice += fmt::format(" If only its last position is needed, add --slice-output {}",
+                          shell_word(largest.name + "[:,-1:]"));
+  } else if (outputs.size() > 1) {
+    advice +=
+        fmt::format(" If it is not needed, add --drop-output {}", shell_word(family_of(largest, outputs)));
+  } else {
+    advice += " If only a part is needed, name that with --slice-output.";
+  }
+  return advice;
+}
+
+std::string advice_on_bounds(const Inspection& inspection) {
+  std::vector<std::string> names;
+  for (const SizeBound& size : inspection.data_sizes) {
+    if (size.most == kUnbounded) names.push_back(size.name);
+  }
+  if (names.empty()) return "";
+  return fmt::format(
+      "give the most that data can make it, with {}, or have that measured with --inputs FILE.npz",
+      flags("--bound", names, "N"));
+}
+
+std::string advice_on_dimensions(const Profile& profile) {
+  return flags("--dim", profile.open_dimensions, "MIN:MAX");
+}
+
+}  // namespace onnxfit
