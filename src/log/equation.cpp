@@ -24,6 +24,11 @@ class Solver {
 
   Roots run() {
     for (size_t i = 0; i < unknowns_.size(); ++i) set(i, 1);
+    for (const Expr size : equation_.shape) {
+      size_t& last = last_unknowns_.emplace_back(0);
+      for (size_t i = 0; i < unknowns_.size(); ++i)
+        last = std::ranges::count(symbols_in(size), unknowns_[i]) > 0 ? i : last;
+    }
     search(0);
     return roots_;
   }
@@ -46,6 +51,15 @@ class Solver {
     return is_short || elements < equation_.elements.low ? -1 : 0;
   }
 
+  // Whether the axes that the later unknowns do not change have their dimensions.
+  bool may_match(size_t unknown) const {
+    for (size_t axis = 0; axis < equation_.dims.size(); ++axis) {
+      if (last_unknowns_[axis] <= unknown && point_(equation_.shape[axis]) != equation_.dims[axis])
+        return false;
+    }
+    return true;
+  }
+
   // The least value at which the comparison is at least `sign`.
   int64_t first_with(size_t unknown, int sign) {
     int64_t low = 1;
@@ -66,7 +80,7 @@ class Solver {
       for (int64_t value = 1; roots_.is_complete; ++value) {
         set(unknown, value);
         if (compare() > 0) break;
-        search(unknown + 1);
+        if (may_match(unknown)) search(unknown + 1);
       }
     } else {
       bisect(unknown);
@@ -102,6 +116,7 @@ class Solver {
   const std::vector<Expr>& unknowns_;
   Point point_;
   std::vector<int64_t> values_, latest_;
+  std::vector<size_t> last_unknowns_;  // for each axis
   Roots roots_;
   int64_t evaluations_ = 0;
 };

@@ -116,7 +116,9 @@ void find_overflow(std::string_view text, Log& log) {
 bool was_killed(std::string_view text) {
   bool killed = says_any(text, {"SIGKILL", "signal9", "code137", "Code:137", "status137", "Exited(137)",
                                 "code-9", "code=-9", "code:-9", "status-9"});
-  after_each(text, "Killed", [&](Scanner scanner) { killed = killed || !scanner.take("by"); });
+  after_each(text, "Killed", [&](Scanner scanner) {
+    killed = killed || (!scanner.record_so_far().ends_with("OOMKilled") && !scanner.take("by"));
+  });
   return killed;
 }
 

@@ -192,6 +192,30 @@ def test_rows_that_a_reshape_skews_are_cut(fit, columns):
     fitted.agrees()
 
 
+@pytest.mark.parametrize(("fill", "is_cut"), [(0, True), (2, False)])
+def test_rows_that_are_skewed_through_padding_are_cut(fit, fill, is_cut):
+    """From distances to keys and back, as in VITS. The way back reads the padding of the row before."""
+    text = f"""g (float[2,N,1] x) => (float[2,?,1] y)
+               <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] two = {{2}}, int64[1] last = {{-1}},
+                int64[2] flat = {{2,-1}}, int64[2] column = {{0,1}}, int64[2] axes = {{1,2}},
+                int64 from = {{0}}, int64 by = {{1}}, float fill = {{{fill}}}>
+               {{ n = Shape<start=1, end=2>(x) less = Sub(n, one) more = Add(n, one) m = Add(n, less) even = Add(n, n)
+                  to = Squeeze(m) r = Range(from, to, by) f = Cast<to=1>(r) a = Sin(f) s = Mul(x, a)
+                  after = Concat<axis=0>(zero, less) before = Concat<axis=0>(n, zero)
+                  p = Pad(s, column, , last) q = Reshape(p, flat) t = Pad(q, after, , last)
+                  tall = Concat<axis=0>(two, more, m) u = Reshape(t, tall) ends = Concat<axis=0>(n, m)
+                  keys = Slice(u, after, ends, axes) w = Softmax(keys)
+                  b = Pad(w, after, fill, last) c = Reshape(b, flat) d = Pad(c, before, , last)
+                  wide = Concat<axis=0>(two, n, even) e = Reshape(d, wide) z = Slice(e, one, even, two)
+                  v = Unsqueeze(a, one) y = MatMul(z, v) }}"""
+    if not is_cut:
+        assert "over the limit" in fit(text, {"N": 61}, "--max-elements", 2000, status=1).error
+        return
+    fitted = fit(text, {"N": 61}, "--max-elements", 2000)
+    assert fitted.largest() <= 2000
+    fitted.agrees()
+
+
 def test_a_split_is_cut_along_its_own_axis(fit):
     text = """g (float[1] x) => (float[1] y) <int64 from = {0}, int64 to = {6000}, int64 by = {1}>
               { r = Range(from, to, by) f = Cast<to=1>(r) m = Mul(f, x) s = Sin(m) a, b = Split<num_outputs=2>(s)
