@@ -11,7 +11,9 @@ from benchmarks.command import onnxfit, profile_flags
 
 
 def check(model: Path, fitted: Path) -> bool:
-    profile = profile_flags(json.loads(model.with_suffix(".json").read_text()))
+    description, sample = json.loads(model.with_suffix(".json").read_text()), model.with_suffix(".npz")
+    flags = description.get("flags", [])
+    profile = [*profile_flags(description), *flags]
     needs = onnxfit("inspect", model, *profile)
     activations, start = needs["runtime_bytes"] - needs["weight_bytes"], time.monotonic()
     try:
@@ -19,7 +21,8 @@ def check(model: Path, fitted: Path) -> bool:
     except RuntimeError as error:
         print(f"refused {model.stem:10} {' '.join(str(error).split())}", flush=True)
         return True
-    seconds, report = time.monotonic() - start, onnxfit("verify", model, fitted, *profile)
+    seconds = time.monotonic() - start
+    report = onnxfit("verify", model, fitted, *(["--inputs", sample, *flags] if sample.exists() else profile))
     last = report["checks"][-1]
     print(
         f"{'agrees' if report['agrees'] else 'WRONG':7} {model.stem:10} a quarter of {activations >> 20} MiB, "
@@ -31,7 +34,9 @@ def check(model: Path, fitted: Path) -> bool:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.quarter", description=__doc__)
-    parser.add_argument("models", nargs="+", type=Path, help="each with its shapes in NAME.json")
+    parser.add_argument(
+        "models", nargs="+", type=Path, help="each with its shapes in NAME.json, or inputs in NAME.npz too"
+    )
     with tempfile.TemporaryDirectory() as scratch:
         agreed = [check(model, Path(scratch) / "fitted.onnx") for model in parser.parse_args().models]
     sys.exit(0 if all(agreed) else 1)

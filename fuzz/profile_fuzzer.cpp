@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdlib>
 
+#include "profile/named.h"
 #include "profile/parse.h"
 #include "support/error.h"
 
@@ -33,11 +34,21 @@ void check_count(std::string_view text) {
   if (parse_count(text) < 1) std::abort();
 }
 
+void check_dimensions(std::string_view text) {
+  for (const auto& [name, range] : parse_dimensions({std::string(text)})) {
+    if (range.min.value_or(0) < 0 || range.min.value_or(0) > range.opt || range.opt > range.max) std::abort();
+  }
+}
+
+void check_slice(std::string_view text) {
+  if (parse_output_slice(std::string(text)).axes.empty()) std::abort();
+}
+
 }  // namespace
 }  // namespace onnxfit
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
-  for (const auto check : {onnxfit::check_profile, onnxfit::check_bytes, onnxfit::check_count}) {
+  for (const auto check : {onnxfit::check_profile, onnxfit::check_bytes, onnxfit::check_count, onnxfit::check_dimensions, onnxfit::check_slice}) {
     try {
       check({data, size});
     } catch (const onnxfit::InputError&) {

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
@@ -22,6 +23,8 @@ class Pretrained:
     source: str  # a class of transformers, or a ready ONNX file
     inputs: dict[str, tuple[int | str, ...]]
     axes: dict[str, tuple[int, int, int]]  # min, traced and max
+    flags: tuple[str, ...] = ()  # for every command
+    sample: dict[str, list[Any]] | None = None  # where generated inputs will not do
 
 
 TEXT: dict[str, tuple[int | str, ...]] = {"input_ids": ("batch", "length"), "attention_mask": ("batch", "length")}
@@ -29,10 +32,11 @@ IMAGE: dict[str, tuple[int | str, ...]] = {"pixel_values": ("batch", 3, "height"
 DECODED: dict[str, tuple[int | str, ...]] = {"decoder_input_ids": ("batch", "decoded")}
 TOKENS = {"batch": (1, 2, 4), "length": (8, 9, 512), "decoded": (2, 5, 32)}
 PIXELS = {"batch": (1, 1, 1), "height": (64, 224, 800), "width": (64, 224, 800)}
+HELLO = (20, 0, 59, 0, 24, 0, 120, 0, 27, 0, 100, 0, 3, 0)
 
 MODELS = {
     "bert": Pretrained("google-bert/bert-base-uncased", "AutoModel", TEXT, TOKENS),
-    "gpt2": Pretrained("openai-community/gpt2", "AutoModelForCausalLM", TEXT, TOKENS),
+    "gpt2": Pretrained("openai-community/gpt2", "AutoModelForCausalLM", TEXT, TOKENS, ("--slice-output=out[:,-1:]",)),
     "t5": Pretrained("google-t5/t5-small", "AutoModelForSeq2SeqLM", TEXT | DECODED, TOKENS),
     "vit": Pretrained(
         "google/vit-base-patch16-224",
@@ -62,6 +66,9 @@ MODELS = {
         "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
         {"input": (1, "length"), "input_lengths": (1,), "scales": (3,)},
         TOKENS,
+        ("--bound=/ReduceMax_output_0=2048",),
+        # "Hello", again and again, and without noise, so that two runs can be compared.
+        {"input": [[1, 0, *HELLO * 36, 2]], "input_lengths": [3 + 36 * len(HELLO)], "scales": [0, 1, 0]},
     ),
 }
 
@@ -106,7 +113,9 @@ def export(spec: Pretrained, path: Path) -> None:
         end: ",".join(f"{name}:{'x'.join(map(str, dims))}" for name, dims in shapes(which).items())
         for end, which in (("min", 0), ("opt", 2), ("max", 2))
     }
-    path.with_suffix(".json").write_text(json.dumps(profile, indent=2) + "\n")
+    path.with_suffix(".json").write_text(json.dumps(profile | {"flags": spec.flags}, indent=2) + "\n")
+    if spec.sample:
+        np.savez(path.with_suffix(".npz"), allow_pickle=False, **spec.sample)
 
 
 if __name__ == "__main__":

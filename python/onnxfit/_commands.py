@@ -6,7 +6,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from onnxfit import _native
-from onnxfit._arguments import Arrays, File, Model, Names, Ranges, Shapes, Size, job_of, name_list, packed, path_or_bytes
+from onnxfit._arguments import (
+    Arrays,
+    File,
+    Model,
+    Names,
+    Ranges,
+    Shapes,
+    Size,
+    job_of,
+    name_list,
+    packed,
+    path_or_bytes,
+)
 from onnxfit._results import FitResult, Inspection, R, Verification, result_of
 
 

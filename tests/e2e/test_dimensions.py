@@ -40,7 +40,11 @@ def test_every_command_takes_dimensions(cli, tmp_path, model):
 
 
 def test_missing_dimensions_are_named(cli, tmp_path, model):
-    assert cli.json("inspect", model, "--dim=batch=2", status=1)["open_dimensions"] == ["tokens", "past + 1", "gain.shape[0]"]
+    assert cli.json("inspect", model, "--dim=batch=2", status=1)["open_dimensions"] == [
+        "tokens",
+        "past + 1",
+        "gain.shape[0]",
+    ]
     error = cli("fit", model, "-o", tmp_path / "f.onnx", "--dim=batch=2,tokens=3", status=2).stderr
     assert "--dim 'past + 1=MIN:MAX'" in error
 
@@ -56,7 +60,10 @@ def test_a_sample_gives_the_largest_shapes_that_no_flag_does(cli, tmp_path, mode
 
 def test_a_sample_for_a_conversion_is_no_profile(cli, tmp_path, model):
     np.savez(tmp_path / "in.npz", **feeds(1, 4, 2))
-    assert cli.json("fit", model, "-o", tmp_path / "f.onnx", "--fp16", "--inputs", tmp_path / "in.npz")["profile"]["max"] == {}
+    assert (
+        cli.json("fit", model, "-o", tmp_path / "f.onnx", "--fp16", "--inputs", tmp_path / "in.npz")["profile"]["max"]
+        == {}
+    )
 
 
 @pytest.mark.parametrize(
@@ -77,7 +84,10 @@ def test_bad_dimensions(cli, model, dims, words):
 
 def test_an_array_of_another_rank(cli, tmp_path, model):
     np.savez(tmp_path / "in.npz", q=np.ones((2, 3)))
-    assert "has 4 dimensions, but its array has 2" in cli("inspect", model, "--inputs", tmp_path / "in.npz", status=2).stderr
+    assert (
+        "has 4 dimensions, but its array has 2"
+        in cli("inspect", model, "--inputs", tmp_path / "in.npz", status=2).stderr
+    )
 
 
 def diagnose(cli, tmp_path, model, log, *flags):
@@ -92,7 +102,9 @@ def arena_failure(node, size):
     )
 
 
-@pytest.mark.parametrize("node", ["/Softmax", "/MatMul/MatMulScaleFusion/", "/MatMul_FusedMatMulAndScale", "DmlFusedNode_0"])
+@pytest.mark.parametrize(
+    "node", ["/Softmax", "/MatMul/MatMulScaleFusion/", "/MatMul_FusedMatMulAndScale", "DmlFusedNode_0"]
+)
 def test_a_byte_count_settles_the_one_open_dimension(cli, tmp_path, model, node):
     log = arena_failure(node, 4 * 3 * 4 * 5001 * 5008)
     report = diagnose(cli, tmp_path, model, log, "--dim=batch=3,past + 1=7,gain.shape[0]=8")

@@ -36,9 +36,29 @@ def folder(tmp_path):
     return tmp_path
 
 
+@pytest.fixture(scope="session")
+def hub():
+    huggingface_hub = pytest.importorskip("huggingface_hub")
+    try:
+        huggingface_hub.model_info("Xenova/all-MiniLM-L6-v2", timeout=20)
+    except Exception as error:
+        pytest.skip(f"the Hugging Face hub cannot be reached: {error}")
+
+
 @pytest.mark.parametrize("section", SECTIONS)
-def test_commands(cli, folder, section):
-    environment = os.environ | {"PATH": f"{Path(cli.path).parent}:{os.environ['PATH']}"}
+def test_commands(cli, folder, section, request):
+    path = f"{Path(cli.path).parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path}
+    if "$ hf download" in section or "smollm2.onnx" in section:
+        request.getfixturevalue("hub")
+        # Checking every pass would take most of the time.
+        del environment["ONNXFIT_CHECK_PASSES"]
+    if "smollm2.onnx" in section:
+        from decoder import write_decoder
+
+        write_decoder(folder / "smollm2.onnx", layers=2)
+    for code in blocks(section, "python"):
+        subprocess.run([sys.executable, "-c", code], cwd=folder, check=True)
     for command in re.findall(r"^\$ ((?:.*\\\n)*.*)", "".join(blocks(section, "console")), re.MULTILINE):
         done = subprocess.run(command, shell=True, cwd=folder, env=environment, capture_output=True, text=True)
         assert done.returncode == command.endswith("# exits 1"), f"{command}\n{done.stdout}{done.stderr}"

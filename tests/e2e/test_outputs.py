@@ -68,7 +68,9 @@ def test_a_dropped_output_is_not_computed(cli, tmp_path, model):
 
 def test_verify_tells_one_slice_from_another(cli, tmp_path, model):
     cli("fit", model, "-o", tmp_path / "f.onnx", *PROFILE, LAST)
-    assert not cli.json("verify", model, tmp_path / "f.onnx", *PROFILE, "--slice-output=logits[:,:1]", status=1)["agrees"]
+    assert not cli.json("verify", model, tmp_path / "f.onnx", *PROFILE, "--slice-output=logits[:,:1]", status=1)[
+        "agrees"
+    ]
     report = cli.json("verify", model, tmp_path / "f.onnx", *PROFILE, status=1)
     assert "--slice-output" in report["checks"][-1]["finding"]
 

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from graphs import described, example, run
+from graphs import Graph, described, example, run, weights
 
 onnxfit = pytest.importorskip("onnxfit", reason="needs `pip install .`")
 NETVLAD = example("netvlad")
@@ -32,6 +32,19 @@ def test_fit_and_verify_a_model_proto(tmp_path):
     (y,) = run(NETVLAD, {"x": x})
     assert onnxfit.verify(model, fitted, inputs={"x": x}, expect=y).agrees
     assert not onnxfit.verify(NETVLAD, onnx.load(fitted), inputs=[x], expect={"y": 1.01 * y})
+
+
+def test_names_of_dimensions_sizes_and_outputs(tmp_path):
+    g = Graph()
+    wide = g.Tanh(g.MatMul(g.input("x", ["rows", 4]), weights(4, 64)), out="wide")
+    model = g.save(tmp_path / "m.onnx", wide, g.NonZero(wide, out="where"))
+    named = {"dims": {"rows": (1, 256)}, "bounds": {"where": 99}}
+    assert onnxfit.inspect(model, **named).data["data_sizes"] == [{"name": "where.shape[1]", "most": 99, "given": True}]
+    with pytest.warns(UserWarning, match="is 2,048 on --inputs"):
+        assert onnxfit.inspect(model, inputs=[np.ones((32, 4))]).data["profile"]["max"] == {"x": [32, 4]}
+    changes = {"dims": "rows=1:256", "slice_outputs": ["wide[-1]"], "drop_outputs": "where"}
+    assert onnxfit.fit(model, tmp_path / "f.onnx", max_elements=1024, **changes).data["largest_elements"] == 64
+    assert onnxfit.verify(model, tmp_path / "f.onnx", **changes)
 
 
 def test_errors_carry_the_messages_of_the_command_line(cli, tmp_path):

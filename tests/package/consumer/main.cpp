@@ -8,5 +8,6 @@ int main(int argc, char** argv) {
   options.max_shapes = "x:256x512x32x32";
   if (argc != 3 || onnxfit::inspect(argv[1], options).ok) return 1;
   std::cout << onnxfit::fit(argv[1], argv[2], options).text;
-  return onnxfit::inspect(argv[2], options).ok ? 0 : 1;
+  if (!onnxfit::inspect(argv[2], options).ok) return 1;
+  return onnxfit::inspect(argv[1], {.dims = {"batch=1:4"}}).ok ? 0 : 1;
 }
