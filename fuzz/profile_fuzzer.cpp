@@ -48,7 +48,8 @@ void check_slice(std::string_view text) {
 }  // namespace onnxfit
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
-  for (const auto check : {onnxfit::check_profile, onnxfit::check_bytes, onnxfit::check_count, onnxfit::check_dimensions, onnxfit::check_slice}) {
+  for (const auto check : {onnxfit::check_profile, onnxfit::check_bytes, onnxfit::check_count,
+                           onnxfit::check_dimensions, onnxfit::check_slice}) {
     try {
       check({data, size});
     } catch (const onnxfit::InputError&) {

@@ -81,6 +81,38 @@ std::vector<std::string> loosely_bounded_sizes(Model& model, const Profile& prof
   return names;
 }
 
+std::vector<std::string> add_declared_bounds(Model& model, Profile& profile) {
+  Profile trial = profile;
+  const Domain open = infer(model, profile);
+  for (const DataSize& size : open.data_sizes()) {
+    if (open.counts.contains(open.source(size.symbol).value) &&
+        open.ranges().upper(size.symbol) == kUnbounded)
+      trial.bounds[size.name].max = std::max(kTrialBound, open.ranges().lower(size.symbol));
+  }
+  if (trial.bounds.size() == profile.bounds.size()) return {};
+  // With any bound, a formula takes the place of the declaration.
+  const Domain domain = infer(model, trial);
+  const std::vector<const Value*> values = shaped_results(model);
+  std::vector<std::string> names;
+  for (const DataSize& size : domain.data_sizes()) {
+    if (!trial.bounds.contains(size.name) || profile.bounds.contains(size.name)) continue;
+    int64_t most = 0;
+    for (const Value* value : values) {
+      if (!value->declaration || !value->declaration->dims ||
+          std::ssize(*value->declaration->dims) != value->rank())
+        continue;
+      for (int axis = 0; const Declaration::Dim& dim : *value->declaration->dims) {
+        const std::optional<int64_t> excess = (value->shape()[axis++] - size.symbol).constant();
+        if (excess && dim.size > 0) most = std::max(most, checked_add(dim.size, -*excess));
+      }
+    }
+    if (most == 0 || most < domain.ranges().lower(size.symbol)) continue;
+    profile.bounds[size.name] = {std::nullopt, most, most};
+    names.push_back(size.name);
+  }
+  return names;
+}
+
 void check_bounds(Model& model, const Profile& profile) {
   if (profile.bounds.empty()) return;
   const Domain domain = infer(model, profile);

@@ -16,6 +16,9 @@ std::vector<DataSize> sizes_in_shapes(Model& model, const Domain& domain);
 std::vector<std::string> unbounded_sizes(Model& model, Profile profile);
 // Those that the graph bounds only by something like the number of pixels, and that large tensors have.
 std::vector<std::string> loosely_bounded_sizes(Model& model, const Profile& profile);
+// Where nothing else bounds a count, takes the size that the file declares for a tensor of that length.
+// Returns the names of those that it added.
+std::vector<std::string> add_declared_bounds(Model& model, Profile& profile);
 // Throws InputError if a bound names no data size.
 void check_bounds(Model& model, const Profile& profile);
 

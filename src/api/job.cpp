@@ -77,6 +77,13 @@ Reading read_job(const Job& job, ModelFile& source, const Arrays& inputs, const 
   check_bounds(model, reading.profile);
   if (!sample.empty() && reading.profile.open_dimensions.empty())
     reading.warnings = measure_bounds(model, reading.profile, sample, progress);
+  if (reading.profile.open_dimensions.empty()) {
+    for (const std::string& name : add_declared_bounds(model, reading.profile)) {
+      reading.warnings.push_back(fmt::format(
+          "'{}' is taken to be at most {}, as the file declares; if data can make it larger, give --bound",
+          name, reading.profile.bounds.at(name).max));
+    }
+  }
   if (job.log) {
     reading.diagnosis = diagnose(reading.log, model, reading.profile, limits);
     limits.memory = reading.diagnosis->memory;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "analysis/input_symbols.h"
 #include "support/arithmetic.h"
 #include "support/quote.h"
 #include "support/units.h"
@@ -11,8 +12,9 @@
 namespace onnxfit {
 namespace {
 
-// Outputs are in the way if they take this share of what the weights leave.
-constexpr int64_t kShareOfRoom = 4;
+// Outputs are in the way if they take these shares of what the weights leave.
+constexpr int64_t kShareToSlice = 4;
+constexpr int64_t kShareToDrop = 2;
 constexpr size_t kMaxFlags = 8;
 
 // Such as logits: a vector of fixed width for each position.
@@ -42,22 +44,24 @@ std::string advice_on_outputs(const Inspection& inspection, const Limits& limits
   const std::vector<TensorSize>& outputs = inspection.outputs;
   if (outputs.empty()) return "";
   const TensorSize& largest = outputs.front();
+  const bool is_sliced = has_positions(largest);
+  const std::string family = is_sliced ? largest.name : family_of(largest, outputs);
   int64_t bytes = 0;
-  for (const TensorSize& output : outputs) bytes = saturating_add(bytes, output.bytes);
+  for (const TensorSize& output : outputs)
+    bytes = saturating_add(bytes, matches(family, output.name) ? output.bytes : 0);
   const int64_t room = limits.memory.value_or(kUnbounded) - inspection.weight_bytes;
-  if (largest.elements <= largest.limit && (room <= 0 || bytes < room / kShareOfRoom)) return "";
-  std::string advice = fmt::format("The output '{}' is [{}], {}, and no rewrite shrinks an output.",
-                                   largest.name, fmt::join(largest.shape, ", "), format_bytes(largest.bytes));
-  if (has_positions(largest)) {
-    advice += fmt::format(" If only its last position is needed, add --slice-output {}",
-                          shell_word(largest.name + "[:,-1:]"));
-  } else if (outputs.size() > 1) {
-    advice +=
-        fmt::format(" If it is not needed, add --drop-output {}", shell_word(family_of(largest, outputs)));
-  } else {
-    advice += " If only a part is needed, name that with --slice-output.";
-  }
-  return advice;
+  if (largest.elements <= largest.limit &&
+      (room <= 0 || bytes < room / (is_sliced ? kShareToSlice : kShareToDrop)))
+    return "";
+  const std::string fact = fmt::format("No rewrite shrinks an output. '{}' is [{}], and {}takes {}.",
+                                       largest.name, fmt::join(largest.shape, ", "),
+                                       family != largest.name ? "with its like " : "", format_bytes(bytes));
+  if (is_sliced)
+    return fmt::format("{} If only its last position is needed, add --slice-output {}", fact,
+                       shell_word(largest.name + "[:,-1:]"));
+  if (outputs.size() > 1)
+    return fmt::format("{} If that is not needed, add --drop-output {}", fact, shell_word(family));
+  return fact + " If only a part is needed, name that with --slice-output.";
 }
 
 std::string advice_on_bounds(const Inspection& inspection) {

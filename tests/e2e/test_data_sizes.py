@@ -3,6 +3,7 @@
 import shlex
 
 import numpy as np
+import onnx
 import pytest
 from graphs import Graph, run, weights
 from onnx import TensorProto
@@ -89,6 +90,23 @@ def test_clip_bounds_a_length(cli, tmp_path):
     assert sizes(cli.json("fit", model, "-o", fitted, TIGHT)["before"]) == {"frames": 256}
     for each in (-3, 0, 1, 16, 100):
         agree(model, fitted, spoken(each))
+
+
+def test_a_declared_length_is_a_bound(cli, tmp_path):
+    g = Graph()
+    segments = g.input("segments", [256], np.int64)
+    members = g.OneHot(segments, g.Add(g.ReduceMax(segments, keepdims=0, out="last"), 1), [0.0, 1.0])
+    model, fitted = g.save(tmp_path / "m.onnx", g.MatMul(g.Transpose(members), weights(256, 4))), tmp_path / "f.onnx"
+    proto = onnx.load(model)
+    next(value for value in proto.graph.value_info if value.name == members).CopyFrom(
+        onnx.helper.make_tensor_value_info(members, TensorProto.FLOAT, [256, 48])
+    )
+    onnx.save(proto, model)
+    report = cli.json("fit", model, "-o", fitted, TIGHT)
+    assert sizes(report) == {"last": 47} and "as the file declares" in report["warnings"][0]
+    for count in (1, 20, 48):
+        agree(model, fitted, {"segments": np.arange(256) % count})
+    agree_or_stop(model, fitted, {"segments": np.arange(256)})
 
 
 def test_a_negative_count_is_not_taken_for_a_size(cli, tmp_path):

@@ -204,7 +204,9 @@ def test_a_sample_of_inputs_shows_what_the_weights_alone_do_not(cli, convert, tm
     out = convert(model, "--fp16", "--inputs", tmp_path / "sample.npz")
     assert [types_of(out)[name] for name in "hfo"] == [TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.FLOAT16]
     assert_close(evaluate(out, feeds), run(tmp_path / "m.onnx", feeds)[0], 1e-2)
-    assert "--fp16" in cli("fit", out, "-o", tmp_path / "o.onnx", "--inputs", tmp_path / "sample.npz", status=2).stderr
+    assert not cli.json("fit", tmp_path / "m.onnx", "-o", tmp_path / "o.onnx", "--inputs", tmp_path / "sample.npz")[
+        "rewrites"
+    ]
 
 
 def test_an_input_far_from_zero_is_centred_in_float32(convert, tmp_path):
