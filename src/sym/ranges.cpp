@@ -157,8 +157,12 @@ int64_t Ranges::upper(Expr expr) const {
   int effort = kEffort;
   // One term has no parts that could cancel.
   const bool single = expr.terms().size() == 1 || (expr.terms().size() == 2 && expr.terms()[1].atoms.empty());
-  if (const auto factors = single ? std::nullopt : separated(expr))
-    return uppers_[expr] = multiply(bounds(factors->first), bounds(factors->second)).high;
+  if (const auto factors = single ? std::nullopt : separated(expr)) {
+    const int64_t apart = multiply(bounds(factors->first), bounds(factors->second)).high;
+    // A quotient cancels against a size in the other factor.
+    const bool trades_off = std::ranges::any_of(expr.terms().front().atoms, is_quotient_atom);
+    return uppers_[expr] = trades_off ? std::min(apart, plain_bounds(expr).high) : apart;
+  }
   const int64_t bound = single ? plain_bounds(expr).high : relaxed_upper(expr, effort);
   return uppers_[expr] = bound;
 }

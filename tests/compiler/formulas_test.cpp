@@ -86,6 +86,16 @@ TEST(Formulas, TheLargestIsNotAlwaysAtTheMax) {
   EXPECT_EQ(ranges.upper(floor_mod(kA, 16)), 15);
 }
 
+TEST(Formulas, ATileThatShrinksAsASizeGrowsIsBoundedWithThatSize) {
+  const Expr trip = Expr::symbol("trip", 0);
+  Ranges ranges;
+  ranges.set(kA, {1, 2048});
+  ranges.set(kB, {0, 2112});
+  ranges.set(trip, {0, 4});
+  const Expr step = floor_div(4096, kA);
+  EXPECT_EQ(ranges.upper(maximum(minimum(9 - step * trip, step), 1) * kA * (kA + kB)), 4096 * 4160);
+}
+
 TEST(Formulas, OverflowIsAnError) { EXPECT_THROW(Expr(kUnbounded / 2) * kA * 4, OverflowError); }
 
 }  // namespace
