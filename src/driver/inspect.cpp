@@ -257,7 +257,9 @@ Inspection inspect_model(Model& model, const Profile& profile, const Limits& lim
   std::ranges::stable_sort(inspection.oversize, std::greater(), &TensorSize::elements);
   for (const std::string& name : unbounded) inspection.data_sizes.push_back({name, kUnbounded});
   for (const DataSize& size : sizes_in_shapes(model, domain)) {
-    if (const int64_t most = domain.ranges().upper(size.symbol); most != kUnbounded)
+    // The rest are a subgraph's own, such as the trip of a Loop.
+    const bool is_shown = size.is_given || domain.holds_for_the_run(size.symbol);
+    if (const int64_t most = domain.ranges().upper(size.symbol); is_shown && most != kUnbounded)
       inspection.data_sizes.push_back({size.name, most, size.is_given});
   }
   for (const Value* output : graph.outputs) {

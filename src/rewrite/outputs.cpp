@@ -88,9 +88,9 @@ std::vector<RewriteRecord> change_outputs(Model& model, const OutputChanges& cha
       throw InputError("the output '{}' is sliced twice, or both sliced and dropped; give one change",
                        slice.name);
     check_slice(slice, *whole);
-    build.set_prefix(slice.name + "/whole");
+    build.set_prefix(slice.name);
     Value* part = sliced(build, whole, slice);
-    std::swap(part->name, whole->name);
+    part->name = std::exchange(whole->name, model.new_value(slice.name + "/whole")->name);
     std::ranges::replace(graph.outputs, whole, part);
     records.push_back(
         {.kind = "outputs", .description = fmt::format("kept only {}", slice.text), .tensor = whole->name});
