@@ -102,6 +102,7 @@ Ort::Session open(const fs::path& model, const Session::Options& wanted) {
       options.DisableMemPattern().DisablePerSessionThreads().AddConfigEntry("session.use_env_allocators",
                                                                             "1");
     if (wanted.runtime.provider == Provider::kCuda) add_cuda(options, wanted);
+    if (!wanted.optimizes) options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
     if (!wanted.host_arena) options.DisableCpuMemArena();
     if (!wanted.trace.empty()) options.EnableProfiling(wanted.trace.c_str());
     if (const auto kernels = wanted.kernels ? kernels_library() : std::nullopt) {

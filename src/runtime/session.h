@@ -41,6 +41,7 @@ class Session {
     bool host_arena = true;
     std::optional<int64_t> device_limit;  // of the CUDA provider's arena, in bytes
     std::string trace;  // where ONNX Runtime writes each node's time: the start of a file name
+    bool optimizes = true;
   };
   struct Timing {
     double first_seconds = 0;

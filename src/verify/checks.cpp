@@ -119,6 +119,28 @@ void find_first_divergence(const Trial& trial, Check& check) {
   }
 }
 
+// A model can amplify the rounding that the runtime's fusions change, where no nudge of its inputs reaches,
+// as with a phase that is computed from tokens. The two must then agree unfused, and fused differ no more
+// than the original does from itself.
+std::optional<std::string> agreement_unfused(const Trial& trial, const Arrays& want, const Arrays& got) {
+  const std::vector<std::string> names = output_names(trial.original.model());
+  const PrecisionOf precision_of = precisions_of(trial);
+  try {
+    const Arrays plain = trial.original.run_unoptimized(trial.inputs);
+    const auto unfused = [&](Precision) { return plain; };
+    if (!compare(names, want, got, precision_of, want, unfused).agrees()) return std::nullopt;
+    const Worst worst =
+        compare(names, plain, trial.fitted.run_unoptimized(trial.inputs), precision_of, plain, unfused);
+    if (!worst.agrees()) return std::nullopt;
+    return fmt::format(
+        "With ONNX Runtime's optimizer off, {} With it on they differ more, but no more than it changes the "
+        "original.",
+        worst.finding());
+  } catch (const std::runtime_error&) {
+    return std::nullopt;
+  }
+}
+
 // The fitted model's real activations around these regions. The last batch runs the model to its end.
 Arrays activations_around(const Trial& trial, Regions batch, bool last) {
   std::set<std::string> names;
@@ -153,6 +175,10 @@ void check_whole_model(const Trial& trial, Check& check) {
                 [&](Precision precision) { return run_original(nudged(trial.inputs, precision)); });
     check.agrees = worst.agrees();
     check.finding = worst.finding();
+    if (const auto finding = check.agrees ? std::nullopt : agreement_unfused(trial, want, got)) {
+      check.agrees = true;
+      check.finding = *finding;
+    }
     if (!check.agrees && got.at(worst.name()).size() < want.at(worst.name()).size())
       check.finding += " If `fit` was given --slice-output, give the same here.";
   }

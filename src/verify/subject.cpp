@@ -72,6 +72,13 @@ Arrays Subject::run(const Arrays& inputs) {
   return Session(path_, options_).run(as_inputs_of(model_, inputs), progress_);
 }
 
+Arrays Subject::run_unoptimized(const Arrays& inputs) {
+  const auto restore = [](Session::Options* options) { options->optimizes = true; };
+  const std::unique_ptr<Session::Options, decltype(restore)> options(&options_, restore);
+  options->optimizes = false;
+  return run(inputs);
+}
+
 Arrays Subject::run_for(const std::vector<std::string>& names, const Arrays& inputs) {
   const auto values = computed_by_name(model_);
   std::vector<Value*> outputs;

@@ -34,6 +34,7 @@ class Subject {
 
   // Runs the file as it is, if the provider can. These throw RunFailed and OutOfMemory.
   Arrays run(const Arrays& inputs);
+  Arrays run_unoptimized(const Arrays& inputs);
   // Runs only what these computed tensors need, and returns them.
   Arrays run_for(const std::vector<std::string>& names, const Arrays& inputs);
 

@@ -192,3 +192,15 @@ def test_bench_without_the_arena_does_not_count_its_gaps(cli, tmp_path):
     pooled, plain = (cli.json("bench", path, "--runs", 1, *flags)["models"][0] for flags in ([], ["--no-arena"]))
     assert 33 * 2**22 < plain["peak_bytes"] < 0.8 * pooled["peak_bytes"]
     assert plain["first_seconds"] > 0
+
+
+@pytest.mark.parametrize(("gain", "agrees"), [(0.3, True), (0.30001, False)])
+def test_a_model_that_amplifies_what_the_optimizer_changes(cli, tmp_path, gain, agrees):
+    def phase(name, gain, is_fused):
+        g = Graph()
+        x = g.Conv(g.Gather(weights(50, 8, 64), g.input("ids", [4], np.int64)), weights(8, 8, 3))
+        x = g.Mul(x if is_fused else g.Neg(g.Neg(x)), np.full((8, 1), gain))
+        return g.save(tmp_path / name, g.Sin(g.Mul(g.Abs(x), 1e9), out="y"))
+
+    report = cli.json("verify", phase("a.onnx", 0.3, True), phase("b.onnx", gain, False), status=int(not agrees))
+    assert ("optimizer off" in report["checks"][-1]["finding"]) == agrees
