@@ -29,6 +29,16 @@ std::vector<const Value*> shaped_results(Model& model) {
   return results;
 }
 
+bool lacks_a_rank(Model& model) {
+  const auto is_blank = [](const Value* value) {
+    return value != nullptr && !value->fact.shape && !value->fact.pieces;
+  };
+  return std::ranges::any_of(reachable_graphs(model.graph()), [&](const Graph* graph) {
+    return std::ranges::any_of(
+        graph->nodes, [&](const Node* node) { return std::ranges::any_of(node->outputs, is_blank); });
+  });
+}
+
 std::vector<DataSize> sizes_in(const std::vector<const Value*>& values, const Domain& domain,
                                const std::function<bool(Expr)>& is_wanted) {
   if (domain.data_sizes().empty()) return {};
@@ -59,7 +69,7 @@ std::vector<std::string> unbounded_sizes(Model& model, Profile profile) {
     const auto is_unbounded = [&](Expr size) { return domain.ranges().upper(size) == kUnbounded; };
     const std::vector<DataSize> sizes = sizes_in(shaped_results(model), domain, is_unbounded);
     const auto first = std::ranges::find_if(sizes, is_unbounded, &DataSize::symbol);
-    if (first == sizes.end()) break;
+    if (first == sizes.end()) return lacks_a_rank(model) ? std::vector<std::string>() : names;
     names.push_back(first->name);
     profile.bounds[first->name].max = std::max(kTrialBound, domain.ranges().lower(first->symbol));
   }

@@ -12,7 +12,8 @@ std::vector<DataSize> sizes_in_shapes(Model& model, const Domain& domain);
 
 // The rest infer the model's facts again.
 
-// Those that nothing bounds, less those that bounds on the earlier ones would.
+// Those that nothing bounds, less those that bounds on the earlier ones would. None if bounds would
+// still leave a tensor's size unknown.
 std::vector<std::string> unbounded_sizes(Model& model, Profile profile);
 // Those that the graph bounds only by something like the number of pixels, and that large tensors have.
 std::vector<std::string> loosely_bounded_sizes(Model& model, const Profile& profile);

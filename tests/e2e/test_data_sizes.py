@@ -68,6 +68,14 @@ def test_inspect_names_the_one_size_that_the_others_follow_from(cli, tmp_path):
     assert "--bound total=N" in cli("fit", model, "-o", tmp_path / "f.onnx", status=1).stderr
 
 
+def test_no_bound_is_asked_for_where_it_would_not_help(cli, tmp_path):
+    g = Graph()
+    count = g.Cast(g.ReduceMax(g.input("x", [4]), keepdims=0), to=TensorProto.INT64)
+    model = g.save(tmp_path / "m.onnx", g.Squeeze(g.Range(0, count, 1)))
+    error = cli("fit", model, "-o", tmp_path / "f.onnx", status=1).stderr
+    assert "value_info" in error and "--bound" not in error
+
+
 @pytest.mark.parametrize("target", ["portable", "ort-cpu"])
 @pytest.mark.parametrize("bound", ["total=512", "total=32:512"])
 def test_a_given_bound(cli, tmp_path, target, bound):
