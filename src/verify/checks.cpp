@@ -127,7 +127,7 @@ std::optional<std::string> agreement_unfused(const Trial& trial, const Arrays& w
   const PrecisionOf precision_of = precisions_of(trial);
   try {
     const Arrays plain = trial.original.run_unoptimized(trial.inputs);
-    const auto unfused = [&](Precision) { return plain; };
+    const auto unfused = [&](Precision) { return Arrays(plain); };
     if (!compare(names, want, got, precision_of, want, unfused).agrees()) return std::nullopt;
     const Worst worst =
         compare(names, plain, trial.fitted.run_unoptimized(trial.inputs), precision_of, plain, unfused);
