@@ -1,5 +1,7 @@
 #include "api/job.h"
 
+#include <algorithm>
+
 #include "analysis/bounds.h"
 #include "analysis/dimensions.h"
 #include "html/page.h"
