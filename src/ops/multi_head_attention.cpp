@@ -44,11 +44,13 @@ bool follows_batch(const Value* padding, Expr batch) {
 
 // What the kernels require of their masks.
 void tie_masks(const Infer& infer, const Shape& scores, size_t padding, size_t bias) {
-  if (infer.has(padding) && infer.rank(padding) > 0) infer.tie_namesakes(scores[0], infer.shape(padding)[0]);
-  if (infer.has(padding) && infer.rank(padding) == 3) infer.tie_namesakes(scores[2], infer.shape(padding)[1]);
+  const Shape mask = infer.has(padding) ? infer.shape(padding) : Shape();
+  if (mask.size() == 1) infer.tie_namesakes(scores[0], mask[0]);
+  if (mask.size() > 1 && mask[0] != 1) infer.tie(scores[0], mask[0]);
+  if (mask.size() == 3) infer.tie(scores[2], mask[1]);
   if (infer.has(bias) && infer.rank(bias) == 4) {
     infer.broadcast(scores[0], infer.shape(bias)[0]);
-    infer.tie_namesakes(scores[2], infer.shape(bias)[2]);
+    infer.tie(scores[2], infer.shape(bias)[2]);
   }
 }
 

@@ -26,6 +26,25 @@ std::string coordinates_of(const Node& node) {
   return node.get<std::string>("coordinate_transformation_mode", "half_pixel");
 }
 
+int64_t scaled_in_float(int64_t size, double scale) {
+  return static_cast<int64_t>(std::min(static_cast<float>(size) * static_cast<float>(scale), 0x1p62F));
+}
+
+// A scale such as 1.3 is a short fraction, as far as float32 gives the same sizes as that would.
+std::optional<Expr> scaled_by_fraction(Expr size, double scale, Domain& domain) {
+  constexpr int64_t kLongestDenominator = 1000;
+  constexpr int64_t kLargestChecked = 1 << 15;
+  for (int64_t down = 1; down <= kLongestDenominator; ++down) {
+    const int64_t up = std::llround(scale * static_cast<double>(down));
+    if (static_cast<float>(static_cast<double>(up) / static_cast<double>(down)) != static_cast<float>(scale))
+      continue;
+    int64_t most = 0;
+    while (most < kLargestChecked && scaled_in_float(most + 1, scale) == (most + 1) * up / down) ++most;
+    return domain.assume_at_most(size, most) ? std::optional(floor_div(size * up, down)) : std::nullopt;
+  }
+  return std::nullopt;
+}
+
 Expr scaled_size(const Infer& infer, int axis, double scale) {
   const Expr size = infer.shape(0)[axis];
   constexpr int64_t kFraction = 1024;
@@ -33,9 +52,8 @@ Expr scaled_size(const Infer& infer, int axis, double scale) {
   if (scale * kFraction == std::floor(scale * kFraction)) {
     return floor_div(size * static_cast<int64_t>(scale * kFraction), kFraction);
   }
-  if (const auto known = size.constant()) {
-    return static_cast<int64_t>(std::min(static_cast<float>(*known) * static_cast<float>(scale), 0x1p62F));
-  }
+  if (const auto known = size.constant()) return scaled_in_float(*known, scale);
+  if (const std::optional<Expr> formula = scaled_by_fraction(size, scale, infer.domain)) return *formula;
   return infer.runtime_size(axis,
                             ceil_div(size * static_cast<int64_t>(std::ceil(scale * kFraction)), kFraction));
 }
@@ -140,13 +158,32 @@ bool can_gather(const Node& node, int cut, Domain& domain) {
   return other_changes || scale_shows(node, cut, domain);
 }
 
+// Whether only the axes that it leaves alone can be cut.
+bool is_irregular(const Node& node) {
+  return coordinates_of(node).starts_with("tf_") ||
+         node.get<std::string>("keep_aspect_ratio_policy", "stretch") != "stretch";
+}
+
+// Of the batch and the channels. A region may move an axis that keeps its length.
+Signature untouched_factors(const Node& node) {
+  const std::vector<int> axes = resized_axes(node);
+  const bool crops = coordinates_of(node) == "tf_crop_and_resize";
+  const auto region =
+      crops && node.input(1) != nullptr ? node.inputs[1]->fact.constant_reals() : std::nullopt;
+  Signature factors = aligned_factors(node, 0, node.output()->rank() > 3 ? 2 : 0);
+  std::erase_if(factors, [&](const Factor& factor) {
+    const auto place = static_cast<size_t>(std::ranges::find(axes, factor.output()) - axes.begin());
+    if (place == axes.size()) return false;
+    const bool is_whole = !crops || (region && region->size() == 2 * axes.size() && (*region)[place] == 0 &&
+                                     (*region)[place + axes.size()] == 1);
+    return by_sizes(node) || scale_of(node, factor.output()) != 1.0 || !is_whole;
+  });
+  return factors;
+}
+
 Signature resize_factors(const Node& node, Domain& domain) {
-  const std::string coordinates = coordinates_of(node);
-  if (coordinates == "tf_crop_and_resize" || coordinates == "tf_half_pixel_for_nn" ||
-      node.get<std::string>("keep_aspect_ratio_policy", "stretch") != "stretch" ||
-      (!by_sizes(node) && !node.inputs[kScales]->fact.constant_reals())) {
-    return {};
-  }
+  if (!by_sizes(node) && !node.inputs[kScales]->fact.constant_reals()) return {};
+  if (is_irregular(node)) return untouched_factors(node);
   Signature factors;
   for (int axis = 0; axis < node.output()->rank(); ++axis) {
     const std::optional<double> scale = scale_of(node, axis);
@@ -211,6 +248,7 @@ Value* resample_axis(const Tile& tile, int axis) {
 }
 
 Values retile_resize(Tile& tile) {
+  if (is_irregular(tile.node)) return tile.clone();
   const int cut = tile.factor.output();
   const bool gathered = tile.factor.input(0) == kNoAxis;
   if (gathered) tile.inputs[0] = resample_axis(tile, cut);
@@ -235,9 +273,10 @@ Values resize_as_images(const Node& node, Builder& build) {
   const Shape& from = node.inputs[0]->shape();
   const Shape& to = node.output()->shape();
   const auto shows = [&](int axis) { return scale_shows(node, axis, build.domain()); };
-  if (node.attributes.contains("axes") || resize_factors(node, build.domain()).empty() ||
-      scale_of(node, 0) != 1.0 || scale_of(node, 1) != 1.0 || node.get<int64_t>("antialias") != 0 ||
-      !is_floating(node.output()->type()) || !shows(2) || !shows(3) || !shows(4))
+  if (node.attributes.contains("axes") || is_irregular(node) ||
+      resize_factors(node, build.domain()).empty() || scale_of(node, 0) != 1.0 || scale_of(node, 1) != 1.0 ||
+      node.get<int64_t>("antialias") != 0 || !is_floating(node.output()->type()) || !shows(2) || !shows(3) ||
+      !shows(4))
     return {};
   const auto resized = [&](Value* value, const Shape& before, const Shape& after,
                            const std::vector<double>& scales) {
@@ -282,7 +321,7 @@ Values decompose_resize(const Node& node, Builder& build) {
 // Runtimes interpolate only along the last axes, but repeat along any.
 Value* resize_channels_last(const Node& node, Builder& build, const MoveChannels& moved) {
   if (node.get<std::string>("mode", "nearest") != "nearest" || node.attributes.contains("axes") ||
-      resize_factors(node, build.domain()).empty())
+      is_irregular(node) || resize_factors(node, build.domain()).empty())
     return nullptr;
   Values inputs = node.inputs;
   inputs[0] = moved(inputs[0]);

@@ -77,6 +77,13 @@ const std::vector<Case>& cut_cases() {
        "y = Resize<nearest_mode=\"floor\", coordinate_transformation_mode=\"asymmetric\">(x, , {1, 1, 2, "
        "1.25})",
        4},
+      {kImage, "y = Resize<mode=\"linear\">(x, , {1, 1, 1.3, 0.6})", 4},
+      {kImage,
+       "y = Resize<mode=\"linear\", coordinate_transformation_mode=\"tf_crop_and_resize\">(x, {0, 0, 0.1, "
+       "0.2, 1, 1, 0.9, 1.2}, {1, 1, 2, 1})",
+       2},
+      {"float[3,4,6,9] x", "y = Resize<axes=[2,3], keep_aspect_ratio_policy=\"not_larger\">(x, , , [12, 12])",
+       2},
       {"float[A,3,5,4] x, float[A,B,C,2] g", "y = GridSample(x, g)", 4},
       {"float[A,1,B,3] x, float[2,3,C] z", "y = MatMul(x, z)", 5},
       {"float[A,B] x", "t = Transpose(x) y = MatMul(x, t)", 3},
