@@ -71,6 +71,8 @@ Signature attention_factors(const Node& node, const Shape& scores, const std::ve
 }
 
 Signature standard_factors(const Node& node, Domain& domain) {
+  // ONNX's shape inference goes wrong on tiles of these; see `retile_standard`.
+  if (!is_simple(node, kPastKey) && (node.output()->rank() != 4 || node.output(3) != nullptr)) return {};
   const int queries = node.output()->rank() - 2;
   std::vector<Axes> axes = {{0, {0, 0, 0}, 0}};
   if (is_simple(node, kPastKey) && node.get<int64_t>("is_causal") == 0)
@@ -102,7 +104,7 @@ Value* repeat_heads(Builder& build, Value* value, Expr heads) {
 
 // If it does not know the last size of a V of three axes, ONNX's shape inference takes it for 0.
 Values retile_standard(Tile& tile) {
-  if (tile.node.output()->rank() == 4 || !is_simple(tile.node, kPastKey)) return tile.clone();
+  if (tile.node.output()->rank() == 4) return tile.clone();
   Node split = tile.node;
   split.inputs = tile.inputs;
   Values inputs = tile.inputs;

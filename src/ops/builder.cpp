@@ -7,9 +7,17 @@
 #include "ops/constant.h"
 
 namespace onnxfit {
+namespace {
+
+// For a model that has only operators of other domains so far.
+constexpr int kDefaultOpset = 14;
+
+}  // namespace
 
 Builder::Builder(Model& model, Domain& domain, Graph& graph)
-    : model_(model), domain_(domain), graph_(graph), original_(std::exchange(graph.nodes, {})) {}
+    : model_(model), domain_(domain), graph_(graph), original_(std::exchange(graph.nodes, {})) {
+  model.opsets.try_emplace("", kDefaultOpset);
+}
 
 Builder::Builder(Builder& outer, Graph& body) : Builder(outer.model_, outer.domain_, body) {
   outer_ = &outer;

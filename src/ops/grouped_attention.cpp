@@ -82,24 +82,23 @@ Shape scores_shape(const Node& node) {
   return {query[0], heads_of(node, "num_heads"), query[1], cache_length(node)};
 }
 
-// The kernels take several tokens after a cache only from one text. The first tile would read positions and a
-// quantised cache in another way than the later ones.
-bool takes_prompt_in_parts(const Node& node, Domain& domain) {
-  const Shape& query = node.inputs[kQuery]->shape();
+// The first tile would read positions and a quantised cache in another way than the later ones.
+bool takes_prompt_in_parts(const Node& node) {
   const auto is_absent = [&](size_t input) { return node.input(input) == nullptr; };
   const auto has_the_tokens = [&](size_t input) {
-    return is_absent(input) || node.inputs[input]->shape()[1] == query[1];
+    return is_absent(input) || node.inputs[input]->shape()[1] == node.inputs[kQuery]->shape()[1];
   };
   return std::ranges::all_of(std::array{kPositions, kBias, kKeyScale, kValueScale}, is_absent) &&
          has_the_tokens(kKey) && has_the_tokens(kValue) && is_absent(kPastKey) == is_absent(kPastValue) &&
-         node.output(kScores) == nullptr && node.get<int64_t>("causal", 1) != 0 && total_length(node) &&
-         domain.assume_equal(query[0], 1) && domain.assume_at_most(1, query[1]);
+         node.output(kScores) == nullptr && node.get<int64_t>("causal", 1) != 0 && total_length(node);
 }
 
 Signature grouped_factors(const Node& node, Domain& domain) {
   const Shape scores = scores_shape(node);
   Signature factors;
-  if (takes_prompt_in_parts(node, domain)) factors.push_back(carrying_factor({1, 1, 1}, 1));
+  // The kernels take several tokens after a cache only from one text. A single token is set apart by `open`.
+  if (takes_prompt_in_parts(node) && domain.assume_equal(scores[0], 1) && domain.assume_at_most(2, scores[2]))
+    factors.push_back(carrying_factor({1, 1, 1}, 1));
   const auto has_the_batch = [&](size_t input) {
     const Value* value = node.input(input);
     return value == nullptr || (value->rank() > 0 && value->shape()[0] == scores[0]);
@@ -121,15 +120,55 @@ Values first_caches(const Node& node, Builder& build) {
                              {node.output()->shape()[0], heads_of(node, "kv_num_heads"),
                               length - past_length(node), head_size(node)});
   if (node.input(kPastKey) == nullptr) return {room, room};
-  return {build.concat({node.inputs[kPastKey], room}, 2, length),
-          build.concat({node.inputs[kPastValue], room}, 2, length)};
+  const auto with_room = [&](size_t past) {
+    return build.restate(build.concat({node.inputs[past], room}, 2, length));
+  };
+  return {with_room(kPastKey), with_room(kPastValue)};
 }
 
-Values attend(const Tile& tile, Builder& build, Values inputs) {
-  Values results = build.multiple(tile.node.op, std::move(inputs), tile.node.attributes, 3, kMicrosoftDomain);
-  for (size_t i = 0; i < results.size(); ++i)
-    results[i]->fact.shape = i == 0 ? tile.shapes[0] : tile.state[i - 1]->shape();
+// The node on other operands, with both caches as results.
+Values attend(const Node& node, Builder& build, const Values& inputs) {
+  return build.multiple(node.op, inputs, node.attributes, 3, kMicrosoftDomain);
+}
+
+// An If whose branches give what `attend` does, for this many tokens.
+Values attend_either_way(const Node& node, Builder& build, Value* condition, Expr tokens,
+                         const std::function<Values(Builder&, bool)>& make) {
+  const Shape& whole = node.output()->shape();
+  const Fact cache{node.output()->type(),
+                   Shape{whole[0], heads_of(node, "kv_num_heads"), cache_length(node), head_size(node)}};
+  Attributes branches;
+  for (const bool holds : {true, false}) {
+    const char* name = holds ? "then_branch" : "else_branch";
+    Graph& graph = *build.model().new_graph(name);
+    Builder branch(build, graph);
+    graph.outputs = make(branch, holds);
+    graph.outputs[1]->fact = graph.outputs[2]->fact = cache;
+    branches[name] = &graph;
+  }
+  Values results = build.multiple("If", {condition}, branches, 3);
+  results[0]->fact = {cache.type, Shape{whole[0], tokens, whole[2]}};
+  results[0] = build.restate(results[0]);
+  results[1]->fact = results[2]->fact = cache;
   return results;
+}
+
+// A step of decoding gets a node of its own, so that it pays neither for a Loop nor for copies of its caches.
+Values open_grouped(const Node& node, Builder& build) {
+  const Expr tokens = node.output()->shape()[1];
+  const Interval range = build.domain().ranges().bounds(tokens);
+  if (!takes_prompt_in_parts(node) || range.low != 1 || range.high == 1 ||
+      !build.domain().assume_at_most(1, tokens))
+    return {};
+  Value* is_prompt = build.op("Greater", {build.scalar(tokens), build.scalar(1)});
+  return attend_either_way(node, build, is_prompt, tokens, [&](Builder& branch, bool holds) {
+    Values inputs = node.inputs;
+    for (Value*& input : std::span(inputs).first(kPastKey)) {
+      if (input != nullptr)
+        input = branch.reshape(input, {input->shape()[0], holds ? maximum(tokens, 2) : 1, input->shape()[2]});
+    }
+    return attend(node, branch, inputs);
+  });
 }
 
 // In a prompt that is padded on the right, no query sees a key past the last true one.
@@ -141,7 +180,7 @@ Values attend_to_true_keys(const Tile& tile, Builder& build, Values inputs, Valu
       "Where", {build.op("Greater", {build.range(0, total), last}), real(-largest_finite(type)), real(0)});
   inputs.resize(std::max<size_t>(inputs.size(), kBias + 1));
   inputs[kBias] = build.expand(bias, {1, 1, tile.length, total});
-  return attend(tile, build, inputs);
+  return attend(tile.node, build, inputs);
 }
 
 Values retile_grouped(Tile& tile) {
@@ -156,19 +195,11 @@ Values retile_grouped(Tile& tile) {
   inputs[kLast] = build.cast(own_last, DataType::kInt32);
 
   // The fastest kernels take no bias, so only a tile with padding gets one.
-  Value* is_padded = build.op("Less", {last, own_last});
-  Attributes branches;
-  for (const bool padded : {true, false}) {
-    Graph& graph = *build.model().new_graph(padded ? "padded" : "full");
-    Builder branch(build, graph);
-    graph.outputs = padded ? attend_to_true_keys(tile, branch, inputs, last) : attend(tile, branch, inputs);
-    branches[padded ? "then_branch" : "else_branch"] = &graph;
-  }
-  Values results = build.multiple("If", {is_padded}, branches, 3);
-  for (size_t i = 0; i < results.size(); ++i)
-    results[i]->fact = {tile.node.output()->type(), i == 0 ? tile.shapes[0] : tile.state[i - 1]->shape()};
-  results[0] = build.restate(results[0]);
-  return results;
+  return attend_either_way(tile.node, build, build.op("Less", {last, own_last}), tile.length,
+                           [&](Builder& branch, bool is_padded) {
+                             return is_padded ? attend_to_true_keys(tile, branch, inputs, last)
+                                              : attend(tile.node, branch, inputs);
+                           });
 }
 
 // A CPU's kernel holds all scores: always in ONNX Runtime 1.24, and in 1.32 for 16 bits, a cap or sinks. It
@@ -197,6 +228,7 @@ void register_grouped_attention(Registry& registry) {
        .retile = retile_grouped,
        .work = [](const Node& node, Domain&) { return 2 * cache_length(node); },
        .workspace = grouped_workspace,
+       .open = open_grouped,
        .first_state = first_caches},
       kMicrosoftDomain);
 }

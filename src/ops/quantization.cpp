@@ -55,7 +55,7 @@ Magnitude of_dequantized(const Estimate& estimate) {
 }  // namespace
 
 // The runtime's own kernel finds the scale and the zero point, from the two ends of the range.
-Values quantize_by_range(Builder& build, Value* x) {
+Values quantize_by_range(Builder& build, Value* x, const Values& old) {
   Values ends;
   for (const bool largest : {false, true}) {
     Value* end = build.reduce(largest ? "ReduceMax" : "ReduceMin", x, axes_between(0, x->rank()), true);
@@ -63,6 +63,7 @@ Values quantize_by_range(Builder& build, Value* x) {
     ends.push_back(build.reshape(build.extremum(largest, end, build.real(x->type(), 0)), {1}));
   }
   Values results = build.multiple("DynamicQuantizeLinear", {build.concat(ends, 0, 2)}, {}, 3);
+  for (size_t i = 1; i < old.size(); ++i) results[i] = build.define_early(old[i], results[i]);
   results[0] = build.op("QuantizeLinear", {x, results[1], results[2]});
   return results;
 }
@@ -82,12 +83,12 @@ void register_quantization(Registry& registry) {
   registry.add({"DequantizeLinear(3) axis block_size output_dtype"}, dequantize);
   registry.add({"QuantizeLinear(3) axis"}, quantize, kMicrosoftDomain);
   registry.add({"DequantizeLinear(3) axis"}, dequantize, kMicrosoftDomain);
-  registry.add(
-      {"DynamicQuantizeLinear(1->3)"},
-      {.infer = infer_dynamic_quantize,
-       .traits = Operator::kFindsItsScale,
-       .open = [](const Node& node, Builder& build) { return quantize_by_range(build, node.inputs[0]); },
-       .sensitivity = kExact});
+  registry.add({"DynamicQuantizeLinear(1->3)"},
+               {.infer = infer_dynamic_quantize,
+                .traits = Operator::kFindsItsScale,
+                .open = [](const Node& node,
+                           Builder& build) { return quantize_by_range(build, node.inputs[0], node.outputs); },
+                .sensitivity = kExact});
 }
 
 }  // namespace onnxfit

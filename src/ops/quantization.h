@@ -5,7 +5,8 @@
 
 namespace onnxfit {
 
-// The three results of DynamicQuantizeLinear, as two reductions and a map.
-Values quantize_by_range(Builder& build, Value* x);
+// The three results of DynamicQuantizeLinear, as two reductions and a map. The last two define `old`, if
+// given.
+Values quantize_by_range(Builder& build, Value* x, const Values& old = {});
 
 }  // namespace onnxfit

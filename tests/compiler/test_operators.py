@@ -35,14 +35,15 @@ def run(path, feeds):
 
 
 def compare(cli, folder, flags, text, weights, requests, opset=18, tolerance=2e-5):
-    """Fits a graph for the first and the last of `requests`, and compares the results of each with the original's."""
+    """Fits a graph for all of `requests`, and compares the results of each with the original's."""
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1]> {text}')
     model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(w), n) for n, w in weights.items())
     original, fitted = folder / "original.onnx", folder / "fitted.onnx"
     onnx.save(model, original)
+    shapes = {name: np.array([feeds[name].shape for feeds in requests]) for name in requests[0]}
     profile = [
-        f"--{end}Shapes=" + ",".join(f"{name}:{'x'.join(map(str, x.shape))}" for name, x in feeds.items())
-        for end, feeds in (("min", requests[0]), ("max", requests[-1]))
+        f"--{end.__name__}Shapes=" + ",".join(f"{n}:{'x'.join(map(str, end(s, axis=0)))}" for n, s in shapes.items())
+        for end in (np.min, np.max)
     ]
     report = cli.json("fit", original, "-o", fitted, *profile, *flags)
     assert {"tiles", "selection"} & {rewrite["kind"] for rewrite in report["rewrites"]}
@@ -123,10 +124,12 @@ def test_grouped_attention_serves_prompts_steps_padding_and_buffers(check, attri
           a, k, v = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1, {attributes}>(
             qkv, , , past, past, last, total, cos, sin)
           y = MatMul(a, o) }}""",
-        {"one": [1], "w": normal(4, 64, scale=0.4), "o": normal(32, 2), "cos": normal(64, 8), "sin": normal(64, 8)},
+        {"one": [1], "w": normal(4, 64, scale=0.4), "o": normal(32, 2), "cos": normal(96, 8), "sin": normal(96, 8)},
         [
-            *(request(1, 1, 0), request(batch, 1, 30), request(1, 41, 9), request(1, 35, 5, room=55)),
-            *(request(batch, 59, 0, padding=40), request(batch, 64, 0, room=64, padding=3)),
+            *(request(1, 1, 0), request(batch, 1, 30), request(1, 2, 0), request(1, 21, 9), request(1, 25, 5, room=55)),
+            *(request(batch, 29, 0, padding=20), request(batch, 32, 0, room=64, padding=3)),
+            request(1, 32, 64),
+            request(batch, 32, 0, room=96),
         ],
         tolerance=1e-4,
     )
@@ -264,3 +267,15 @@ def test_a_scan_without_a_changing_state_is_cut(check):
         {"points": normal(96, 4), "one": [1], "zero": [0]},
         [{"x": normal(n, 4)} for n in (1, 157, 400)],
     )
+
+
+def test_a_model_without_standard_operators_is_cut(cli, tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["ai.onnx.ml": 1]>
+      g (int64[5000] x) => (float[5000,1] y) {
+      hot = ai.onnx.ml.OneHotEncoder<cats_int64s=[0,1,2,3]>(x)
+      y = ai.onnx.ml.LinearRegressor<coefficients=[1.0,2.0,3.0,4.0], intercepts=[0.5]>(hot) }""")
+    onnx.save(model, tmp_path / "original.onnx")
+    feeds = {"x": random.integers(0, 4, 5000)}
+    for flags in ((), ("--target=ort-cpu", "--memory=min")):
+        cli("fit", tmp_path / "original.onnx", "-o", tmp_path / "fitted.onnx", "--max-elements=8000", *flags)
+        np.testing.assert_array_equal(run(tmp_path / "fitted.onnx", feeds)[0][:, 0], feeds["x"] + 1.5)

@@ -321,9 +321,9 @@ def test_a_second_cut_follows_when_one_is_not_enough(fit):
 
 
 def test_a_refusal_names_what_blocks_each_cut_and_a_limit_that_works(fit):
-    text = OUTER.format("q, y, zero = DynamicQuantizeLinear(m)").replace("float[?,?] y", "float y")
+    text = OUTER.format("n = MeanVarianceNormalization<axes=[0,1]>(m) y = ReduceMax(n, last)")
     error = fit(text, {"A": 30, "B": 40}, "--max-elements", 500, status=1).error
-    assert "axis 1: DynamicQuantizeLinear" in error and "--max-elements 1200" in error
+    assert "axis 1: MeanVarianceNormalization" in error and "--max-elements 1200" in error
 
 
 def test_exactly_two_to_the_31_is_over_the_limit(fit):
