@@ -5,88 +5,15 @@
 
 #include "analysis/inference.h"
 #include "ops/forms/forms.h"
-#include "raise/raise.h"
+#include "raise/fusions.h"
 
 namespace onnxfit {
 namespace {
-
-using enum Operator::Arithmetic;
-using Nodes = std::vector<const Node*>;  // the one that gives the result is first
 
 // A longer row may have to be cut itself.
 constexpr int64_t kLongestRow = 1 << 16;
 // A weld that multiplies nothing takes about as long as this many multiply-adds for each element.
 constexpr int64_t kLeastWork = 32;
-
-std::vector<Nodes> spellings_of_forms(Model& model, Domain& domain) {
-  Spellings spellings = raise_forms(model, domain);
-  std::vector<Nodes> all;
-  for (auto& [form, nodes] : spellings.replaced(model)) {
-    if (!Norm::of(form) && !Gelu::of(form)) continue;
-    std::erase_if(nodes, [](const Node* node) { return node->domain == kFormDomain; });
-    all.push_back(std::move(nodes));
-  }
-  spellings.restore(model, [](const Node&, const Node&) { return false; });
-  return all;
-}
-
-bool is_binary(const Node* node, Operator::Arithmetic kind) {
-  return arithmetic_of(node) == kind && node->inputs.size() == 2;
-}
-
-// MatMulInteger, its Cast, the product with the two scales, and perhaps a bias.
-Nodes dequantized_product(const Node& node, const Uses& uses) {
-  const Node* cast = uses.only(node.output());
-  const Node* scaled = has_trait(cast, Operator::kConverts) ? uses.only(cast->output()) : nullptr;
-  if (!is_binary(scaled, kMultiply)) return {};
-  const Node* scales = scaled->inputs[scaled->inputs[0] == cast->output() ? 1 : 0]->producer;
-  if (!is_binary(scales, kMultiply)) return {};
-  Nodes nodes = {scaled, scales, cast, &node};
-  const Node* biased = uses.only(scaled->output());
-  const auto is_weight = [](const Value* value) { return value->initializer.has_value(); };
-  if (is_binary(biased, kAdd) && std::ranges::any_of(biased->inputs, is_weight))
-    nodes.insert(nodes.begin(), biased);
-  return nodes;
-}
-
-bool scales_by_constant(const Node* node) {
-  const auto is_scalar = [&](size_t input) {
-    return node->inputs[input]->fact.constant_scalar().has_value();
-  };
-  return (is_binary(node, kMultiply) && (is_scalar(0) || is_scalar(1))) ||
-         (is_binary(node, kDivide) && is_scalar(1));
-}
-
-// A MatMul, and the constants that scale its operands or its result.
-Nodes scaled_product(const Node& node, const Uses& uses) {
-  Nodes nodes = {&node};
-  if (const Node* after = uses.only(node.output()); scales_by_constant(after))
-    nodes.insert(nodes.begin(), after);
-  for (const Value* input : node.inputs) {
-    if (scales_by_constant(input->producer) && uses.only(input) == &node) nodes.push_back(input->producer);
-  }
-  return nodes;
-}
-
-// x * Sigmoid(x), or x * Sigmoid(x * constant).
-Nodes sigmoid_gate(const Node& node, const Uses& uses) {
-  const Node* gate = uses.only(node.output());
-  if (!is_binary(gate, kMultiply)) return {};
-  if (std::ranges::count(gate->inputs, node.inputs[0]) > 0) return {gate, &node};
-  const Node* scale = node.inputs[0]->producer;
-  return scales_by_constant(scale) &&
-                 std::ranges::find_first_of(scale->inputs, gate->inputs) != scale->inputs.end()
-             ? Nodes{gate, &node, scale}
-             : Nodes();
-}
-
-// What runtimes fuse around this node, besides the forms.
-Nodes fused_around(const Node& node, const Uses& uses) {
-  if (!shapes_known(node)) return {};
-  if (node.is("MatMulInteger")) return dequantized_product(node, uses);
-  if (node.is("MatMul")) return scaled_product(node, uses);
-  return node.is("Sigmoid") ? sigmoid_gate(node, uses) : Nodes();
-}
 
 // How a cut of this axis of the last node's result reaches the operands, if each node is a plain map along
 // it.
@@ -100,7 +27,9 @@ std::optional<Factor> factor_through(const std::vector<Node*>& nodes, const Valu
       const auto found = std::ranges::find_if(factors, [&](const Factor& one) {
         return one.kind == Factor::Kind::kMap && !one.positional && one.output() == wanted;
       });
-      if (found == factors.end() || operator_of(*node).retile != nullptr) return std::nullopt;
+      // Only a norm has a rule for its tiles and is still cloned along a map.
+      const Operator& op = operator_of(*node);
+      if (found == factors.end() || (op.retile != nullptr && op.fold.step == nullptr)) return std::nullopt;
       own = *found;
     }
     for (size_t i = 0; i < node->inputs.size(); ++i) {
@@ -139,6 +68,15 @@ std::optional<Weld> weld_of(const std::vector<Node*>& nodes, const Uses& uses, D
   return is_short && !weld.factors.empty() ? std::optional(weld) : std::nullopt;
 }
 
+// Gives a tile's sizes names, so that a runtime sees which of them are equal.
+void name_sizes(Value& tile) {
+  if (tile.declaration || tile.producer == nullptr) return;
+  std::vector<Declaration::Dim> dims;
+  for (const Expr size : tile.shape())
+    dims.push_back({size.constant().value_or(-1), size.constant() ? "" : "onnxfit/" + size.str()});
+  tile.declaration = Declaration{tile.type(), dims};
+}
+
 }  // namespace
 
 std::unordered_set<const Node*> nodes_before_quantization(const Graph& main) {
@@ -164,21 +102,17 @@ std::unordered_set<const Node*> nodes_before_quantization(const Graph& main) {
 
 void Welds::make(Model& model, Domain& domain) {
   if (nodes_before_quantization(model.graph()).empty()) return;
-  const std::vector<Nodes> spelled = spellings_of_forms(model, domain);
+  const std::vector<Fusion> fusions = find_fusions(model, domain);
   const std::unordered_set<const Node*> before = nodes_before_quantization(model.graph());
-  std::unordered_map<const Node*, Nodes> by_last;
-  const auto consider = [&](const Nodes& nodes) {
-    if (nodes.size() > 1 && before.contains(nodes.front())) by_last.try_emplace(nodes.front(), nodes);
-  };
-  std::ranges::for_each(spelled, consider);
+  std::unordered_map<const Node*, Fusion> by_last;
+  for (const Fusion& nodes : fusions) {
+    if (before.contains(nodes.front())) by_last.try_emplace(nodes.front(), nodes);
+  }
 
   for (Graph* graph : reachable_graphs(model.graph())) {
     const Uses uses(*graph);
     std::unordered_map<const Node*, size_t> positions;
-    for (const Node* node : graph->nodes) {
-      positions.emplace(node, positions.size());
-      consider(fused_around(*node, uses));
-    }
+    for (const Node* node : graph->nodes) positions.emplace(node, positions.size());
     replace_nodes(model, domain, *graph, [&](const Node& node, Builder& build) {
       const auto found = by_last.find(&node);
       if (found == by_last.end()) return Values();
@@ -213,6 +147,11 @@ void Welds::open(Model& model, Domain& domain) const {
       for (const Node* one : group.nodes) {
         Values inputs;
         for (const Value* input : one->inputs) inputs.push_back(own.at(input));
+        if (one == group.nodes.front() && arithmetic_of(one) == Operator::Arithmetic::kAdd &&
+            inputs.size() == 2 && look_alike(*one->inputs[0], *one->inputs[1]) &&
+            !constant_dims(inputs[0]->shape())) {
+          for (Value* input : inputs) name_sizes(*input);
+        }
         result = own[one->output()] = build.clone(*one, inputs)[0];
       }
       return Values{result};

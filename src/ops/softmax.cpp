@@ -97,15 +97,21 @@ Values decompose_biased_softmax(const Node& node, Builder& build) {
   if (node.input(1) == nullptr) return {};
   const int64_t axis = axis_attribute(node, 1, node.inputs[0]->rank());
   const auto rows_of = [&](Value* value) { return build.op("Flatten", {value}, {{"axis", axis}}); };
-  const auto size_of = [&](Value* value, int64_t at) { return build.op("Gather", {build.op("Shape", {value}), build.integer(at)}); };
-  const auto view = [&](Value* value, const Values& sizes) { return build.op("Reshape", {value, build.concat(sizes, 0, std::ssize(sizes))}); };
+  const auto size_of = [&](Value* value, int64_t at) {
+    return build.op("Gather", {build.op("Shape", {value}), build.integer(at)});
+  };
+  const auto view = [&](Value* value, const Values& sizes) {
+    return build.op("Reshape", {value, build.concat(sizes, 0, std::ssize(sizes))});
+  };
   Value* row = size_of(rows_of(node.inputs[0]), 1);
   Value* rest = build.integer(-1);
   Value* bias = view(node.inputs[1], {rest, row});
   const bool is_inner = node.get<int64_t>("is_inner_broadcast") != 0;
-  Value* data = view(node.inputs[0], {is_inner ? size_of(bias, 0) : rest, is_inner ? rest : size_of(bias, 0), row});
+  Value* data =
+      view(node.inputs[0], {is_inner ? size_of(bias, 0) : rest, is_inner ? rest : size_of(bias, 0), row});
   Value* sum = build.op("Add", {data, build.unsqueeze(bias, {is_inner ? 1 : 0})});
-  return {build.op("Reshape", {build.op("Softmax", {sum}, {{"axis", int64_t{2}}}), build.op("Shape", {node.inputs[0]})})};
+  return {build.op(
+      "Reshape", {build.op("Softmax", {sum}, {{"axis", int64_t{2}}}), build.op("Shape", {node.inputs[0]})})};
 }
 
 }  // namespace

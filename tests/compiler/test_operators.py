@@ -201,6 +201,23 @@ def test_what_a_runtime_fuses_before_a_quantization_rounds_as_it_did(cli, tmp_pa
     )
 
 
+@pytest.mark.parametrize("length", ["n", "40000"])
+def test_a_norm_before_a_quantization_stays_fused_with_its_skip_connection(cli, tmp_path, length):
+    compare(
+        cli,
+        tmp_path,
+        ("--target=ort-cpu", "--memory=min"),
+        f"""g (float[1,{length},1] x) => (float[1,{length},1] y, uint8[1,{length},1] q)
+          <float[1,{length},64] h, float[1,{length},64] t> {{
+          h = Mul(x, up) t = Tanh(h) s = Add(h, t) normed = LayerNormalization(s, up, c) y = ReduceMax<axes=[2]>(normed)
+          q, scale, zero = DynamicQuantizeLinear(y) }}""",
+        {"up": normal(64), "c": normal(64)},
+        [{"x": normal(1, n, 1)} for n in ((1, 157, 40000) if length == "n" else (40000,))],
+        opset=17,
+        tolerance=0,
+    )
+
+
 def test_attention_before_a_quantization_keeps_its_scale_in_the_product(cli, tmp_path):
     compare(
         cli,

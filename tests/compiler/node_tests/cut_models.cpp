@@ -2,7 +2,8 @@
 //
 //   cut_models MODEL...   writes MODEL.MODE for each mode of each model, and a line about it
 //   cut_models            lists the operators that have a signature but no line in cut_cases.cpp
-//   cut_models --rules D  lists each operator of the domain D with the inputs, outputs and attributes it covers
+//   cut_models --rules D  lists each operator of the domain D with the inputs, outputs and attributes it
+//   covers
 #include <fmt/format.h>
 
 #include <fstream>
