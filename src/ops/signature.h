@@ -39,7 +39,8 @@ struct Factor {
   bool fixed_length = false;  // an attribute holds a tile's length, so that must be a constant
   bool carries = false;       // each tile starts from the state that the one before left
   bool whole_windows =
-      false;  // a tile is a multiple of the window's `up`, even if that shares a factor with `down`
+      false;       // a tile is a multiple of the window's `up`, even if that shares a factor with `down`
+  int copies = 0;  // temporaries as large as a tile of the result, that only a tile needs
 
   int input(size_t index) const { return index < inputs.size() ? inputs[index] : kNoAxis; }
   int output(size_t index = 0) const { return index < outputs.size() ? outputs[index] : kNoAxis; }

@@ -263,7 +263,8 @@ Signature concat_factors(const Node& node, Domain& domain) {
     if (axis != joined_axis)
       factors.push_back(map_factor(std::vector<int>(node.inputs.size(), axis), {axis}));
   }
-  factors.push_back(positional_factor({}, {joined_axis}));
+  // A tile is joined from slices, and either of two neighbours may be all of it.
+  factors.emplace_back(positional_factor({}, {joined_axis})).copies = 2;
   // One long operand may be cut too, with the others as its padding.
   Expr before;
   for (size_t i = 0; i < node.inputs.size(); before = before + node.inputs[i++]->shape()[joined_axis]) {

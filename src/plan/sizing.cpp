@@ -164,6 +164,7 @@ class Sizer {
       if (is_kept || (pass_.parts[part].is_source && plan_.slabs.contains(pass_.parts[part].value)))
         scratch += bytes(part);
     }
+    scratch += bytes(parts.back()) * step.transfer->factor.copies;
     if (step.waiting_operand && !target_.runtime.views)
       scratch.base += ledger_.size(node.inputs[*step.waiting_operand]).bytes;
     if (step.transfer->factor.kind != Factor::Kind::kMap && !entry.is_costly)
