@@ -99,8 +99,9 @@ int64_t unavoidable_bytes(const Graph& graph, const Target& target, const Measur
 
 RuntimeUse runtime_use(const Graph& graph, const Target& target, const Service& service) {
   const RuntimeModel& runtime = target.runtime;
+  const bool is_on_device = runtime.arena == RuntimeModel::Arena::kReserved;
   RuntimeUse worst;
-  for (int guess = 0, guesses = Guess::kCount;
+  for (int guess = 0, guesses = is_on_device ? Guess::kCountOnDevice : Guess::kCount;
        guess < guesses && worst.with_external_data <= service.of_interest; ++guess) {
     Timeline timeline = timeline_of(graph, target, service.largest, Guess(guess));
     timeline.subgraphs += service.avoids_memory_pattern ? 1 : 0;

@@ -13,6 +13,8 @@ namespace onnxfit {
 class Guess {
  public:
   static constexpr int kCount = 6;
+  // There a small difference can call for a whole region more.
+  static constexpr int kCountOnDevice = 16;
 
   // The first is the graph as it is written.
   explicit Guess(int number = 0) : number_(number) {}
@@ -23,6 +25,11 @@ class Guess {
   bool reverses(size_t position) const { return number_ == 2 || (number_ > 2 && coin(2 * position + 1)); }
   // Whether a buffer that no rule knows of is there throughout.
   bool is_doubtful() const { return number_ % 2 == 1; }
+
+  // A GPU's library chooses its workspace, from three to five quarters of what its rule says.
+  int64_t workspace_bytes(int64_t by_rule) const {
+    return number_ < 2 ? by_rule : by_rule / 16 * static_cast<int64_t>(12 + (mixed(by_rule) >> 32U) % 9);
+  }
 
   // The same on every machine, unlike std::shuffle.
   void shuffle(std::span<int64_t> sizes) const {

@@ -1,6 +1,7 @@
 #include "cost/replay.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "cost/arena.h"
 #include "cost/pattern.h"
@@ -26,12 +27,29 @@ Arena loaded(std::vector<int64_t> weights, const Guess& guess) {
   return worst;
 }
 
+// One small buffer in the wrong gap makes a pattern longer by a tile: the largest size that comes up often.
+int64_t tile_bytes(std::span<const Buffer> buffers) {
+  constexpr int kOften = 6;
+  std::unordered_map<int64_t, int> counts;
+  int64_t largest = 0;
+  for (const Buffer& buffer : buffers) {
+    if (buffer.kind == Buffer::Kind::kPlanned && buffer.bytes > largest && ++counts[buffer.bytes] == kOften)
+      largest = buffer.bytes;
+  }
+  return largest;
+}
+
 class Session {
  public:
   Session(const Timeline& timeline, const RuntimeModel& runtime, bool has_pattern, const Guess& guess)
       : buffers_(timeline.buffers), events_(events_of(buffers_)), addresses_(buffers_.size()) {
     if (has_pattern) pattern_bytes_ = pattern_bytes(buffers_, events_);
     is_on_device_ = runtime.arena == RuntimeModel::Arena::kReserved;
+    if (pattern_bytes_ > 0 && guess.is_doubtful()) {
+      // On a host the margin of the block, and of the first run's buffers, covers some of it.
+      const int64_t covered = is_on_device_ ? 0 : 2 * (pattern_bytes_ / 100) * runtime.margin_percent;
+      pattern_bytes_ += std::max<int64_t>(tile_bytes(buffers_) - covered, 0);
+    }
     if (is_on_device_) {
       start_ = loaded(timeline.weights.sizes, guess);
       outside_bytes_ = -timeline.weights.held;

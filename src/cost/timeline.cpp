@@ -175,6 +175,9 @@ class Frame {
             take(workspace.kind == Workspace::Kind::kTransposed ? Kind::kApart : Kind::kLoose, 0, nullptr));
       buffers_.back().bytes += costs_.bytes(workspace.fact, run_.measure);
     }
+    if (runtime_.arena == RuntimeModel::Arena::kReserved && has_trait(&node, Operator::kPrepared) &&
+        !scratch.empty())
+      buffers_.back().bytes = run_.guess.workspace_bytes(buffers_.back().bytes);
     for (const size_t buffer : scratch) free(buffer);
     release_results(node);
     release_operands(node);
