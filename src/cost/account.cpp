@@ -34,6 +34,13 @@ int64_t interface_bytes(const Timeline& timeline) {
   return total;
 }
 
+void put_in_subgraph(Timeline& timeline) {
+  ++timeline.subgraphs;
+  const Timeline::Matrices moved = std::exchange(timeline.weights.of_main_graph, {});
+  Timeline::Matrices& all = timeline.weights.of_subgraphs;
+  all = {sum({all.outermost, moved.outermost}), sum({all.inner, moved.inner})};
+}
+
 RuntimeUse with_weights(const Timeline& timeline, int64_t buffers, const RuntimeModel& runtime) {
   // The replay of an arena on a device holds its margin already.
   const int64_t inner =
@@ -46,9 +53,11 @@ RuntimeUse with_weights(const Timeline& timeline, int64_t buffers, const Runtime
 
   // While it loads, it holds a weight beside its packed copy, and all filters beside theirs. Those pass
   // through the heap, which keeps much of what they took. So do all weights that are inside the file.
+  // A matrix that a subgraph reads keeps its first form until all are packed, and its own ones for good.
+  const auto [outermost, inner_matrices] = weights.of_subgraphs;
   const int64_t loading = sum({fixed, std::max(weights.held, sum({weights.stored, weights.folded})),
-                               weights.filters, weights.largest});
-  const int64_t apart = std::max(sum({running, weights.filters}), loading);
+                               weights.filters, inner_matrices, std::max(weights.largest, outermost)});
+  const int64_t apart = std::max(sum({running, weights.filters, inner_matrices}), loading);
   const int64_t parsed =
       std::min(weights.stored, sum({weights.largest, weights.largest, weights.stored / 4}));
   return {sum({apart, parsed, weights.filters / 4}), apart};
@@ -104,7 +113,7 @@ RuntimeUse runtime_use(const Graph& graph, const Target& target, const Service& 
   for (int guess = 0, guesses = is_on_device ? Guess::kCountOnDevice : Guess::kCount;
        guess < guesses && worst.with_external_data <= service.of_interest; ++guess) {
     Timeline timeline = timeline_of(graph, target, service.largest, Guess(guess));
-    timeline.subgraphs += service.avoids_memory_pattern ? 1 : 0;
+    if (service.avoids_memory_pattern) put_in_subgraph(timeline);
     if (runtime.arena == RuntimeModel::Arena::kNone)
       return with_weights(timeline, peak_of(live_bytes(timeline)), runtime);
     if (runtime.arena == RuntimeModel::Arena::kPlanned)

@@ -17,7 +17,7 @@ using Indices = std::vector<size_t>;
 
 constexpr size_t kNever = SIZE_MAX;
 // An arena sees the trips of a Loop one by one, until there are this many buffers and pieces.
-constexpr int64_t kMaxRepeatedBuffers = 2048;
+constexpr int64_t kMaxRepeatedBuffers = 8192;
 constexpr int64_t kMaxPieces = 256;
 
 // What all graphs of a model share.
@@ -29,7 +29,8 @@ struct Run {
   std::unordered_set<const Value*> constants = {};  // as the runtime loads the model
   std::unordered_set<const Value*> shaped = {};     // whose sizes it knows by then
   std::unordered_set<const Value*> held = {};       // the constants that it keeps
-  std::unordered_set<const Value*> filters = {};
+  std::unordered_set<const Value*> filters = {}, matrices = {};
+  std::unordered_set<const Value*> outermost = {};  // the weights of the main graph
 };
 
 class Frame {
@@ -141,9 +142,21 @@ class Frame {
   // A runtime's optimiser does not look outside a graph.
   bool is_own_constant(const Value* value) const { return own_constants_.contains(value); }
 
+  void note_matrices(const Node& node) {
+    if (operator_of(node).work == nullptr) return;
+    Timeline::Weights& weights = run_.timeline.weights;
+    Timeline::Matrices& matrices = depth_ == 0 ? weights.of_main_graph : weights.of_subgraphs;
+    for (const Value* input : node.inputs | std::views::drop(1)) {
+      if (!run_.constants.contains(input) || !run_.matrices.insert(input).second) continue;
+      int64_t& bytes = run_.outermost.contains(input) ? matrices.outermost : matrices.inner;
+      bytes = saturating_add(bytes, costs_.bytes(input->fact, run_.measure));
+    }
+  }
+
   void note_weights(const Node& node) {
     for (const Value* input : node.inputs) hold_if_constant(input);
-    const Value* filter = has_trait(&node, Operator::kPrepared) ? node.input(1) : nullptr;
+    if (!has_trait(&node, Operator::kPrepared)) return note_matrices(node);
+    const Value* filter = node.input(1);
     if (filter == nullptr || !is_own_constant(filter) || !run_.filters.insert(filter).second) return;
     int64_t& filters = run_.timeline.weights.filters;
     filters = saturating_add(filters, costs_.bytes(filter->fact, run_.measure));
@@ -415,6 +428,7 @@ int64_t weight_bytes(const Graph& graph) {
 
 Timeline timeline_of(const Graph& graph, const Target& target, const Measure& measure, const Guess& guess) {
   Run run{target, measure, guess};
+  run.outermost.insert(graph.initializers.begin(), graph.initializers.end());
   Frame(run, graph, 0, Kind::kPlanned).walk(false);
   Timeline::Weights& weights = run.timeline.weights;
   weights.stored = weight_bytes(graph);

@@ -28,11 +28,17 @@ struct Timeline {
     const Node* node;
     size_t end;  // of the buffers that are taken by the time it has run
   };
+  // The matrices that products read, which a runtime packs anew.
+  struct Matrices {
+    int64_t outermost = 0;  // weights of the main graph
+    int64_t inner = 0;      // folded, or a subgraph's own
+  };
   struct Weights {
     int64_t stored = 0;   // in the file
     int64_t held = 0;     // by the runtime while it runs, with the constants that it has folded
     int64_t folded = 0;   // all that it computes while it loads
     int64_t filters = 0;  // those of convolutions
+    Matrices of_main_graph, of_subgraphs;  // by where they are read
     int64_t largest = 0;
     std::vector<int64_t> sizes;  // of those that it holds
   };

@@ -91,9 +91,11 @@ void add_routes(Draft& draft, std::vector<Offer>& all) {
       if (goal.may_cut_again && !is_worth_second_cut(cost, planner, least)) continue;
       if (cost.nodes > planner.ledger().count() + kMaxTiledNodes || !seen.insert(cost.seconds).second)
         continue;
-      const double price =
-          fixed + kLeastShareOfEstimate * (cost.bytes + repeated * std::max(cost.bytes - outputs, 0.0)) +
-          static_cast<double>(runtime.fixed_bytes(ceil_div(cost.nodes, 2), cost.loops));
+      const double aside = planner.ledger().width(0);
+      const double peak = std::max(aside, cost.bytes - aside);
+      const double price = fixed +
+                           kLeastShareOfEstimate * (peak + repeated * std::max(cost.bytes - outputs, 0.0)) +
+                           static_cast<double>(runtime.fixed_bytes(ceil_div(cost.nodes, 2), cost.loops));
       all.push_back({&draft, goal, rounded_seconds(cost.seconds), whole_number(fixed + cost.bytes), cost,
                      whole_number(price)});
     }

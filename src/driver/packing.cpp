@@ -35,10 +35,11 @@ RuntimeUse use_of(const Model& model, const Domain& domain, const Target& target
 }  // namespace
 
 int64_t least_bytes(const Model& model, const Domain& domain, const Target& target, int64_t most_bytes) {
-  const bool shields = may_shield(model, target);
-  const int64_t bytes = use_of(model, domain, target, shields, most_bytes).with_external_data;
-  if (!shields || target.runtime.subgraph_bytes == 0) return bytes;
-  return std::min(bytes, use_of(model, domain, target, false, most_bytes).with_external_data);
+  if (!may_shield(model, target)) return use_of(model, domain, target, false, most_bytes).with_external_data;
+  // The If has a price of its own, in handles or in weights, so it is not always the better way.
+  const int64_t bytes = use_of(model, domain, target, true, most_bytes).with_external_data;
+  return std::min(bytes,
+                  use_of(model, domain, target, false, std::min(bytes, most_bytes)).with_external_data);
 }
 
 int64_t hoped_bytes(const Model& model, const Domain& domain, const Target& target) {

@@ -16,7 +16,8 @@ constexpr double kNegligibleShare = 1.0 / 256;
 double enough_bytes(Compilation& compilation) {
   const Limits& limits = compilation.settings.limits;
   if (compilation.fits) return INFINITY;
-  if (!limits.has_budget()) return limits.target.spares_memory ? kHarmlessBytes : INFINITY;
+  if (!limits.has_budget())
+    return limits.target.spares_memory ? kHarmlessBytes + compilation.planner->ledger().width(0) : INFINITY;
   Graph& graph = compilation.model.graph();
   const auto bytes = [&](const Values& values) {
     double total = 0;

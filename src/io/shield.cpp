@@ -8,6 +8,8 @@ namespace onnxfit {
 namespace {
 
 constexpr int kLeastOpset = 13;
+constexpr size_t kRankOfFilters = 4;
+constexpr int64_t kLeastMatrixElements = 4096;
 
 Value* add_node(Model& model, Graph& graph, const std::string& op, std::vector<Value*> inputs,
                 Attributes attributes = {}) {
@@ -54,8 +56,13 @@ Model shielded(const Model& model) {
   Model copy = copy_of(model);
   Graph& outer = copy.graph();
   Graph& inner = *copy.new_graph("shielded");
-  const auto defaults = std::ranges::stable_partition(
-      outer.initializers, [&](const Value* weight) { return std::ranges::count(outer.inputs, weight) > 0; });
+  // A runtime's optimiser wants filters and small constants inside, and it would hold a matrix there twice.
+  const auto defaults = std::ranges::stable_partition(outer.initializers, [&](const Value* weight) {
+    const Tensor& tensor = weight->initializer.value();
+    const bool is_matrix = tensor.dims.size() >= 2 && tensor.dims.size() < kRankOfFilters &&
+                           tensor.elements() >= kLeastMatrixElements;
+    return is_matrix || std::ranges::count(outer.inputs, weight) > 0;
+  });
   inner.initializers.assign(defaults.begin(), defaults.end());
   outer.initializers.erase(defaults.begin(), defaults.end());
   inner.nodes = std::exchange(outer.nodes, {});

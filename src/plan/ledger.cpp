@@ -19,6 +19,8 @@ Ledger::Ledger(const Graph& graph, Domain& domain, const Rules& rules)
       costs_(graph, rules.limits.target),
       most_(over_profile(domain)),
       usual_(at_point(domain.at_opt())),
+      sets_outputs_aside_(&graph == &rules.model.graph() &&
+                          rules.limits.target.runtime.arena != RuntimeModel::Arena::kNone),
       widths_(graph.nodes.size() + 2),
       oversize_widths_(widths_),
       slab_counts_(widths_),
@@ -66,6 +68,11 @@ void Ledger::note_results(int position) {
     entry.result_bytes += bytes;
     entry.must_be_cut = entry.must_be_cut || is_oversize(value);
     add(widths_, bytes);
+    if (sets_outputs_aside_ && survey_.uses().is_output(value)) {
+      entry.output_bytes += bytes;
+      widths_[0] += bytes;
+      widths_[position + 1] -= bytes;
+    }
     const bool wants_slabs = is_oversize(value) || bytes >= rules_.slabs_from;
     if (const auto slabs = wants_slabs && survey_.can_tile(position) ? slabs_for(value) : std::nullopt) {
       stored_.storage[position] = Storage::kSlabs;
@@ -134,7 +141,7 @@ int Ledger::last_read(const Value* value) const {
 double Ledger::uncut_bytes(int position) const {
   const Entry& at = entries_[position];
   return at.is_view ? std::max(width(position), width(position + 1))
-                    : width(position) + at.result_bytes + at.workspace_bytes + at.entry_bytes;
+                    : width(position) + at.new_bytes() + at.workspace_bytes + at.entry_bytes;
 }
 
 double Ledger::bytes_of_piece(const Value* value) {

@@ -31,6 +31,7 @@ class Ledger {
   struct Entry {
     double seconds = 0;  // at the opt shape, without the time that any node takes
     double result_bytes = 0;
+    double output_bytes = 0;  // of those, what every place counts already
     double workspace_bytes = 0;
     double entry_bytes = 0;     // more workspace, which is for one entry of the batch at a time
     double inner_bytes = 0;     // of its subgraphs, uncut
@@ -41,6 +42,8 @@ class Ledger {
     bool touches_slabs = false;
     bool is_view = false, is_costly = false, is_prepared = false;
     Values reads;
+
+    double new_bytes() const { return result_bytes - output_bytes; }
   };
 
   Ledger(const Graph& graph, Domain& domain, const Rules& rules);
@@ -83,6 +86,9 @@ class Ledger {
   Survey survey_;
   Costs costs_;
   Measure most_, usual_;
+  // An arena seldom has room for an output where it had other tensors. So outputs count from the start, and
+  // smaller tiles gain even if the outputs are the peak.
+  bool sets_outputs_aside_;
   std::vector<Entry> entries_;
   std::unordered_map<const Value*, Size> sizes_;
   std::vector<double> widths_, oversize_widths_, slab_counts_, blocked_;

@@ -97,6 +97,7 @@ std::vector<int> Planner::narrower_places(int from, int step, const std::functio
 double Planner::bytes_made(int begin, int end, double* largest) {
   double bytes = 0;
   for (int position = begin; position < end; ++position) {
+    bytes -= ledger_.entry(position).output_bytes;
     for (const Value* value : graph_.nodes[position]->outputs) {
       if (value == nullptr || ledger_.last_read(value) < end) continue;
       bytes += ledger_.size(value).bytes;

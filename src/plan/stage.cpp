@@ -59,7 +59,7 @@ class Walk {
 
   void run_whole(const Action& action) {
     const Ledger::Entry& entry = ledger_.entry(action.position);
-    live_ += entry.result_bytes;
+    live_ += entry.new_bytes();
     if (!entry.is_view) note(live_ + entry.workspace_bytes + entry.entry_bytes + entry.inner_bytes);
     release(action);
     stage_.fixed.seconds += entry.seconds + ledger_.costs().seconds_per_node();
@@ -72,7 +72,7 @@ class Walk {
     release(action);
     double joining = 0;
     for (const Step& step : action.sweep->pass.steps) {
-      live_ += stores_results(step) ? ledger_.entry(step.position).result_bytes : 0;
+      live_ += stores_results(step) ? ledger_.entry(step.position).new_bytes() : 0;
       for (const Value* value : survey_.node(step.position).outputs) {
         if (value != nullptr && step.role == Step::Role::kStitch)
           joining = std::max(joining, ledger_.bytes_of_piece(value));
