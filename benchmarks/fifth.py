@@ -58,7 +58,7 @@ def check(name: str, folder: Path, job: Prepared) -> bool:
     print(
         f"{verdict:7} {name:14} budget {job.budget >> 20:6,} MiB, predicted {job.fitted['runtime_bytes'] >> 20:6,}, "
         f"card {taken >> 20:6,}, arena {row['peak_bytes'] >> 20:6,}; {row['seconds'] * 1e3:.0f} ms, {before}, "
-        f"first run {row['first_seconds']:.0f} s, error {row.get('error') or 0:.1e}",
+        f"first run {row['first_seconds']:.0f} s, error {float(row.get('error') or 0):.1e}",
         flush=True,
     )
     return verdict == "ok"

@@ -149,7 +149,11 @@ class Frame {
     for (const Value* input : node.inputs | std::views::drop(1)) {
       if (!run_.constants.contains(input) || !run_.matrices.insert(input).second) continue;
       int64_t& bytes = run_.outermost.contains(input) ? matrices.outermost : matrices.inner;
-      bytes = saturating_add(bytes, costs_.bytes(input->fact, run_.measure));
+      const int64_t held = costs_.bytes(input->fact, run_.measure);
+      bytes = saturating_add(bytes, held);
+      // A subgraph widens it on each run, so its 16 bits stay too.
+      if (runtime_.widens_float16 && input->type() == DataType::kFloat16)
+        matrices.inner = saturating_add(matrices.inner, held / 2);
     }
   }
 

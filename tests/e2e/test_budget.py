@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from graphs import Graph, weights
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 MIB = 1 << 20
@@ -106,3 +107,49 @@ def test_scores_that_tensorrt_fuses_do_not_count(cli, tmp_path):
         return cli.json("inspect", model, "--target", "tensorrt")["runtime_bytes"]
 
     assert needs("float16", 64) < 32 * MIB and min(needs("float", 64), needs("float16", 8)) > 512 * MIB
+
+
+def test_a_shielded_graph_holds_its_matrices_once(cli, tmp_path):
+    g, fitted = Graph(), tmp_path / "fitted.onnx"
+    x = g.input("x", [1, 2048])
+    for _ in range(4):
+        x = g.Tanh(g.MatMul(x, weights(2048, 2048)))
+    sums = g.CumSum(g.CumSum(g.Sin(g.input("long", [6 * MIB])), 0), 0)
+    model = g.save(tmp_path / "m.onnx", x, g.ReduceMax(sums))
+    report = cli.json("fit", model, "-o", fitted, "--target", "ort-cpu", "--memory", "min")
+    assert "shield" in [rewrite["kind"] for rewrite in report["rewrites"]]
+    (row,) = cli.json("bench", fitted, "--runs", 2)["models"]
+    assert row["peak_bytes"] <= report["runtime_bytes"]
+
+
+def test_each_subgraph_costs_its_handles_on_cuda(cli, tmp_path):
+    def needs(loops):
+        body = "b (int64 i, bool c, float[4] s) => (bool d, float[4] t) { d = Identity(c) t = Sin(s) }"
+        nodes = " ".join(f"x{i + 1} = Loop<body = {body}>(two, , x{i})" for i in range(loops))
+        text = f"g (float[4] x0) => (float[4] y) <int64 two = {{2}}> {{ {nodes} y = Neg(x{loops}) }}"
+        return cli.json("inspect", saved(tmp_path / "m.onnx", text), "--target", "ort-cuda")["runtime_bytes"]
+
+    assert needs(3) - needs(0) >= 3 * 74 * MIB
+
+
+@pytest.mark.parametrize(
+    ("equation", "left", "right"),
+    [("bqd,bkd->bqk", "bqd", "bkd"), ("qbd,dkb->kbq", "qbd", "dkb"), ("aqd,bkd->akbq", "aqd", "bkd")],
+)
+def test_kernels_that_transpose_are_spelled_out_for_cuda(cli, tmp_path, equation, left, right):
+    def shapes(length):
+        sizes = {"a": 3, "b": 2, "d": 4, "q": length, "k": length + 1}
+        return {"u": [sizes[letter] for letter in left], "v": [sizes[letter] for letter in right]}
+
+    g, fitted = Graph(), tmp_path / "fitted.onnx"
+    operands = g.input("u", [*left]), g.input("v", [*right])
+    axis = equation.partition(">")[2].index("k")
+    scores = g.LogSoftmax(g.Softmax(g.Einsum(*operands, equation=equation), axis=axis), axis=1)
+    model = g.save(tmp_path / "m.onnx", g.ReduceMax(scores, [axis]))
+    most = ",".join(f"{name}:{'x'.join(map(str, shape))}" for name, shape in shapes(8000).items())
+    report = cli.json("fit", model, "-o", fitted, f"--maxShapes={most}", "--target", "ort-cuda", "--memory", "1GiB")
+    assert any(rewrite["description"].startswith("Einsum spelled out") for rewrite in report["rewrites"])
+    assert b"\x22\x06Einsum" not in fitted.read_bytes()
+    for length in (1, 37):
+        feeds = {name: weights(*shape).astype(np.float32) for name, shape in shapes(length).items()}
+        np.testing.assert_allclose(run(fitted, **feeds), run(model, **feeds), rtol=1e-5, atol=1e-6)
