@@ -1,7 +1,7 @@
 """Does a fitted language model generate the same tokens, and decode as fast?
 
-The model is a decoder from `python -m workloads.published`. It is fitted for its whole profile and budget, reads the
-start of its prompt, and then picks the likeliest token again and again.
+The model is a decoder from `python -m workloads.published`. It is fitted for its whole profile and budget, with the
+logits of the last position alone. It reads the start of its prompt, and then picks the likeliest token again and again.
 """
 
 import argparse
@@ -39,13 +39,12 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.generate", description=__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("--prompts", nargs="+", type=int, default=[64, 2048], help="their lengths, in tokens")
-    parser.add_argument("--flags", nargs=argparse.REMAINDER, default=[], help="for `fit`, in place of the budget")
     options, differ = parser.parse_args(), False
     job, inputs = json.loads(options.model.with_suffix(".json").read_text()), options.model.with_suffix(".npz")
     with tempfile.TemporaryDirectory() as scratch:
         fitted = Path(scratch) / "fitted.onnx"
         profile = f"--minShapes={job['min_shapes']}", f"--maxShapes={job['max_shapes']}"
-        flags = options.flags or ["--memory", job["memory"]]
+        flags = "--memory", job["memory"], "--slice-output", "logits[:,-1:]"
         onnxfit("fit", options.model, "-o", fitted, *profile, "--target", "ort-cpu", *flags)
         for prompt in options.prompts:
             runs = [list(generate(model, inputs, prompt)) for model in (options.model, fitted)]

@@ -12,18 +12,12 @@ namespace {
 
 constexpr int kHeadAxis = 3;
 
-Value* padded(Builder& build, Value* value, int64_t size, int axis = kHeadAxis) {
+Value* padded(Builder& build, Value* value, int64_t size) {
   Shape shape = value->shape();
-  Integers pads(2 * shape.size());
-  const int64_t more = pads[shape.size() + axis] = size - std::exchange(shape[axis], size).constant().value();
-  return more == 0 ? value : build.shaped("Pad", {value, build.integers(pads)}, {}, shape);
-}
-
-// In the layout that their product reads, so that the padded keys are not copied again.
-Value* padded_keys(Builder& build, Value* keys, int64_t size) {
-  if (keys->shape()[kHeadAxis] == size) return keys;
-  const Integers swap = {0, 1, 3, 2};
-  return build.transpose(padded(build, build.transpose(keys, swap), size, kHeadAxis - 1), swap);
+  const int64_t more = size - std::exchange(shape[kHeadAxis], size).constant().value();
+  return more == 0
+             ? value
+             : build.shaped("Pad", {value, build.integers(Integers{0, 0, 0, 0, 0, 0, 0, more})}, {}, shape);
 }
 
 }  // namespace
@@ -52,7 +46,7 @@ void make_attention_fusable(const Context& context, const Target& target, bool p
              .results = {node.name}}))
       return Values();
     attention->query = padded(build, attention->query, *keys);
-    attention->key = padded_keys(build, attention->key, *keys);
+    attention->key = padded(build, attention->key, *keys);
     attention->value = padded(build, attention->value, *values);
     attention->origin = Attention::Origin::kNone;
     return Values{build.slice(attention->emit(build), kHeadAxis, 0, width)};
