@@ -333,7 +333,9 @@ bool solve_ties(const Domain& domain, Substitutions& substitutions) {
     const Expr gap = substituted(tie.left - tie.right, substitutions);
     if (gap == 0) continue;
     const Expr reduced = floor_div(gap, gap.content());
+    const std::vector<Expr> own = symbols_in(reduced);
     for (auto symbol = symbols.rbegin(); symbol != symbols.rend(); ++symbol) {
+      if (std::ranges::count(own, *symbol) == 0) continue;
       const auto solves = [&](Expr value) {
         const std::vector<Expr> rest = symbols_in(value);
         const bool as_bounded = domain.ranges().upper(value) <= domain.ranges().upper(*symbol);
