@@ -205,8 +205,12 @@ Values for_any_queries(Node node, Builder& build, bool has_caches) {
     Value* later = build.op("Greater", {build.range(0, scores[3]), rows});
     Value*& bias = node.inputs[kScoresBias];
     const Shape leading = bias != nullptr ? dims_between(bias->shape(), 0, 2) : Shape{1, 1};
-    bias =
-        build.op("Where", {later, build.real(type, -INFINITY), bias != nullptr ? bias : build.real(type, 0)});
+    // A CPU's kernel adds the lowest float32, so a row that the bias hides with that sees later keys too.
+    Value* hidden =
+        bias != nullptr && type == DataType::kFloat
+            ? build.shaped("Add", {bias, build.real(type, -largest_finite(type))}, {}, bias->shape())
+            : build.real(type, -INFINITY);
+    bias = build.op("Where", {later, hidden, bias != nullptr ? bias : build.real(type, 0)});
     bias->fact.shape = joined(leading, dims_between(scores, 2, 4));
   }
   node.attributes.erase("unidirectional");

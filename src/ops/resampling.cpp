@@ -254,6 +254,10 @@ Value* resample_axis(const Tile& tile, int axis) {
 }
 
 Values retile_resize(Tile& tile) {
+  // In a subgraph, ONNX's checker cannot see that the scales outside are empty.
+  if (by_sizes(tile.node) && tile.inputs[kScales] != nullptr)
+    tile.inputs[kScales] =
+        tile.build.constant(Tensor::of_reals(DataType::kFloat, {0}, std::vector<double>()));
   if (is_irregular(tile.node)) return tile.clone();
   const int cut = tile.factor.output();
   const bool gathered = tile.factor.input(0) == kNoAxis;
