@@ -247,8 +247,10 @@ Value* Builder::after(Value* value, Value* zero) {
   if (value->rank() == 0) return op("Add", {value, squeeze(zero, {0})});
   if (orders_by_data) {
     if (!is_floating(value->type()) && value->type() != DataType::kInt64) return value;
-    return shaped("Mul", {value, cast(arithmetic("Add", integer(1), zero), value->type())}, {},
-                  value->shape());
+    // ONNX Runtime, which may check the model, multiplies no bfloat16 on a CPU.
+    Value* wide = value->type() == DataType::kBfloat16 ? cast(value, DataType::kFloat) : value;
+    Value* one = cast(arithmetic("Add", integer(1), zero), wide->type());
+    return cast(shaped("Mul", {wide, one}, {}, value->shape()), value->type());
   }
   // A Reshape to zeros keeps every size, and runtimes do not copy for it.
   Value* zeros = value->rank() == 1 ? zero : op("Add", {integers(Integers(value->rank())), zero});

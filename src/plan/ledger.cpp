@@ -25,10 +25,11 @@ Ledger::Ledger(const Graph& graph, Domain& domain, const Rules& rules)
       oversize_widths_(widths_),
       slab_counts_(widths_),
       blocked_(widths_),
+      set_aside_(widths_),
       stored_{std::vector(graph.nodes.size(), Storage::kWhole)} {
   for (const Node* node : graph.nodes) entries_.push_back(entry_of(*node));
   for (int position = 0; position < count(); ++position) note_results(position);
-  for (std::vector<double>* changes : {&widths_, &oversize_widths_, &slab_counts_, &blocked_})
+  for (std::vector<double>* changes : {&widths_, &oversize_widths_, &slab_counts_, &blocked_, &set_aside_})
     std::partial_sum(changes->begin(), changes->end(), changes->begin());
 }
 
@@ -70,8 +71,10 @@ void Ledger::note_results(int position) {
     add(widths_, bytes);
     if (sets_outputs_aside_ && survey_.uses().is_output(value)) {
       entry.output_bytes += bytes;
-      widths_[0] += bytes;
-      widths_[position + 1] -= bytes;
+      for (std::vector<double>* changes : {&widths_, &set_aside_}) {
+        changes->front() += bytes;
+        changes->at(position + 1) -= bytes;
+      }
     }
     const bool wants_slabs = is_oversize(value) || bytes >= rules_.slabs_from;
     if (const auto slabs = wants_slabs && survey_.can_tile(position) ? slabs_for(value) : std::nullopt) {

@@ -63,6 +63,8 @@ class Ledger {
 
   // The bytes that are alive at a place.
   double width(int place) const { return widths_[place]; }
+  // Of those, the outputs that are yet to be computed.
+  double set_aside(int place) const { return set_aside_[place]; }
   // Whether all of them can be stored.
   bool is_passable(int place) const { return blocked_[place] == 0; }
   bool has_slabs(int place) const { return slab_counts_[place] > 0; }
@@ -91,7 +93,7 @@ class Ledger {
   bool sets_outputs_aside_;
   std::vector<Entry> entries_;
   std::unordered_map<const Value*, Size> sizes_;
-  std::vector<double> widths_, oversize_widths_, slab_counts_, blocked_;
+  std::vector<double> widths_, oversize_widths_, slab_counts_, blocked_, set_aside_;
   Plan stored_;
 };
 

@@ -76,7 +76,7 @@ std::vector<int> Planner::narrower_places(int from, int step, const std::functio
   for (int place = from; 0 <= place && place <= ledger_.count() && std::abs(place - from) < kMaxReach;
        place += step) {
     if (!ledger_.is_passable(place) || !is_usable(place)) continue;
-    double appeal = ledger_.width(place) + 3 * ledger_.oversize_width(place);
+    double appeal = ledger_.width(place) - ledger_.set_aside(place) + 3 * ledger_.oversize_width(place);
     if (appeal * kBeforeNormalization >= kNarrower * best) continue;
     int next = place;
     while (next + 1 < ledger_.count() && has_trait(graph_.nodes[next], Operator::kReshapes)) ++next;

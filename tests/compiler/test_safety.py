@@ -356,10 +356,8 @@ def test_only_the_operators_and_the_matchers_test_an_operators_name():
 def test_a_run_can_be_stopped_after_each_rewrite(pair):
     body = "m = Sub(x, w)  t = ReduceMax(m, second)  c = CumSum(t, first)  n = Mul(c, w)  y = ReduceMax(n, second)"
     model = pair("(float[64,1] x) => (float[?,?] y)", body, {"x": normal(64, 1)}, w=normal(1, 64), second=[1], first=0)
-    # For an arena, the same two passes are one rewrite.
-    target = f"--target={Path(__file__).parents[1] / 'plain_runtime.json'}"
     for count in range(4):
-        model.fit(TIGHT, target, f"--stop-after={count}", status=int(count < 2)).agrees()
+        model.fit(TIGHT, f"--stop-after={count}", status=int(count < 2)).agrees()
         assert len(model.report["rewrites"]) == min(count, 2)
 
 
