@@ -31,6 +31,22 @@ def relative_rms(want: Tensor, got: Tensor) -> float:
     return float((got.double() - want.double()).norm() / want.double().norm())
 
 
+def timed(name: str, model: Callable[..., Tensor], inputs: list[Tensor], runs: int) -> tuple[Row, Tensor]:
+    cuda, seconds = inputs[0].is_cuda, []
+    if cuda:
+        torch.cuda.reset_peak_memory_stats()
+    for _ in range(runs + 1):
+        start = time.perf_counter()
+        output = model(*inputs)
+        if cuda:
+            torch.cuda.synchronize()
+        seconds.append(time.perf_counter() - start)
+        result = output.cpu()
+        del output
+    peak = torch.cuda.max_memory_allocated() if cuda else 0
+    return {"model": name, "seconds": statistics.median(seconds[1:]), "peak_bytes": peak}, result
+
+
 class Peer:
     """One workload in one process. It waits on the device with its weights alone."""
 
@@ -55,36 +71,21 @@ class Peer:
         self.compiled = compiled
         torch.cuda.empty_cache()
 
-    def time(self, name: str, model: Callable[..., Tensor], inputs: list[Tensor], runs: int) -> tuple[Row, Tensor]:
-        cuda, seconds = self.device == "cuda", []
-        if cuda:
-            torch.cuda.reset_peak_memory_stats()
-        for _ in range(runs + 1):
-            start = time.perf_counter()
-            output = model(*inputs)
-            if cuda:
-                torch.cuda.synchronize()
-            seconds.append(time.perf_counter() - start)
-            result = output.cpu()
-            del output
-        peak = torch.cuda.max_memory_allocated() if cuda else 0
-        return {"model": name, "seconds": statistics.median(seconds[1:]), "peak_bytes": peak}, result
-
     def measure(self, case: Case, folder: Path) -> list[Row]:
         """Write inputs.npz, and expected.npz if PyTorch can run the case."""
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = not case.halved
         inputs, rows = self.inputs(case), []
         np.savez(folder / "inputs.npz", *(x.cpu().numpy() for x in inputs))
         try:
-            row, expected = self.time("PyTorch eager", self.model, inputs, case.runs)
+            row, expected = timed("PyTorch eager", self.model, inputs, case.runs)
             np.savez(folder / "expected.npz", expected.numpy())
             rows.append(row)
             if case.compiled and self.compiled is not None:
-                row, output = self.time("torch.compile", self.compiled, inputs, case.runs)
+                row, output = timed("torch.compile", self.compiled, inputs, case.runs)
                 rows.append(row | {"error": relative_rms(expected, output)})
             if case.halved:
                 inputs = [x.half() if x.is_floating_point() else x for x in inputs]
-                row, output = self.time("PyTorch .half()", copy.deepcopy(self.model).half(), inputs, case.runs)
+                row, output = timed("PyTorch .half()", copy.deepcopy(self.model).half(), inputs, case.runs)
                 rows.append(row | {"error": relative_rms(expected, output)})
         except RuntimeError as error:
             rows.append({"model": "PyTorch", "failure": str(error)[:200]})

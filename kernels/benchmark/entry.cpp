@@ -3,6 +3,7 @@
 #include <exception>
 #include <vector>
 
+#include "attention/node.h"
 #include "cuda/attention.h"
 
 // The operands are Q, K, V and a bias, which may be null; `shapes` holds four sizes for each. Q, K, V and Y

@@ -8,6 +8,8 @@
 #include <limits>
 #include <new>
 #include <numbers>
+#include <optional>
+#include <utility>
 
 #include "attention/elements.h"
 
@@ -31,13 +33,13 @@ constexpr int64_t kLanes = hn::MaxLanes(kTag);
 // A block of accumulators is kRows by kWideGroup vectors: three quarters of the registers.
 constexpr int64_t kRows = HWY_ARCH_X86 && kLanes < 16 ? 4 : 8;
 constexpr int64_t kWideGroup = 3;
-constexpr int64_t kKeyTile = 64;
+constexpr int64_t kKeyTile = ComputedMask::kKeys;
 constexpr int64_t kTaskQueries = 288;
 constexpr int64_t kCacheLine = 64;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 static_assert(kSizeMultiple % kRows == 0 && kKeyTile % kRows == 0 &&
-              kTaskQueries % (kWideGroup * kLanes) == 0);
+              kTaskQueries % ComputedMask::kQueries == 0 && ComputedMask::kQueries % (kWideGroup * kLanes) == 0);
 
 // e^x for x <= 0, within (3 + |x| / 4) ulp. Gives 0 where the result would be subnormal, and NaN for NaN.
 HWY_INLINE Vector exp_nonpositive(Vector x) {
@@ -111,8 +113,9 @@ const Strip& transpose(std::array<Strip, 2>& strips) {
 template <int64_t kVectors>
 class Task {
  public:
-  Task(const Problem& problem, int64_t batch, int64_t head, int64_t first_query)
+  Task(const Problem& problem, const ComputedMask* computed, int64_t batch, int64_t head, int64_t first_query)
       : problem_(problem),
+        computed_(computed),
         batch_(batch),
         head_(head),
         first_query_(first_query),
@@ -131,14 +134,23 @@ class Task {
   void run() {
     visit_element(problem_.element, [&](auto element) { load_queries<decltype(element)>(); });
     const int64_t end = visible_keys(first_query_ + queries_);
+    std::optional<Interpreter> interpreter;
     for (int64_t key = 0; key < end; key += kKeyTile) {
-      load_tile(problem_.k, problem_.qk_size, key, std::min(kKeyTile, end - key), keys_);
-      load_tile(problem_.v, problem_.v_size, key, std::min(kKeyTile, end - key), values_);
+      bool is_loaded = false;
       for (int64_t query = 0; query < queries_; query += kWidth) {
         const Group group = group_of(query);
         const int64_t count = std::min(kKeyTile, visible_keys(group.first_query + group.queries) - key);
-        if (count <= 0) continue;
+        const Tile tile = computed_ != nullptr ? computed_->tile(batch_, group.first_query, key) : Tile::kPlain;
+        if (count <= 0 || tile == Tile::kSkipped) continue;
+        if (!std::exchange(is_loaded, true)) {
+          load_tile(problem_.k, problem_.qk_size, key, std::min(kKeyTile, end - key), keys_);
+          load_tile(problem_.v, problem_.v_size, key, std::min(kKeyTile, end - key), values_);
+        }
         score(group, count);
+        if (tile == Tile::kMasked) {
+          if (!interpreter) interpreter.emplace(computed_->interpreter());
+          computed_->apply(*interpreter, {batch_, head_, group.first_query, key}, group.queries, count, scores_, kWidth);
+        }
         mask(group, key, count);
         accumulate(group, count);
       }
@@ -147,6 +159,8 @@ class Task {
   }
 
  private:
+  using Tile = ComputedMask::Tile;
+
   static constexpr int64_t kWidth = kVectors * kLanes;
 
   // Each array has rows of kWidth floats.
@@ -188,7 +202,7 @@ class Task {
     for (int64_t query = 0; query < queries_; ++query) {
       const Group group = group_of(query);
       const int64_t lane = query % kWidth;
-      const float factor = group.sum[lane] == 0 ? 0 : 1 / group.sum[lane];
+      const float factor = group.sum[lane] == 0 ? problem_.blind : 1 / group.sum[lane];
       T* row =
           static_cast<T*>(problem_.y.data) + problem_.y.strides.offset(batch_, head_, first_query_ + query);
       for (int64_t c = 0; c < problem_.v_size; ++c) row[c] = T(group.output[c * kWidth + lane] * factor);
@@ -314,6 +328,7 @@ class Task {
   }
 
   const Problem& problem_;
+  const ComputedMask* computed_;
   int64_t batch_, head_, first_query_, queries_, group_floats_;
   hwy::AlignedFreeUniquePtr<float[]> memory_;
   float* scores_ = nullptr;
@@ -323,16 +338,16 @@ class Task {
 
 }  // namespace
 
-void run_tasks(const Problem& problem, const ParallelFor& parallel_for) {
+void run_tasks(const Problem& problem, const ParallelFor& parallel_for, const ComputedMask* mask) {
   const int64_t tasks_per_head = ceil_div(problem.queries, kTaskQueries);
   parallel_for(problem.batch * problem.heads * tasks_per_head, [&](int64_t index) {
     const int64_t batch = index / tasks_per_head / problem.heads;
     const int64_t head = index / tasks_per_head % problem.heads;
     const int64_t first_query = index % tasks_per_head * kTaskQueries;
     if (problem.queries - first_query > 2 * kLanes) {
-      Task<kWideGroup>(problem, batch, head, first_query).run();
+      Task<kWideGroup>(problem, mask, batch, head, first_query).run();
     } else {
-      Task<1>(problem, batch, head, first_query).run();
+      Task<1>(problem, mask, batch, head, first_query).run();
     }
   });
 }
@@ -346,8 +361,8 @@ namespace onnxfit::kernels::cpu {
 
 HWY_EXPORT(run_tasks);
 
-void attend(const Problem& problem, const ParallelFor& parallel_for) {
-  HWY_DYNAMIC_DISPATCH(run_tasks)(problem, parallel_for);
+void attend(const Problem& problem, const ParallelFor& parallel_for, const ComputedMask* mask) {
+  HWY_DYNAMIC_DISPATCH(run_tasks)(problem, parallel_for, mask);
 }
 
 }  // namespace onnxfit::kernels::cpu

@@ -12,7 +12,20 @@ set_source_files_properties(ampere.cu exact.cu narrow.cu PROPERTIES
                             COMPILE_OPTIONS "--gpu-architecture=compute_80;--gpu-code=sm_80,sm_90,compute_80")
 set_source_files_properties(hopper.cu PROPERTIES COMPILE_OPTIONS -gencode=arch=compute_90a,code=sm_90a)
 
+# The headers that generated code includes, as text.
+set(embedded "")
+foreach(header attention/problem.h attention/standard.h cuda/ampere.cuh cuda/exact.cuh cuda/fragments.cuh cuda/halves.cuh
+               cuda/hopper.cuh cuda/hopper_instructions.cuh cuda/masks.cuh cuda/rows.cuh cuda/shapes.h cuda/softmax.cuh
+               cuda/vectors.cuh program/functions.h)
+  file(READ ../${header} text)
+  string(APPEND embedded "{\"${header}\", R\"header(${text})header\"},\n")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ../${header})
+endforeach()
+file(CONFIGURE OUTPUT embedded_headers.inc CONTENT "@embedded@" @ONLY)
+
 # The static runtime looks for the driver only when it is first called, so the result loads on any machine.
-add_library(onnxfit_attention_cuda STATIC attention.cpp)
+add_library(onnxfit_attention_cuda STATIC attention.cpp compiler.cpp product.cpp programs.cpp ../generate/emitter.cpp
+                                          ../generate/sources.cpp ../generate/variant.cpp)
+target_include_directories(onnxfit_attention_cuda SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(onnxfit_attention_cuda PUBLIC onnxfit_attention onnxfit_device_code CUDA::cudart_static)
 target_compile_definitions(onnxfit_attention_cuda PUBLIC ONNXFIT_CUDA)

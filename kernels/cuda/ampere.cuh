@@ -2,35 +2,23 @@
 // one tile each of K and V; each tile is refilled while the other is in use. It needs at most 82 KiB.
 #pragma once
 
-#include <algorithm>
-
 #include "cuda/rows.cuh"
 
 namespace onnxfit::kernels::cuda {
 
-struct AmpereShape {
-  int columns;     // Of Q, K and V, for each warp.
-  int keys;        // In a tile.
-  int halves = 1;  // 2 if two warps share their queries, and each takes half of the head.
-};
-
-template <class T, AmpereShape kShape>
+template <class T, AmpereShape kShape, class Mask>
 class AmpereKernel {
  public:
-  static constexpr int kRowWarps = 4;
-  static constexpr int kWarps = kRowWarps * kShape.halves;
-  static constexpr int kThreads = kWarps * kWarpSize;
-  static constexpr int kBlockQueries = kRowWarps * kWarpRows;
+  static constexpr int kRowWarps = kGroupWarps;
+  static constexpr int kThreads = kShape.threads();
   static constexpr int kChunkBytes = 16;
   static constexpr int kChunkColumns = kChunkBytes / sizeof(T);
   static constexpr int kRowChunks = kShape.columns * kShape.halves / kChunkColumns;
-  // One chunk of padding puts eight rows in eight different groups of banks.
-  static constexpr int kRowBytes = (kRowChunks + 1) * kChunkBytes;
+  static constexpr int kRowBytes = kShape.row_bytes();
   static constexpr int kTileBytes = kShape.keys * kRowBytes;
-  static constexpr int kScoreBytes = kWarpRows * kShape.keys * sizeof(float);
-  static constexpr int kSharedBytes = 2 * kTileBytes + (kShape.halves == 2 ? kWarps * kScoreBytes : 0);
+  static constexpr int kScoreBytes = kShape.score_bytes();
 
-  ONNXFIT_DEVICE static void run(const TensorProblem& problem, const QueryBlock& block, char* shared) {
+  ONNXFIT_DEVICE static void run(const TensorProblem& problem, const Mask& mask, const QueryBlock& block, int split, char* shared) {
     const int warp = warp_index();
     const int first_column = kShape.halves == 2 ? warp / kRowWarps * kShape.columns : 0;
     const uint32_t keys = shared_address(shared);
@@ -38,30 +26,37 @@ class AmpereKernel {
     auto* const slots = reinterpret_cast<float4*>(shared + 2 * kTileBytes);
     constexpr int kSlotSize = kScoreBytes / sizeof(float4);
 
-    start_copy(problem.k, problem.qk_size, block, 0, keys);
-    WarpRows rows(problem, block, warp % kRowWarps * kWarpRows);
+    const Tiles tiles(mask, block);
+    const int share = ceil_div(tiles.count, problem.splits);
+    const int end = min(tiles.count, (split + 1) * share);
+    const auto start_keys = [&](int at) {
+      if (at < end) start_copy(problem.k, problem.qk_size, block, Tiles::first_key(tiles.entry(at)), keys);
+    };
+    start_keys(split * share);
+    WarpRows rows(problem, mask, block, warp % kRowWarps * kWarpRows);
     Queries queries;
     Output output = {};
     rows.load_queries(first_column, queries);
-    for (int key = 0; key < block.keys; key += kShape.keys) {
+    for (int at = split * share; at < end; ++at) {
+      const int entry = tiles.entry(at);
       finish_copy();
-      start_copy(problem.v, problem.v_size, block, key, values);
+      start_copy(problem.v, problem.v_size, block, Tiles::first_key(entry), values);
       typename WarpRows::Scores scores = {};
       add_scores(queries, keys + first_column * sizeof(T), scores);
       if constexpr (kShape.halves == 2) publish(scores, slots + warp * kSlotSize);
       finish_copy();
-      if (key + kShape.keys < block.keys)
-        start_copy(problem.k, problem.qk_size, block, key + kShape.keys, keys);
+      start_keys(at + 1);
       if constexpr (kShape.halves == 2) add_published(scores, slots + (warp ^ kRowWarps) * kSlotSize);
       typename WarpRows::Weights weights;
-      rows.weigh(key, scores, weights, output);
+      rows.weigh(entry, scores, weights, output);
       add_output(weights, values + first_column * sizeof(T), output);
     }
-    rows.store(first_column, output);
+    problem.splits > 1 ? rows.store_partial(split, first_column, output) : rows.store(first_column, output);
   }
 
  private:
-  using WarpRows = Rows<T, kShape.keys>;
+  using WarpRows = Rows<T, kShape.keys, Mask>;
+  using Tiles = KeyTiles<Mask, kShape.queries(), kShape.keys>;
   using Queries = uint32_t[kShape.columns / 4];
   using Output = float[kShape.columns / 2];
 
@@ -137,24 +132,12 @@ class AmpereKernel {
   }
 };
 
-template <class Kernel>
-__global__ void __launch_bounds__(Kernel::kThreads)
-    ampere_attention(const __grid_constant__ TensorProblem problem) {
+template <class T, int kIndex, class Mask>
+ONNXFIT_DEVICE void run_ampere(const TensorProblem& problem, const Mask& mask) {
   extern __shared__ __align__(16) char padded_shared[];
-  const int64_t blocks = QueryBlock::count(problem, Kernel::kBlockQueries);
-  for (int64_t index = blockIdx.x; index < blocks; index += gridDim.x) {
-    Kernel::run(problem, QueryBlock(problem, index, Kernel::kBlockQueries), padded_shared);
+  for (int64_t index = blockIdx.x; index < QueryBlock::count(problem, kGroupRows); index += gridDim.x) {
+    AmpereKernel<T, kAmpereShapes[kIndex], Mask>::run(problem, mask, QueryBlock(problem, index, kGroupRows), blockIdx.y, padded_shared);
   }
-}
-
-template <class T, AmpereShape kShape>
-void launch_ampere(const TensorProblem& problem, cudaStream_t stream) {
-  using Kernel = AmpereKernel<T, kShape>;
-  check(cudaFuncSetAttribute(ampere_attention<Kernel>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             Kernel::kSharedBytes),
-        "reserve shared memory");
-  const int64_t blocks = std::min(kMaxBlocks, QueryBlock::count(problem, Kernel::kBlockQueries));
-  ampere_attention<Kernel><<<blocks, Kernel::kThreads, Kernel::kSharedBytes, stream>>>(problem);
 }
 
 }  // namespace onnxfit::kernels::cuda

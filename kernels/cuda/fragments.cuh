@@ -4,22 +4,12 @@
 // then the two that are 8 rows below. Accumulators take a register an entry; operands take one a pair.
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
-#include <cstdint>
-#include <type_traits>
-
-#define ONNXFIT_DEVICE __device__ __forceinline__
+#include "cuda/halves.cuh"
+#include "cuda/shapes.h"
 
 namespace onnxfit::kernels::cuda {
 
-inline constexpr int kWarpSize = 32;
-inline constexpr int kWarpRows = 16;
 inline constexpr unsigned kAllLanes = 0xffffffff;
-
-template <class T>
-inline constexpr bool kIsHalf = std::is_same_v<T, __half>;
 
 ONNXFIT_DEVICE int lane() { return threadIdx.x % kWarpSize; }
 
@@ -36,17 +26,6 @@ ONNXFIT_DEVICE int column_of_pair(int pair) { return pair / 2 * 8 + lane() % 4 *
 
 ONNXFIT_DEVICE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
-template <class T>
-ONNXFIT_DEVICE uint32_t pack(float low, float high) {
-  uint32_t pair;
-  if constexpr (kIsHalf<T>) {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  } else {
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  }
-  return pair;
 }
 
 // When two warps each hold half of the head, each has a partial sum of the same scores. One publishes its

@@ -2,51 +2,38 @@
 // keeps 64 queries in registers, and while one takes exponentials the others have the tensor cores.
 #pragma once
 
-#include <algorithm>
-
 #include "cuda/hopper_instructions.cuh"
 #include "cuda/rows.cuh"
-#include "cuda/tensor_map.h"
 
 namespace onnxfit::kernels::cuda {
 
-struct HopperShape {
-  int columns;             // Of Q, K and V, for each warpgroup.
-  int keys;                // In a tile.
-  int groups;              // Warpgroups that compute: 2 or 3.
-  int slots;               // Tiles in the ring.
-  int shared_columns = 0;  // Of Q, which are kept in shared memory for want of registers.
-  int halves = 1;          // 2 if two warpgroups share their queries, and each takes half of the head.
-};
-
-template <class T, HopperShape kShape>
+template <class T, HopperShape kShape, class Mask>
 class HopperKernel {
  public:
-  static constexpr int kThreads = (kShape.groups + 1) * kGroupThreads;
-  static constexpr int kBlockQueries = kShape.groups / kShape.halves * kGroupRows;
-  static constexpr int kPanels = ceil_div(kShape.columns * kShape.halves, kPanelColumns);
+  static constexpr int kBlockQueries = kShape.queries();
+  static constexpr int kPanels = kShape.panels();
   static constexpr int kPanelBytes = kShape.keys * kPanelRowBytes;
-  static constexpr int kTileBytes = kPanels * kPanelBytes;
+  static constexpr int kTileBytes = kShape.tile_bytes();
   static constexpr int kSlots = kShape.slots;
   static constexpr int kWarps = kShape.groups * kGroupWarps;
-  static constexpr int kScoreBytes = kWarpRows * kShape.keys * sizeof(float);
+  static constexpr int kScoreBytes = kShape.score_bytes();
   static constexpr int kQueryPanelBytes = kGroupRows * kPanelRowBytes;
-  static constexpr int kQueryBytes = ceil_div(kShape.shared_columns, kPanelColumns) * kQueryPanelBytes;
+  static constexpr int kQueryBytes = kShape.query_bytes();
   static constexpr int kQueryStart = kSlots * kTileBytes;
-  static constexpr int kExchangeStart = kQueryStart + kShape.groups * kQueryBytes;
-  static constexpr int kBarrierStart = kExchangeStart + (kShape.halves == 2 ? kWarps * kScoreBytes : 0);
-  static constexpr int kSharedBytes = kBarrierStart + 2 * kSlots * Barrier::kBytes;
+  static constexpr int kExchangeStart = kShape.exchange_start();
+  static constexpr int kBarrierStart = kShape.barrier_start();
 
-  static_assert(kSharedBytes <= 227 * 1024);
+  static_assert(kShape.shared_bytes() <= 227 * 1024);
 
-  ONNXFIT_DEVICE HopperKernel(const TensorProblem& problem, char* shared)
+  ONNXFIT_DEVICE HopperKernel(const TensorProblem& problem, const Mask& mask, char* shared)
       : problem_(problem),
+        mask_(mask),
         shared_(shared),
         base_(uniform(shared_address(shared))),
         warp_(warp_index()),
         exchange_(warp_) {}
 
-  ONNXFIT_DEVICE void run(const CUtensorMap& k, const CUtensorMap& v) {
+  ONNXFIT_DEVICE void run(const TensorMap& k, const TensorMap& v) {
     if (threadIdx.x < kSlots) {
       filled(threadIdx.x).initialise(1);
       emptied(threadIdx.x).initialise(kWarps);
@@ -73,7 +60,8 @@ class HopperKernel {
   static constexpr int kWidestProduct = 128;
   static constexpr bool kTakesTurns = kShape.halves == 1;
 
-  using WarpRows = Rows<T, kShape.keys>;
+  using WarpRows = Rows<T, kShape.keys, Mask>;
+  using Tiles = KeyTiles<Mask, kBlockQueries, kShape.keys>;
   using Queries = uint32_t[kDepth / 4];
   using Output = float[kShape.columns / 2];
 
@@ -86,7 +74,7 @@ class HopperKernel {
   ONNXFIT_DEVICE int group() const { return warp_ / kGroupWarps; }
   ONNXFIT_DEVICE int half() const { return kShape.halves == 2 ? group() : 0; }
   ONNXFIT_DEVICE uint32_t tile(int slot) const { return base_ + slot * kTileBytes; }
-  ONNXFIT_DEVICE Barrier filled(int slot) const { return {base_ + kBarrierStart + slot * Barrier::kBytes}; }
+  ONNXFIT_DEVICE Barrier filled(int slot) const { return {base_ + kBarrierStart + slot * kBarrierBytes}; }
   ONNXFIT_DEVICE Barrier emptied(int slot) const { return filled(kSlots + slot); }
 
   ONNXFIT_DEVICE int advance() {
@@ -96,18 +84,19 @@ class HopperKernel {
   }
 
   // Tiles come in the order of their use: K0, K1, V0, K2, V1, and so on.
-  ONNXFIT_DEVICE void copy(const CUtensorMap& k, const CUtensorMap& v) {
+  ONNXFIT_DEVICE void copy(const TensorMap& k, const TensorMap& v) {
     for (int64_t index = blockIdx.x; index < blocks(); index += gridDim.x) {
       const QueryBlock block(problem_, index, kBlockQueries);
+      const Tiles tiles(mask_, block);
 #pragma unroll 1
-      for (int key = -kShape.keys; key < block.keys; key += kShape.keys) {
-        if (key + kShape.keys < block.keys) copy_tile(k, block, key + kShape.keys);
-        if (key >= 0) copy_tile(v, block, key);
+      for (int at = -1; at < tiles.count; ++at) {
+        if (at + 1 < tiles.count) copy_tile(k, block, Tiles::first_key(tiles.entry(at + 1)));
+        if (at >= 0) copy_tile(v, block, Tiles::first_key(tiles.entry(at)));
       }
     }
   }
 
-  ONNXFIT_DEVICE void copy_tile(const CUtensorMap& map, const QueryBlock& block, int key) {
+  ONNXFIT_DEVICE void copy_tile(const TensorMap& map, const QueryBlock& block, int key) {
     emptied(slot_).wait(lap_ ^ 1);
     const int slot = advance();
     filled(slot).arrive_expecting(kTileBytes);
@@ -139,7 +128,7 @@ class HopperKernel {
   }
 
   ONNXFIT_DEVICE void compute(const QueryBlock& block) {
-    WarpRows rows(problem_, block, (warp_ - half() * kGroupWarps) * kWarpRows);
+    WarpRows rows(problem_, mask_, block, (warp_ - half() * kGroupWarps) * kWarpRows);
     Queries queries;
     typename WarpRows::Scores scores;
     typename WarpRows::Weights weights;
@@ -147,15 +136,20 @@ class HopperKernel {
     rows.load_queries(half() * kShape.columns, queries);
     const Descriptor shared_queries = share(queries);
 
+    const Tiles tiles(mask_, block);
+    const int count = Mask::kHasLists ? uniform(tiles.count) : tiles.count;
+    int entry = tiles.entry(0);
+
     const Taken first_keys = take();
     start_scores(queries, shared_queries, first_keys.operand, scores);
     await_products<0>();
     finish_scores(first_keys, scores);
-    for (int key = 0;; key += kShape.keys) {
-      rows.weigh(key, scores, weights, output);
+    for (int next = 1;; ++next) {
+      rows.weigh(Mask::kHasLists ? uniform(entry) : tiles.entry(next - 1), scores, weights, output);
       pin(weights);
       pin(output);
-      if (key + kShape.keys >= block.keys) break;
+      if (next >= count) break;
+      entry = tiles.entry(next);
       const Taken keys = take();
       await_turn();
       start_scores(queries, shared_queries, keys.operand, scores);
@@ -210,7 +204,7 @@ class HopperKernel {
   }
 
   ONNXFIT_DEVICE static void start_output(const uint32_t* weights, Descriptor values, Output& output) {
-    constexpr int kFirst = std::min(kShape.columns, kWidestProduct);
+    constexpr int kFirst = kShape.columns < kWidestProduct ? kShape.columns : kWidestProduct;
     begin_products();
 #pragma unroll
     for (int key = 0; key < kShape.keys; key += 16) {
@@ -246,32 +240,17 @@ class HopperKernel {
   }
 
   const TensorProblem& problem_;
+  const Mask& mask_;
   char* shared_;
   uint32_t base_;
   int warp_, exchange_;
   int slot_ = 0, lap_ = 0;
 };
 
-template <class Kernel>
-__global__ void __launch_bounds__(Kernel::kThreads, 1)
-    hopper_attention(const __grid_constant__ TensorProblem problem, const __grid_constant__ CUtensorMap k,
-                     const __grid_constant__ CUtensorMap v) {
+template <class T, int kIndex, class Mask>
+ONNXFIT_DEVICE void run_hopper(const TensorProblem& problem, const Mask& mask, const TensorMap& k, const TensorMap& v) {
   extern __shared__ __align__(kSwizzleBytes) char swizzled_shared[];
-  Kernel(problem, swizzled_shared).run(k, v);
-}
-
-template <class T, HopperShape kShape>
-void launch_hopper(const TensorProblem& problem, cudaStream_t stream) {
-  using Kernel = HopperKernel<T, kShape>;
-  // Blocks of equal length stay resident, so that the next one's copies overlap this one's end.
-  const int64_t limit = problem.causal ? kMaxBlocks : device_attribute(cudaDevAttrMultiProcessorCount);
-  const int64_t blocks = std::min(limit, QueryBlock::count(problem, Kernel::kBlockQueries));
-  check(cudaFuncSetAttribute(hopper_attention<Kernel>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             Kernel::kSharedBytes),
-        "reserve shared memory");
-  hopper_attention<Kernel><<<blocks, Kernel::kThreads, Kernel::kSharedBytes, stream>>>(
-      problem, tensor_map(problem, problem.k, problem.qk_size, kPanelColumns, kShape.keys),
-      tensor_map(problem, problem.v, problem.v_size, kPanelColumns, kShape.keys));
+  HopperKernel<T, kHopperShapes[kIndex], Mask>(problem, mask, swizzled_shared).run(k, v);
 }
 
 }  // namespace onnxfit::kernels::cuda

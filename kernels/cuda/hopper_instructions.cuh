@@ -1,23 +1,18 @@
 // Hopper's barriers, bulk copies and warpgroup products. Shared memory is named by 32-bit addresses.
 #pragma once
 
-#include <cuda.h>
-
 #include "cuda/fragments.cuh"
 
 namespace onnxfit::kernels::cuda {
 
-inline constexpr int kGroupWarps = 4;
-inline constexpr int kGroupThreads = kGroupWarps * kWarpSize;
-inline constexpr int kGroupRows = kGroupWarps * kWarpRows;
+// The driver's CUtensorMap.
+struct alignas(64) TensorMap {
+  uint64_t opaque[16];
+};
 
-// A tile is stored as panels of 64 columns, whose 128-byte rows are swizzled in runs of eight.
-inline constexpr int kPanelColumns = 64;
-inline constexpr int kPanelRowBytes = 128;
 inline constexpr int kSwizzleBytes = 8 * kPanelRowBytes;
 
 struct Barrier {
-  static constexpr int kBytes = 8;
   uint32_t address;
 
   ONNXFIT_DEVICE void initialise(int arrivals) const {
@@ -57,7 +52,7 @@ ONNXFIT_DEVICE void arrive_named(int id, int threads) {
 ONNXFIT_DEVICE void publish_shared_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // What lies outside the tensor reads as 0.
-ONNXFIT_DEVICE void copy_panel(const CUtensorMap& map, int4 at, uint32_t destination, Barrier done) {
+ONNXFIT_DEVICE void copy_panel(const TensorMap& map, int4 at, uint32_t destination, Barrier done) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(destination),

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "attention/problem.h"
+#include "cuda/shapes.h"
 
 namespace onnxfit::kernels::cuda {
 
@@ -27,23 +27,23 @@ inline int device_attribute(cudaDeviceAttr attribute) {
 // Kernels loop over their work, so a grid may be smaller than it.
 inline constexpr int64_t kMaxBlocks = int64_t{1} << 30;
 
-// A problem for the tensor cores, whose Q, K and V are always 16 bits wide. If the element is fp32 they are
-// fp16 copies, and the bias and Y are fp32.
-struct TensorProblem : Problem {
-  // For such copies: what each head of Q, K and V must be multiplied by.
-  const float* q_units = nullptr;
-  const float* k_units = nullptr;
-  const float* v_units = nullptr;
-};
+// One that was compiled with the library, or by it.
+using Kernel = const void*;
 
-// Each is instantiated for __half and __nv_bfloat16.
-template <class T>
-void attend_ampere(const TensorProblem& problem, cudaStream_t stream);
-template <class T>
-void attend_hopper(const TensorProblem& problem, cudaStream_t stream);
+template <class... Arguments>
+void launch(Kernel kernel, dim3 grid, int threads, int shared_bytes, cudaStream_t stream, const Arguments*... arguments) {
+  if (shared_bytes > 0)
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes), "reserve shared memory");
+  const void* addresses[] = {arguments...};
+  check(cudaLaunchKernel(kernel, grid, threads, const_cast<void**>(addresses), shared_bytes, stream), "launch a kernel");
+}
 
-// In fp32, without tensor cores. If `only_if` is given, it does nothing unless that device word is set.
-void attend_exact(const Problem& problem, const unsigned* only_if, cudaStream_t stream);
+// For a stored mask. `shape` is a position among kHopperShapes or kAmpereShapes.
+Kernel hopper_kernel(bool is_bfloat16, int shape);
+Kernel ampere_kernel(bool is_bfloat16, int shape);
+// In fp32, without tensor cores. The narrow one takes values of up to two tiles.
+Kernel exact_kernel(bool is_wide);
+Kernel joining_kernel();
 
 struct Narrowed {
   TensorProblem problem;

@@ -42,7 +42,7 @@ int64_t header_bytes(const Problem& problem) {
 }
 
 int64_t bytes_of(const Copy& copy) {
-  return copy.batch * copy.heads * copy.rows * copy.size * sizeof(__half);
+  return copy.batch * copy.heads * copy.rows * copy.size * sizeof(Half);
 }
 
 struct Chunk {
@@ -108,7 +108,7 @@ __global__ void convert_heads(const __grid_constant__ Copies copies, unsigned* l
     slab.for_each_chunk(copy, [&](const Chunk& chunk, int64_t at) {
       const float largest = __uint_as_float(chunk.largest());
       if (largest != 0 && !(largest * factor >= 0x1p-14F && largest * factor < 0x1p15F)) *lossy = 1;
-      const auto pair = [&](float low, float high) { return pack<__half>(low * factor, high * factor); };
+      const auto pair = [&](float low, float high) { return pack<Half>(low * factor, high * factor); };
       copy.destination[at] = {pair(chunk.low.x, chunk.low.y), pair(chunk.low.z, chunk.low.w),
                               pair(chunk.high.x, chunk.high.y), pair(chunk.high.z, chunk.high.w)};
     });

@@ -1,48 +1,32 @@
 // All that a warp does for its 16 queries, apart from the two products.
 #pragma once
 
-#include <cmath>
-
-#include "cuda/launch.h"
+#include "cuda/masks.cuh"
 #include "cuda/softmax.cuh"
 
 namespace onnxfit::kernels::cuda {
 
-// Consecutive queries of one head: the unit of work.
-struct QueryBlock {
-  int batch, head, kv_head, first_query;
-  int keys;  // How many its last query can see.
+// Twice as wide, for loading two entries of a mask at once.
+__device__ uint16_t pair_of(uint8_t);
+__device__ uint32_t pair_of(uint16_t);
+__device__ uint2 pair_of(uint32_t);
 
-  static constexpr int64_t count(const Problem& problem, int64_t size) {
-    return problem.batch * problem.heads * ceil_div(problem.queries, size);
-  }
-
-  // The last block of a head comes first, since it is the longest under a causal mask.
-  ONNXFIT_DEVICE QueryBlock(const Problem& problem, int64_t index, int size) {
-    const int per_head = ceil_div<int>(problem.queries, size);
-    const int64_t flat_head = index / per_head;
-    batch = flat_head / problem.heads;
-    head = flat_head - batch * problem.heads;
-    kv_head = head / (static_cast<int>(problem.heads) / static_cast<int>(problem.kv_heads));
-    first_query = (per_head - 1 - static_cast<int>(index - flat_head * per_head)) * size;
-    keys = problem.causal ? min(static_cast<int>(problem.keys), first_query + size) : problem.keys;
-  }
-};
-
-template <class T, int kKeys>
+template <class T, int kKeys, class Mask>
 class Rows {
  public:
   using Scores = typename Softmax<T, kKeys>::Scores;
   using Weights = typename Softmax<T, kKeys>::Weights;
 
   // The rows begin `offset` queries into the block. Those past the end repeat the last query.
-  ONNXFIT_DEVICE Rows(const TensorProblem& problem, const QueryBlock& block, int offset)
+  ONNXFIT_DEVICE Rows(const TensorProblem& problem, const Mask& mask, const QueryBlock& block, int offset)
       : problem_(problem),
+        mask_(mask),
         block_(block),
         first_query_(block.first_query + offset),
         softmax_(scales_first() ? kLog2E : scale() * kLog2E) {
     const int visible = problem.causal ? min(block.keys, first_query_ + 1) : block.keys;
-    plain_keys_ = uniform(scales_first() || problem.masking != Masking::kNone ? 0 : visible);
+    plain_keys_ = uniform(!Mask::kIsComputed && (scales_first() || problem.masking != Masking::kNone) ? 0 : visible);
+    if constexpr (Mask::kIsComputed) scale_ = scale();
   }
 
   template <int kPairs>
@@ -56,11 +40,44 @@ class Rows {
     }
   }
 
-  // Turns the products of the queries and a tile of keys into weights for that tile's values.
+  // Turns the products of the queries and a tile of keys into weights for that tile's values. `tile` is an entry
+  // of KeyTiles.
   template <int kOutputs>
-  ONNXFIT_DEVICE void weigh(int first_key, Scores& scores, Weights& weights, float (&output)[kOutputs]) {
-    if (__builtin_expect(first_key + kKeys > plain_keys_, 0)) mask(first_key, scores);
-    softmax_.step(scores, weights, output);
+  ONNXFIT_DEVICE void weigh(int tile, Scores& scores, Weights& weights, float (&output)[kOutputs]) {
+    const int first_key = (tile >> 1) * kKeys;
+    const bool is_cut = first_key + kKeys > plain_keys_;
+    float unit = 1;
+    if constexpr (Mask::kIsComputed) {
+      if (tile & 1) {
+        compute_mask(first_key, scores);
+        if (is_cut) hide_later_keys(first_key, scores);
+      } else {
+        unit = scale_;
+      }
+    } else if (__builtin_expect(is_cut, 0)) {
+      read_mask(first_key, scores);
+      hide_later_keys(first_key, scores);
+    }
+    softmax_.step(scores, unit, weights, output);
+  }
+
+  template <int kOutputs>
+  ONNXFIT_DEVICE void store_partial(int split, int first_column, const float (&output)[kOutputs]) const {
+    const float unit = narrowed() ? problem_.v_units[flat_kv_head()] : 1;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const float4 header = {softmax_.reference(row), softmax_.sum(row), softmax_.rate(), 0};
+      const int query = first_query_ + row_of_pair(row);
+      if (query >= problem_.queries) continue;
+      const int64_t index = (block_.batch * problem_.heads + block_.head) * problem_.queries + query;
+      float* const start = problem_.partials + (index * problem_.splits + split) * (kPartialHeader + problem_.v_size);
+      if (first_column + column_of_pair(0) == 0) *reinterpret_cast<float4*>(start) = header;
+#pragma unroll
+      for (int pair = row; pair < kOutputs / 2; pair += 2) {
+        if (first_column + pair / 2 * 8 >= static_cast<int>(problem_.v_size)) break;
+        *reinterpret_cast<float2*>(start + kPartialHeader + first_column + column_of_pair(pair)) = {output[2 * pair] * unit, output[2 * pair + 1] * unit};
+      }
+    }
   }
 
   template <int kOutputs>
@@ -68,7 +85,8 @@ class Rows {
     const float unit = narrowed() ? problem_.v_units[flat_kv_head()] : 1;
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const float factor = softmax_.normaliser(row) * unit;
+      const float sum = softmax_.sum(row);
+      const float factor = sum == 0 ? problem_.blind : __fdividef(1, sum) * unit;
       if (first_query_ + row_of_pair(row) >= problem_.queries) continue;
       float* const wide = row_start<float>(problem_.y, row) + first_column;
       T* const narrow = row_start<T>(problem_.y, row) + first_column;
@@ -97,28 +115,46 @@ class Rows {
 
   // The scale normally joins the softmax's rate, at no cost. That rules out a bias, and odd scales.
   ONNXFIT_DEVICE bool scales_first() const {
-    return problem_.masking == Masking::kAdditive || !(problem_.scale > 1e-6F);
+    return Mask::kIsComputed || problem_.masking == Masking::kAdditive || !(problem_.scale > 1e-6F);
   }
 
   template <class Entry, class Data>
   ONNXFIT_DEVICE Entry* row_start(const Operand<Data>& operand, int row) const {
-    const int query = min(first_query_ + row_of_pair(row), static_cast<int>(problem_.queries) - 1);
-    return static_cast<Entry*>(operand.data) + operand.strides.offset(block_.batch, block_.head, query);
+    return static_cast<Entry*>(operand.data) + operand.strides.offset(block_.batch, block_.head, query(row));
   }
 
-  ONNXFIT_DEVICE void mask(int first_key, Scores& scores) const {
+  ONNXFIT_DEVICE int query(int row) const {
+    return min(first_query_ + row_of_pair(row), static_cast<int>(problem_.queries) - 1);
+  }
+
+  ONNXFIT_DEVICE void compute_mask(int first_key, Scores& scores) const {
+#pragma unroll
+    for (int pair = 0; pair < kKeys / 4; ++pair) {
+      const MaskPair entries = mask_(block_.batch, block_.head, query(pair % 2), first_key + column_of_pair(pair));
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        float& score = scores[2 * pair + i];
+        score = entries.keep[i] ? fmaf(score, scale_, entries.bias[i]) : Mask::fill();
+      }
+    }
+  }
+
+  ONNXFIT_DEVICE void read_mask(int first_key, Scores& scores) const {
     if (scales_first()) {
       const float factor = scale();
 #pragma unroll
       for (float& score : scores) score *= factor;
     }
-    const auto add = [](float score, auto bias) { return score + static_cast<float>(bias); };
     if (problem_.masking == Masking::kBoolean) {
-      combine<uint8_t>(first_key, scores,
-                       [](float score, uint8_t attend) { return attend ? score : -INFINITY; });
+      combine<uint8_t>(first_key, scores, [](float score, uint8_t attend) { return attend ? score : -INFINITY; });
+    } else if (problem_.masking == Masking::kAdditive && narrowed()) {
+      combine<uint32_t>(first_key, scores, [](float score, uint32_t bias) { return score + __uint_as_float(bias); });
     } else if (problem_.masking == Masking::kAdditive) {
-      narrowed() ? combine<float>(first_key, scores, add) : combine<T>(first_key, scores, add);
+      combine<uint16_t>(first_key, scores, [](float score, uint16_t bias) { return score + static_cast<float>(T{bias}); });
     }
+  }
+
+  ONNXFIT_DEVICE void hide_later_keys(int first_key, Scores& scores) const {
     if (first_key + kKeys <= (problem_.causal ? min(block_.keys, first_query_ + 1) : block_.keys)) return;
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
@@ -133,8 +169,7 @@ class Rows {
 
   template <class Entry, class Combine>
   ONNXFIT_DEVICE void combine(int first_key, Scores& scores, const Combine& combined) const {
-    using Pair = std::conditional_t<sizeof(Entry) == 1, uint16_t,
-                                    std::conditional_t<sizeof(Entry) == 2, uint32_t, uint2>>;
+    using Pair = decltype(pair_of(Entry()));
     const int keys = problem_.keys;
     const bool has_columns = problem_.mask.strides.column != 0;
     const bool in_pairs = has_columns && keys % 2 == 0 && first_key + kKeys <= keys &&
@@ -165,7 +200,9 @@ class Rows {
   }
 
   const TensorProblem& problem_;
+  const Mask& mask_;
   const QueryBlock& block_;
+  float scale_ = 1;
   int first_query_;
   int plain_keys_;  // Tiles that end by here need no masking.
   Softmax<T, kKeys> softmax_;

@@ -5,8 +5,6 @@
 // are needed anyway, show when a weight has grown too large; that tile is then done again.
 #pragma once
 
-#include <cfloat>
-
 #include "cuda/fragments.cuh"
 
 namespace onnxfit::kernels::cuda {
@@ -28,31 +26,34 @@ class Softmax {
   // A weight is 2^(rate * score), up to a factor for each row. The rate is positive.
   ONNXFIT_DEVICE explicit Softmax(float rate) : rate_(rate) {}
 
-  // Turns a tile of scores into weights, and brings the output so far to their scale.
+  // Turns a tile of scores, each still to be multiplied by `unit`, into weights. Brings the output so far to
+  // their scale.
   template <int kOutputs>
-  ONNXFIT_DEVICE void step(Scores& scores, Weights& weights, float (&output)[kOutputs]) {
+  ONNXFIT_DEVICE void step(Scores& scores, float unit, Weights& weights, float (&output)[kOutputs]) {
     float sums[2];
     bool done = false;
     if (settled_) {
-      exponentiate(scores, {fmaf(reference_[0], -rate_, kHeadroom), fmaf(reference_[1], -rate_, kHeadroom)},
+      exponentiate(scores, rate_ * unit, {fmaf(reference_[0], -rate_, kHeadroom), fmaf(reference_[1], -rate_, kHeadroom)},
                    weights, sums);
       done = !__any_sync(kAllLanes, fmaxf(sums[0], sums[1]) > kLargestWeight);
     }
     if (__builtin_expect(!done, 0)) {
+#pragma unroll
+      for (float& score : scores) score *= unit;
       rebase(scores, output);
-      exponentiate(scores, {kHeadroom, kHeadroom}, weights, sums);
+      exponentiate(scores, rate_, {kHeadroom, kHeadroom}, weights, sums);
     }
     sum_[0] += sums[0];
     sum_[1] += sums[1];
   }
 
-  // What finishes the output of this thread's upper (0) or lower (1) row: 0 if it saw no key.
-  ONNXFIT_DEVICE float normaliser(int row) const {
-    float sum = sum_[row];
-    sum += __shfl_xor_sync(kAllLanes, sum, 1);
-    sum += __shfl_xor_sync(kAllLanes, sum, 2);
-    return sum == 0 ? 0 : __fdividef(1, sum);
+  // Of this thread's upper (0) or lower (1) row. The sum is 0 if it saw no key.
+  ONNXFIT_DEVICE float sum(int row) const {
+    const float half = sum_[row] + __shfl_xor_sync(kAllLanes, sum_[row], 1);
+    return half + __shfl_xor_sync(kAllLanes, half, 2);
   }
+  ONNXFIT_DEVICE float reference(int row) const { return reference_[row]; }
+  ONNXFIT_DEVICE float rate() const { return rate_; }
 
  private:
   // The reference weighs 2^kHeadroom, which keeps small weights clear of fp16's subnormals.
@@ -61,12 +62,12 @@ class Softmax {
   // Past this, rounding rate * reference would cost more than rounding the weights does.
   static constexpr float kLargestShift = 0x1p11F;
 
-  ONNXFIT_DEVICE void exponentiate(const Scores& scores, const float (&shift)[2], Weights& weights,
-                                   float (&sums)[2]) const {
+  ONNXFIT_DEVICE static void exponentiate(const Scores& scores, float rate, const float (&shift)[2], Weights& weights,
+                                   float (&sums)[2]) {
 #pragma unroll
     for (int pair = 0; pair < kKeys / 4; ++pair) {
-      const float low = fast_exp2(fmaf(scores[2 * pair], rate_, shift[pair % 2]));
-      const float high = fast_exp2(fmaf(scores[2 * pair + 1], rate_, shift[pair % 2]));
+      const float low = fast_exp2(fmaf(scores[2 * pair], rate, shift[pair % 2]));
+      const float high = fast_exp2(fmaf(scores[2 * pair + 1], rate, shift[pair % 2]));
       sums[pair % 2] = pair < 2 ? low + high : sums[pair % 2] + (low + high);
       weights[pair] = pack<T>(low, high);
     }

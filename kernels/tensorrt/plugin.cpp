@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "attention/node.h"
 #include "cuda/attention.h"
 
 namespace onnxfit::kernels {

@@ -47,6 +47,16 @@ TEST_P(Conformance, MoreBlocksThanProcessors) {
       {.batch = 70, .heads = 4, .kv_heads = 1, .queries = 65, .keys = 130, .qk_size = 8, .v_size = 8}));
 }
 
+TEST_P(Conformance, FewQueriesAndManyKeys) {
+  int turn = 0;
+  for (const Element element : kElements) {
+    for (const Masking masking : kMaskings) {
+      const int64_t size = std::array{64, 128, 264}.at(turn++ % 3);
+      GetParam().expect_correct(Sample({.element = element, .masking = masking, .kv_heads = 1, .queries = turn, .keys = 1301, .qk_size = size, .v_size = size}));
+    }
+  }
+}
+
 TEST_P(Conformance, NoQueriesOrNoKeys) {
   GetParam().expect_correct(Sample({.queries = 0}));
   GetParam().expect_correct(Sample({.keys = 0}));

@@ -8,7 +8,7 @@ namespace {
 using cuda::Path;
 
 void attend(const Problem& problem, const cuda::Options& options) {
-  const DeviceBytes scratch(cuda::scratch_bytes(problem));
+  const DeviceBytes scratch(cuda::scratch_bytes(problem, options));
   cuda::attend(problem, options, scratch.data(), nullptr);
   cuda::check(cudaDeviceSynchronize(), "run");
 }
@@ -34,10 +34,11 @@ struct Variant {
 
 constexpr Variant kHopper = {"Hopper", {.path = Path::kHopper}};
 constexpr Variant kAmpere = {"Ampere", {.path = Path::kAmpere}};
+constexpr Variant kSplit = {"Split", {.may_split = true}};
 constexpr Variant kExact = {"WithoutTf32", {.allow_tf32 = false}};
 
 INSTANTIATE_TEST_SUITE_P(Cuda, Conformance,
-                         testing::Values(kHopper.backend(), kAmpere.backend(), kExact.backend()),
+                         testing::Values(kHopper.backend(), kAmpere.backend(), kSplit.backend(), kExact.backend()),
                          testing::PrintToStringParamName());
 
 class Card : public testing::TestWithParam<Variant> {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "attention/problem.h"
+#include "attention/node.h"
 
 namespace onnxfit::kernels {
 

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "driver/fit.h"
+#include "fuse/masks.h"
 #include "lower/welds.h"
 #include "plan/planner.h"
 #include "raise/spellings.h"
@@ -19,6 +20,7 @@ struct Variant {
   bool spends_time = true;   // on large values that keep the element limit too
   std::optional<double> recomputes_from = std::nullopt;  // bytes
   double slabs_from = INFINITY;
+  bool computes_masks = true;  // in the attention kernel, whose node then cannot be cut
 };
 
 class Compilation {
@@ -42,6 +44,7 @@ class Compilation {
   Journal journal;
   Spellings spellings;
   Welds welds;
+  Recipes recipes;
   Namesakes namesakes;
   std::unordered_set<const Graph*> channels_first;  // whose norms are to be cut, which needs that layout
   bool fits;                                        // so that no value is worth a rewrite for its size

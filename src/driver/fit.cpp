@@ -44,7 +44,8 @@ class Fitter {
     if (!limits_.least_memory && fits_uncut()) {
       Draft plain(model_, settings_, {.saves_memory = false}, false);
       const Compilation& compilation = plain.restored();
-      if (compilation.fits && (!limits_.memory || compilation.journal.records().empty()))
+      const bool stays = compilation.journal.records().empty() && !settings_.kernels;
+      if (compilation.fits && (!limits_.memory || stays))
         return adopt(plain, {});
     }
     // A runtime that fuses much may have needed less for the original than for the fastest rewrite. To see

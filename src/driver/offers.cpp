@@ -32,6 +32,7 @@ void add_variants(Offers& offers, const Model& original, const FitSettings& sett
   Draft& first = add({});
   const bool has_budget = settings.limits.has_budget();
   if (has_budget && first.restored().has_spent_time) add({.spends_time = false});
+  if (has_budget && !first.restored().recipes.empty()) add({.computes_masks = false});
 
   Variant best;
   double least = least_of(first);

@@ -1,6 +1,8 @@
 #include "driver/passes.h"
 
 #include "driver/tiles.h"
+#include "fuse/fuse.h"
+#include "fuse/prepare.h"
 #include "lower/attention.h"
 #include "lower/channels_last.h"
 #include "lower/fallback.h"
@@ -14,8 +16,10 @@
 #include "rewrite/algebra.h"
 #include "rewrite/casts.h"
 #include "rewrite/decompose.h"
+#include "rewrite/diagonals.h"
 #include "rewrite/guard.h"
 #include "rewrite/layouts.h"
+#include "rewrite/scatters.h"
 #include "rewrite/shapes.h"
 #include "rewrite/skew.h"
 #include "tile/narrow.h"
@@ -31,10 +35,14 @@ constexpr double kFallbackShare = 0.25;
 
 const Target& target_of(const Compilation& compilation) { return compilation.settings.limits.target; }
 
+bool generates(const Compilation& compilation, Target::Generated kind) {
+  return compilation.settings.kernels && !compilation.settings.exact_only && target_of(compilation).generates(kind);
+}
+
 // A model that would otherwise be left alone is not changed for speed.
 bool is_tuned(const Compilation& compilation) {
   return !target_of(compilation).channels_last.empty() && !compilation.settings.exact_only &&
-         (!compilation.fits || !compilation.journal.records().empty());
+         (!compilation.fits || !compilation.journal.records().empty() || generates(compilation, Target::Generated::kRegions));
 }
 
 void open_to_tiles(Compilation& compilation) {
@@ -60,15 +68,37 @@ void precision(Compilation& compilation) {
   compilation.infer_again();
 }
 
+void diagonals(Compilation& compilation) {
+  const Context context = compilation.context();
+  const auto is_wanted = [&](const Value& value) { return generates(compilation, Target::Generated::kMasks) || context.is_large(value); };
+  for (Graph* graph : compilation.graphs()) tabulate_diagonals(context, *graph, is_wanted);
+}
+
 void attention(Compilation& compilation) {
   const FitSettings& settings = compilation.settings;
   if (settings.exact_only) return;
   std::vector<FusedAttention> forms = target_of(compilation).attention;
   if (settings.kernels) forms.insert(forms.begin(), own_attention());
-  fuse_attention(compilation.context(), compilation.spellings, forms, settings.limits.element_limit(""));
+  const Context context = compilation.context();
+  const bool has_regions = generates(compilation, Target::Generated::kRegions);
+  const bool computes_masks = generates(compilation, Target::Generated::kMasks) && compilation.variant.computes_masks;
+  Fusible fusible(compilation.model, compilation.domain);
+  fuse_attention(context, compilation.spellings, forms, settings.limits.element_limit(""), [&](const Attention& one) {
+    // Where masks are interpreted, one that differs by head is faster stored.
+    const std::optional<Recipe> recipe = computes_masks && !has_regions ? recipe_of(one, fusible) : std::nullopt;
+    return has_regions || (recipe && (is_shared_by_heads(*recipe) || context.is_too_large(*(recipe->bias != nullptr ? recipe->bias : recipe->keep))));
+  });
+  if (computes_masks) compilation.recipes.take(compilation.model, compilation.domain);
   if (!target_of(compilation).runtime.fuses_attention.empty() && forms.empty())
     make_attention_fusable(compilation.context(), target_of(compilation), compilation.is_converted);
   remove_unused(compilation.model.graph());
+}
+
+void scatters(Compilation& compilation) {
+  const Context context = compilation.context();
+  const bool is_any_wanted = is_tuned(compilation);
+  for (Graph* graph : compilation.graphs())
+    join_regular_scatters(context, *graph, [&](const Value& value) { return is_any_wanted || context.is_large(value); });
 }
 
 void fuse(Compilation& compilation) {
@@ -77,7 +107,7 @@ void fuse(Compilation& compilation) {
   compilation.fits = compilation.fits || compilation.is_small_enough();
   const Context context = compilation.context();
   for (Graph* graph : compilation.graphs()) {
-    fuse_gated_gelus(context, *graph, target_of(compilation));
+    if (!generates(compilation, Target::Generated::kRegions)) fuse_gated_gelus(context, *graph, target_of(compilation));
     remove_unused(*graph);
     if (needs_channels_first(context, *graph)) {
       compilation.channels_first.insert(graph);
@@ -96,6 +126,16 @@ void lower(Compilation& compilation) {
     detach_shapes(compilation.model, compilation.domain);
   }
   if (compilation.fits || compilation.is_converted) compilation.fits = compilation.is_small_enough();
+}
+
+void prepare(Compilation& compilation) {
+  const Limits& limits = compilation.settings.limits;
+  for (Graph* graph : compilation.graphs()) {
+    // One large tensor lives longer than its parts would.
+    if (generates(compilation, Target::Generated::kProducts) && !limits.has_budget())
+      merge_projections(compilation.context(), *graph, limits.element_limit(""));
+    if (generates(compilation, Target::Generated::kRegions)) fold_rows_first(compilation.context(), *graph);
+  }
 }
 
 void algebra(Compilation& compilation) {
@@ -148,6 +188,21 @@ void transposes(Compilation& compilation) {
     spell_out_transposing(compilation.context(), target_of(compilation));
 }
 
+int64_t max_scores(const Compilation& compilation) {
+  const Limits& limits = compilation.settings.limits;
+  const int64_t elements = limits.has_budget()
+                               ? whole_number(compilation.emitted.bytes * kFallbackShare / sizeof(float))
+                               : kUnbounded;
+  return std::min(limits.element_limit(""), elements);
+}
+
+void regions(Compilation& compilation) {
+  if (!compilation.settings.kernels || compilation.settings.exact_only || target_of(compilation).generated.empty()) return;
+  // The fallbacks need them, and the later pass cannot see inside those.
+  fence_casts(compilation.model, compilation.domain);
+  fuse_for_kernels(compilation.context(), {target_of(compilation), compilation.recipes, max_scores(compilation)});
+}
+
 void guard(Compilation& compilation) {
   if (compilation.journal.records().empty()) return;
   guard_assumptions(compilation.model, compilation.domain);
@@ -162,12 +217,7 @@ void optimizer(Compilation& compilation) {
 }
 
 void fallbacks(Compilation& compilation) {
-  const Limits& limits = compilation.settings.limits;
-  const int64_t elements = limits.has_budget()
-                               ? whole_number(compilation.emitted.bytes * kFallbackShare / sizeof(float))
-                               : kUnbounded;
-  add_attention_fallbacks(compilation.model, compilation.domain,
-                          std::min(limits.element_limit(""), elements));
+  add_attention_fallbacks(compilation.model, compilation.domain, max_scores(compilation));
 }
 
 constexpr CompilerPass kDraftingPasses[] = {
@@ -175,16 +225,22 @@ constexpr CompilerPass kDraftingPasses[] = {
     {"open", open_to_tiles},
     // Before anything is matched or cut, so that no tensor has a reader that wants only its shape.
     {"shapes", shapes},
-    // Once, so that the next four see one form of each thing.
+    // Once, so that the next passes see one form of each thing.
     {"raise", raise},
     // On whole norms and masks. It changes the bytes, and which fused operators apply.
     {"precision", precision},
+    // Before the attention kernel takes its masks in.
+    {"diagonals", diagonals},
     // Before other fusions, since it may be all that the model needs.
     {"attention", attention},
+    // Once it is known that the model changes at all.
+    {"scatters", scatters},
     // While norms and GELUs are still one node.
     {"fuse", fuse},
     // From here on every tensor is one that the runtime will have, so sizes can be judged.
     {"lower", lower},
+    // On the nodes that will be fused.
+    {"prepare", prepare},
     // These two remove large tensors, or make them fit to cut, at less cost than tiles.
     {"algebra", algebra},
     {"skew", skew},
@@ -205,6 +261,8 @@ constexpr CompilerPass kFinishingPasses[] = {
     {"unweld", unweld},
     // After tiles, which pass these operators more easily than their Reshapes.
     {"transposes", transposes},
+    // After tiles, so that the plan is made for the fallbacks, and each tile is fused.
+    {"regions", regions},
     // After every pass that may assume something of the shapes.
     {"guard", guard},
     // After every pass that changes which nodes are neighbours.

@@ -1,6 +1,7 @@
 #include "lower/attention.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "analysis/inference.h"
 #include "analysis/magnitudes.h"
@@ -51,6 +52,11 @@ bool suits(const FusedAttention& form, const Attention& attention, int opset, co
                                                 : kOpsetOfFallback);
 }
 
+bool needs_padding(const FusedAttention& form, const Attention& attention) {
+  const Shape scores = attention.scores();
+  return has_masks(attention.mask) && std::gcd(scores[2].content(), scores[3].content()) % form.masked_length_multiple != 0;
+}
+
 class Fuser {
  public:
   Fuser(const Attention& attention, Builder& build) : attention_(attention), build_(build) {}
@@ -59,7 +65,7 @@ class Fuser {
   Value* emit(const FusedAttention& form, bool may_be_blind) {
     const bool is_multi_head = form.form == Form::kMultiHeadAttention;
     unite_masks(is_multi_head);
-    Value* result = is_multi_head                 ? multi_head(form.widens)
+    Value* result = is_multi_head ? (needs_padding(form, attention_) ? padded_multi_head(form) : multi_head(form.widens))
                     : form.form == Form::kOnnxfit ? own()
                                                   : standard();
     // The other two give such a query zeros, and this one's answer depends on the kernel.
@@ -100,8 +106,8 @@ class Fuser {
 
   // ONNX's and ONNX Runtime's operators broadcast a mask only over the batch and the heads.
   Value* for_each_score(Value* mask) {
-    return build_.expand(mask,
-                         joined(dims_between(mask->shape(), 0, 2), dims_between(attention_.scores(), 2, 4)));
+    const Shape shape = joined(dims_between(mask->shape(), 0, 2), dims_between(attention_.scores(), 2, 4));
+    return build_.once({mask}, to_string(shape), [&] { return Values{build_.expand(mask, shape)}; })[0];
   }
 
   // ONNX Runtime takes the lowest finite number for -inf, so the next one stands in for it.
@@ -149,6 +155,24 @@ class Fuser {
         build_.multiple("MultiHeadAttention", inputs, attributes, 1, kMicrosoftDomain)[0], type());
     return build_.transpose(
         build_.reshape(result, {scores[0], scores[2], scores[1], attention_.value->shape()[3]}), kSwap);
+  }
+
+  // The added keys are hidden, and the added queries see the others.
+  Value* padded_multi_head(const FusedAttention& form) {
+    const Shape scores = attention_.scores();
+    const auto padded = [&](Value* value, int axis, double fill) {
+      Shape shape = value->shape();
+      Shape pads(8, 0);
+      shape[axis] = ceil_div(shape[axis], Expr(form.masked_length_multiple)) * form.masked_length_multiple;
+      pads[4 + axis] = shape[axis] - value->shape()[axis];
+      return pads[4 + axis] == 0 ? value : build_.shaped("Pad", {value, build_.integers(pads), build_.real(type(), fill)}, {}, shape);
+    };
+    Attention longer = attention_;
+    for (Value** operand : {&longer.query, &longer.key, &longer.value}) *operand = padded(*operand, 2, 0);
+    longer.mask.bias = build_.once({attention_.mask.bias}, "padded " + to_string(scores), [&] {
+      return Values{padded(padded(for_each_score(attention_.mask.bias), 2, 0), 3, -INFINITY)};
+    })[0];
+    return build_.slice(Fuser(longer, build_).multi_head(form.widens), 2, 0, scores[2]);
   }
 
   // Each operand goes in as it lies in memory, if that is either of the two layouts.
@@ -210,7 +234,8 @@ FusedAttention own_attention() {
 }
 
 void fuse_attention(const Context& context, const Spellings& spellings,
-                    const std::vector<FusedAttention>& forms, int64_t max_elements) {
+                    const std::vector<FusedAttention>& forms, int64_t max_elements,
+                    const std::function<bool(const Attention&)>& gets_program) {
   Domain& domain = context.domain;
   std::optional<Magnitudes> magnitudes;
   const auto may_be_blind = [&](const Mask& mask) {
@@ -227,7 +252,7 @@ void fuse_attention(const Context& context, const Spellings& spellings,
       if (suits(form, attention, context.model.opset(), domain) &&
           (form.form != Form::kOnnxfit || has_fallback) &&
           (form.form != Form::kMultiHeadAttention || !quantized.contains(&node)) &&
-          (form.faster || context.is_too_large(scores_of(node))))
+          ((form.faster && !needs_padding(form, attention)) || context.is_too_large(scores_of(node))))
         return &form;
     }
     return nullptr;
@@ -250,8 +275,11 @@ void fuse_attention(const Context& context, const Spellings& spellings,
     replace_nodes(context.model, domain, *graph, [&](const Node& node, Builder& build) {
       const auto found = chosen.find(&node);
       if (found == chosen.end()) return Values();
-      return Values{
-          Fuser(Attention::of(&node).value(), build).emit(*found->second.first, found->second.second)};
+      const auto [form, is_blind] = found->second;
+      const Attention attention = Attention::of(&node).value();
+      if (form->form == Form::kOnnxfit && gets_program(attention))
+        return Values{build.transpose(KernelAttention{attention}.emit(build), {0, 2, 1, 3})};
+      return Values{Fuser(attention, build).emit(*form, is_blind)};
     });
   }
 }

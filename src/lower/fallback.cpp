@@ -101,7 +101,7 @@ void add_attention_fallbacks(Model& model, const Domain& domain, int64_t max_ele
   std::map<std::string, std::pair<const Node*, int64_t>> needs;
   for (const Graph* graph : reachable_graphs(model.graph())) {
     for (const Node* node : graph->nodes) {
-      if (node->domain != kOnnxfitDomain) continue;
+      if (node->domain != kOnnxfitDomain || node->find<std::string>("program") != nullptr) continue;
       const Shape scores = own_attention_scores(*node);
       const int64_t row = std::max<int64_t>(domain.ranges().upper(scores[0] * scores[1] * scores[3]), 1);
       const int64_t tiles =

@@ -56,6 +56,8 @@ class Domain {
 
   const std::vector<Expr>& input_symbols() const { return input_symbols_; }
   const Source& source(Expr symbol) const { return sources_.at(symbol); }
+  // For the body of a function, which sees nothing of the graph.
+  void move_source(Expr symbol, Source source) { sources_.at(symbol) = source; }
   bool depends_only_on_inputs(Expr expr) const;
   // Whether it is the same on every trip of every Loop, and the main graph can compute it.
   bool holds_for_the_run(Expr expr) const;

@@ -60,6 +60,24 @@ std::vector<Selection> gather_selections(const Node& node, Domain& domain) {
            [&node](Builder& build, Value* range) { return build.reshape(range, node.output()->shape()); }}};
 }
 
+Scalar gather_element(Evaluation& at) {
+  const Shape& data = at.node.inputs[0]->shape();
+  const int axis = axis_attribute(at.node, 0, at.node.inputs[0]->rank());
+  const int end = axis + at.node.inputs[1]->rank();
+  const std::optional<int64_t> fixed = end == axis ? at.node.inputs[1]->fact.integers().value_or(Shape{kUnbounded})[0].constant() : std::nullopt;
+  const Expr row = fixed >= 0 && always_at_most(*fixed, data[axis] - 1)
+                       ? Expr(*fixed)
+                       : at.looked_up(at.read(1, dims_between(at.index, axis, end)), data[axis]);
+  return at.read(0, joined(joined(dims_between(at.index, 0, axis), {row}), dims_between(at.index, end, at.result().rank())));
+}
+
+Scalar gather_elements_element(Evaluation& at) {
+  const int axis = axis_attribute(at.node, 0, at.result().rank());
+  Shape from = at.index;
+  from[axis] = at.looked_up(at.read(1, at.index), at.node.inputs[0]->shape()[axis]);
+  return at.read(0, from);
+}
+
 // Rows of a table are activations, and any of them may be the strongest.
 Magnitude of_gathered(const Estimate& estimate) {
   Magnitude result = estimate[0];
@@ -128,6 +146,18 @@ Signature gather_nd_factors(const Node& node, Domain& /*domain*/) {
     }
   }
   return factors;
+}
+
+Scalar gather_nd_element(Evaluation& at) {
+  const int index_axes = at.node.inputs[1]->rank() - 1;
+  const Shape tuple = dims_between(at.index, 0, index_axes);
+  const auto batch = static_cast<int>(at.node.get<int64_t>("batch_dims"));
+  Shape from = dims_between(at.index, 0, batch);
+  if (dims_between(at.node.inputs[0]->shape(), 0, batch) != dims_between(at.result().shape(), 0, batch))
+    throw NotExpressible();
+  for (int axis = batch; axis < addressed_axes(at.node); ++axis)
+    from.push_back(at.looked_up(at.read(1, joined(tuple, {axis - batch})), at.node.inputs[0]->shape()[axis]));
+  return at.read(0, joined(from, dims_between(at.index, index_axes, at.result().rank())));
 }
 
 void infer_scatter_elements(Infer& infer) {
@@ -247,14 +277,14 @@ void register_indexing(Registry& registry) {
                                     .traits = kMoves,
                                     .stretches = gather_stretches,
                                     .selections = gather_selections,
-                                    .magnitude = of_gathered});
+                                    .magnitude = of_gathered, .element = gather_element});
   registry.add({"GatherElements(2) axis"}, {.infer = infer_gather_elements,
                                             .signature = gather_elements_factors,
                                             .traits = kMoves,
-                                            .magnitude = of_gathered});
+                                            .magnitude = of_gathered, .element = gather_elements_element});
   registry.add(
       {"GatherND(2) batch_dims"},
-      {.infer = infer_gather_nd, .signature = gather_nd_factors, .traits = kMoves, .magnitude = of_gathered});
+      {.infer = infer_gather_nd, .signature = gather_nd_factors, .traits = kMoves, .magnitude = of_gathered, .element = gather_nd_element});
   registry.add({"Scatter(3) axis", "ScatterElements(3) axis" + reduction},
                {.infer = infer_scatter_elements,
                 .signature = scatter_elements_factors,
@@ -262,7 +292,7 @@ void register_indexing(Registry& registry) {
                 .magnitude = of_scattered});
   registry.add({"ScatterND(3)" + reduction}, {.infer = infer_same_shape,
                                               .signature = scatter_nd_factors,
-                                              .traits = kMoves,
+                                              .traits = kMoves | Operator::kScatters,
                                               .magnitude = of_scattered});
   registry.add({"TensorScatter(3) axis mode"},
                {.infer = infer_same_shape, .traits = kMoves, .magnitude = of_any});

@@ -213,11 +213,32 @@ Signature block_factors(const Node& node, Domain& /*domain*/) {
   return {map_factor({0}, {0}), positional_factor({2}, {2}, window), positional_factor({3}, {3}, window)};
 }
 
+Scalar reshaped_element(Evaluation& at) {
+  return at.read(0, at.reshaped(at.index, at.result().shape(), at.node.inputs[0]->shape()));
+}
+
+Scalar transposed_element(Evaluation& at) {
+  Shape from(at.index.size());
+  for (size_t axis = 0; const int source : permutation_of(at.node)) from[source] = at.index[axis++];
+  return at.read(0, from);
+}
+
+Scalar tiled_element(Evaluation& at) {
+  Shape from;
+  for (const Expr size : at.node.inputs[0]->shape()) {
+    const Expr whole = at.result().shape()[from.size()];
+    const std::optional<Expr> repeats = size != 0 ? exact_div(whole, size) : std::nullopt;
+    if (!repeats) throw NotExpressible();
+    from.push_back(at.reshaped({at.index[from.size()]}, {whole}, {*repeats, size})[1]);
+  }
+  return at.read(0, from);
+}
+
 Operator reshaping(void (*infer)(Infer&)) {
   return {.infer = infer,
           .retile = retile_reshape,
           .traits = Operator::kReshapes | Operator::kMoves,
-          .magnitude = of_first};
+          .magnitude = of_first, .element = reshaped_element};
 }
 
 }  // namespace
@@ -231,19 +252,19 @@ void register_layouts(Registry& registry) {
   registry.add({"Transpose perm"}, {.infer = infer_transpose,
                                     .signature = transpose_factors,
                                     .traits = kMoves | Operator::kPermutes,
-                                    .magnitude = of_first});
+                                    .magnitude = of_first, .element = transposed_element});
   registry.add(
       {"Expand(2)"},
       {.infer = infer_expand,
        .signature = expand_factors,
        .retile = [](Tile& tile) { return Values{tile.build.expand(tile.inputs[0], tile.shapes[0])}; },
        .traits = kMoves | Operator::kRepeats,
-       .magnitude = of_first});
+       .magnitude = of_first, .element = [](Evaluation& at) { return at.operand(0); }});
   registry.add({"Tile(2)"}, {.infer = infer_tile,
                              .signature = tile_factors,
                              .retile = retile_tile,
                              .traits = kMoves,
-                             .magnitude = of_first});
+                             .magnitude = of_first, .element = tiled_element});
   registry.add({"DepthToSpace blocksize mode=CRD|DCR"}, {.infer = infer_blocks<true>,
                                                          .signature = block_factors<true>,
                                                          .traits = kMoves,

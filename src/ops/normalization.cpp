@@ -339,10 +339,15 @@ void register_normalizations(Registry& registry) {
                norm(infer_channel_norm, instance_factors, decompose_group_norm, raise_channel_norm));
   registry.add({"InstanceNormalization(3) epsilon"},
                norm(infer_channel_norm, instance_factors, nullptr, raise_channel_norm));
+  Operator layer_norm = norm(infer_layer_norm, layer_factors, decompose_layer_norm, raise_layer_norm);
+  layer_norm.element = [](Evaluation& at) {
+    if (at.output > 0) throw NotExpressible();
+    return layer_norm_of(at.node).element(at);
+  };
   registry.add(
       {"LayerNormalization(3->3) axis epsilon stash_type", "RMSNormalization(2) axis epsilon stash_type",
        "SimplifiedLayerNormalization(2->2) axis epsilon stash_type"},
-      norm(infer_layer_norm, layer_factors, decompose_layer_norm, raise_layer_norm));
+      layer_norm);
   registry.add({"BatchNormalization(5->5) epsilon momentum training_mode"},
                {.infer = infer_batch_norm, .signature = batch_norm_factors, .magnitude = of_batch_norm});
   registry.add({"LpNormalization axis p"},

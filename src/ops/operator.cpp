@@ -19,6 +19,7 @@ const Registry& registry() {
                               register_convolutions,
                               register_elementwise,
                               register_forms,
+                              register_fused,
                               register_generators,
                               register_indexing,
                               register_layouts,
@@ -63,6 +64,8 @@ void Registry::add(std::initializer_list<std::string> texts, const Operator& op,
 const Registry::Entry* Registry::find(std::string_view domain, std::string_view op) const {
   const auto operators = domains_.find(domain);
   if (operators == domains_.end()) return nullptr;
+  // Fused nodes are one operator under many numbers.
+  if (domain == kOnnxfitDomain) op = op.substr(0, op.find_first_of("0123456789"));
   const auto found = operators->second.find(op);
   return found == operators->second.end() ? nullptr : &found->second;
 }

@@ -9,6 +9,7 @@
 #include "ir/workspace.h"
 #include "ops/builder.h"
 #include "ops/coverage.h"
+#include "ops/evaluation.h"
 #include "ops/infer.h"
 #include "ops/magnitude.h"
 #include "ops/signature.h"
@@ -90,6 +91,7 @@ struct Operator {
     kPicks = 1U << 16U,             // it takes the largest element of each window
     kOpensForTensorrt = 1U << 17U,  // other runtimes take its tiles as they are
     kFindsItsScale = 1U << 18U,     // it quantises its first operand by that one's range
+    kScatters = 1U << 19U,          // its third operand goes into its first, where the second says
   };
 
   // What algebra may assume of it.
@@ -132,6 +134,9 @@ struct Operator {
   Sensitivity (*sensitivity)(const Node&, size_t input) = nullptr;
 
   Arithmetic arithmetic = Arithmetic::kOther;
+
+  // One element of a result, for a generated kernel. Called only when every shape is known.
+  Scalar (*element)(Evaluation&) = nullptr;
 };
 
 struct OperatorName {
@@ -193,6 +198,7 @@ void register_convolutions(Registry& registry);
 void register_elementwise(Registry& registry);
 void register_experts(Registry& registry);
 void register_forms(Registry& registry);
+void register_fused(Registry& registry);
 void register_generators(Registry& registry);
 void register_grouped_attention(Registry& registry);
 void register_indexing(Registry& registry);

@@ -60,6 +60,25 @@ void infer_reduce_with_contents(Infer& infer) {
   }
 }
 
+// Folds the last axes of the operand, each element raised to `power`.
+Scalar folded_row(Evaluation& at, Op op, int power = 1) {
+  const Integers axes = reduced_axes(at.node);
+  const int rank = at.node.inputs[0]->rank();
+  const int first = rank - static_cast<int>(axes.size());
+  if (axes.empty() || std::ranges::min(axes) != first || std::ranges::max(axes) != rank - 1) throw NotExpressible();
+  return at.reduce(op, at.index, first, [&](const Shape& index) {
+    const Scalar x = at.read(0, index);
+    return power == 1 ? x : at.apply(Op::kMultiply, {x, x});
+  });
+}
+
+Scalar mean_element(Evaluation& at) {
+  const Scalar sum = folded_row(at, Op::kRowSum);
+  Expr count = 1;
+  for (const int64_t axis : reduced_axes(at.node)) count = count * at.node.inputs[0]->shape()[axis];
+  return at.apply(Op::kDivide, {sum, at.apply(Op::kToReal, {at.integer(count)})});
+}
+
 Signature reduce_factors(const Node& node, Domain& /*domain*/) {
   const Integers axes = reduced_axes(node);
   const DataType type = node.inputs[0]->type();
@@ -269,9 +288,9 @@ void register_reductions(Registry& registry) {
   const Fold mean = {fold_mean, finish_narrowed, neutral_sum};
   registry.add({over_axes("ReduceL1")}, reduction({.fold = recipe, .traits = kWide, .magnitude = of_sum<1>}));
   registry.add({over_axes("ReduceL2")},
-               reduction({.fold = recipe, .traits = kWide, .magnitude = of_sum<2, true>}));
+               reduction({.fold = recipe, .traits = kWide, .magnitude = of_sum<2, true>, .element = [](Evaluation& at) { return at.apply(Op::kSqrt, {folded_row(at, Op::kRowSum, 2)}); }}));
   registry.add({over_axes("ReduceSumSquare")},
-               reduction({.fold = recipe, .traits = kWide, .magnitude = of_sum<2>}));
+               reduction({.fold = recipe, .traits = kWide, .magnitude = of_sum<2>, .element = [](Evaluation& at) { return folded_row(at, Op::kRowSum, 2); }}));
   registry.add({over_axes("ReduceLogSum")}, reduction({.fold = recipe,
                                                        .traits = kWide,
                                                        .magnitude = of_logarithm,
@@ -281,12 +300,12 @@ void register_reductions(Registry& registry) {
                                                     .fold = recipe,
                                                     .traits = kWide,
                                                     .magnitude = of_sum<0>,
-                                                    .arithmetic = kSum}));
+                                                    .arithmetic = kSum, .element = [](Evaluation& at) { return folded_row(at, Op::kRowSum); }}));
   registry.add({over_axes("ReduceMean")},
-               reduction({.fold = mean, .traits = kWide, .magnitude = of_mean, .arithmetic = kMean}));
+               reduction({.fold = mean, .traits = kWide, .magnitude = of_mean, .arithmetic = kMean, .element = mean_element}));
   registry.add(
       {over_axes("ReduceMax")},
-      reduction({.infer = infer_reduce_with_contents, .fold = extremum<true>(), .magnitude = of_extremum}));
+      reduction({.infer = infer_reduce_with_contents, .fold = extremum<true>(), .magnitude = of_extremum, .element = [](Evaluation& at) { return folded_row(at, Op::kRowMax); }}));
   registry.add(
       {over_axes("ReduceMin")},
       reduction({.infer = infer_reduce_with_contents, .fold = extremum<false>(), .magnitude = of_extremum}));

@@ -37,6 +37,18 @@ Values retile_softmax(Tile& tile) {
   return {build.cast(result, tile.node.output()->type())};
 }
 
+Scalar softmax_element(Evaluation& at) {
+  const Integers axes = softmax_axes(at.node);
+  if (axes.back() + 1 != at.result().rank()) throw NotExpressible();
+  const auto first = static_cast<int>(axes.front());
+  const Scalar top = at.reduce(Op::kRowMax, at.index, first, [&](const Shape& index) { return at.read(0, index); });
+  const auto weight = [&](const Shape& index) {
+    return at.apply(Op::kExp, {at.apply(Op::kSubtract, {at.read(0, index), top})});
+  };
+  const Scalar total = at.reduce(Op::kRowSum, at.index, first, weight);
+  return at.apply(Op::kMultiply, {weight(at.index), at.apply(Op::kDivide, {at.real(1), total})});
+}
+
 Magnitude of_softmax(const Estimate& estimate) {
   const Value& scores = *estimate.node.inputs[0];
   if (!scores.fact.shape) return probabilities(estimate.count(scores));
@@ -130,7 +142,10 @@ Values decompose_biased_softmax(const Node& node, Builder& build) {
 }  // namespace
 
 void register_softmax(Registry& registry) {
-  registry.add({"Hardmax axis", "Softmax axis"}, softmax(of_softmax));
+  Operator plain = softmax(of_softmax);
+  registry.add({"Hardmax axis"}, plain);
+  plain.element = softmax_element;
+  registry.add({"Softmax axis"}, plain);
   registry.add({"LogSoftmax axis"}, softmax(of_log_softmax));
   registry.add({"BiasSoftmax(2) axis is_inner_broadcast"},
                {.infer = infer_biased_softmax,

@@ -23,6 +23,7 @@ inline constexpr std::string_view kBuiltinTargets = R"({
   },
   "ort-cpu": {
     "extends": "portable", "limits_inputs": false, "loops_from_nodes": 128, "sequences": true,
+    "generated": ["masks"],
     "attention": [{"form": "MultiHeadAttention", "types": ["float32", "float16"], "max_head_size": 65536,
                    "max_batch": 2147483647, "max_heads": 2147483647, "unequal_head_sizes": true,
                    "widens": true, "faster": true}]
@@ -42,13 +43,16 @@ inline constexpr std::string_view kBuiltinTargets = R"({
       "least_tile_bytes": 536870912
     },
     "attention": [{"form": "MultiHeadAttention", "types": ["float16"], "head_size_multiple": 8,
-                   "max_head_size": 256, "max_batch": 65535, "faster": true},
+                   "max_head_size": 256, "max_batch": 65535, "masks": true, "masked_length_multiple": 8,
+                   "faster": true},
                   {"form": "MultiHeadAttention", "types": ["float32"], "head_size_multiple": 8,
                    "max_head_size": 256, "max_batch": 65535, "min_length": 256}],
+    "generated": ["masks", "regions", "products"], "fused": ["rms_norm", "rotary", "gelu"],
     "channels_last": ["float16"], "gated_gelu_widths": [2560, 5120, 6144, 10240, 12288]
   },
   "ort-tensorrt": {
     "extends": "ort-cuda", "max_stretch_bytes": 2147483647, "channels_last": [], "loops_from_nodes": 0,
+    "generated": [], "fused": [], "device_kernels": null,
     "runtime": {"orders_by_data": true}
   },
   "tensorrt-8.5": {

@@ -195,6 +195,12 @@ class Members {
   static void read(const Json& json, const std::string& path, RuntimeModel::Arena& into) {
     read_named(json, path, into, {"none", "planned", "touched", "reserved"});
   }
+  static void read(const Json& json, const std::string& path, Target::Generated& into) {
+    read_named(json, path, into, {"masks", "regions", "products"});
+  }
+  static void read(const Json& json, const std::string& path, Target::Fused& into) {
+    read_named(json, path, into, {"rms_norm", "rotary", "gelu"});
+  }
   template <typename T>
   static void read(const Json& json, const std::string& path, std::vector<T>& into) {
     expect(json.is_array(), json, path, "a list");
@@ -211,8 +217,12 @@ class Members {
     Members(json, path)("form", into.form)("types", into.types)("head_size_multiple", into.head_size_multiple)
         ("max_head_size", into.max_head_size)("max_batch", into.max_batch)("min_length", into.min_length)
         ("unequal_head_sizes", into.unequal_head_sizes)("causal", into.causal)("masks", into.masks)
-        ("max_heads", into.max_heads)("widens", into.widens)("faster", into.faster).finish();
-    expect(into.head_size_multiple > 0, 0, path + ".head_size_multiple", "positive");
+        ("max_heads", into.max_heads)("widens", into.widens)("faster", into.faster)
+        ("masked_length_multiple", into.masked_length_multiple).finish();
+    expect(into.head_size_multiple > 0 && into.masked_length_multiple > 0, 0, path + ".*_multiple", "positive");
+  }
+  static void read(const Json& json, const std::string& path, DeviceKernel& into) {
+    Members(json, path)("max_opset", into.max_opset)("types", into.types).finish();
   }
   static void read(const Json& json, const std::string& path, OperatorRule& into) {
     Members(json, path)("max_opset", into.max_opset)("max_inputs", into.max_inputs)
@@ -260,6 +270,7 @@ Target to_target(const Json& document) {
       ("attention", target.attention)("attention_on_request", target.attention_on_request)
       ("channels_last", target.channels_last)("gated_gelu_widths", target.gated_gelu_widths)
       ("loops_from_nodes", target.loops_from_nodes)("max_loop_opset", target.max_loop_opset)
+      ("generated", target.generated)("fused", target.fused)("device_kernels", target.device_kernels)
       ("runtime", target.runtime)
       ("max_stretch_bytes", target.max_stretch_bytes)("tensorrt", target.tensorrt).finish();
   // clang-format on

@@ -1,6 +1,7 @@
 // What a runtime accepts and does well, as data.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <map>
@@ -27,6 +28,7 @@ struct FusedAttention {
   bool unequal_head_sizes = false;
   bool causal = false;
   bool masks = false;
+  int64_t masked_length_multiple = 1;  // with a mask, it avoids the scores only for such numbers of queries
   bool widens = false;  // it has a kernel only for float32, so the other types are cast
   bool faster = false;  // than the plain operators, so it is used even where they fit
 };
@@ -55,7 +57,18 @@ struct TensorRt {
   std::string plugin_flag;   // empty if a plugin cannot replace a local function
 };
 
+// What a provider on a device has for one operator. Anything else runs on the host, between copies.
+struct DeviceKernel {
+  int max_opset = 0;            // 0 for any
+  std::vector<DataType> types;  // of the first operand that holds data
+};
+
 struct Target {
+  // What the kernel library does besides attention with a stored mask.
+  enum class Generated { kMasks, kRegions, kProducts };
+  // Operators of ONNX Runtime's own, which canonical forms are lowered to.
+  enum class Fused { kRmsNorm, kRotary, kGelu };
+
   std::string name;
   int64_t max_elements = 0;                           // of any computed tensor
   std::map<std::string, int64_t> max_elements_by_op;  // replaces max_elements for these operators' results
@@ -66,6 +79,9 @@ struct Target {
   std::vector<FusedAttention> attention_on_request;  // used only with --attention-operator
   std::vector<DataType> channels_last;     // the types for which ONNX Runtime's CUDA operators are used
   std::vector<int64_t> gated_gelu_widths;  // those that its BiasSplitGelu takes
+  std::vector<Generated> generated;
+  std::vector<Fused> fused;
+  std::map<std::string, DeviceKernel> device_kernels;  // an operator that is not listed has no known gap
   int64_t loops_from_nodes = 0;  // tiles become a Loop where that saves this many nodes; 0 for never
   int max_loop_opset = 0;        // the newest at which every release has a Loop on the device; 0 for any
   bool sequences = false;        // under a budget, Loops collect their results in them
@@ -77,6 +93,8 @@ struct Target {
     const auto found = max_elements_by_op.find(op);
     return found == max_elements_by_op.end() ? max_elements : found->second;
   }
+  bool generates(Generated kind) const { return std::ranges::count(generated, kind) > 0; }
+  bool fuses(Fused form) const { return std::ranges::count(fused, form) > 0; }
   bool has_loops(int opset) const {
     return loops_from_nodes > 0 && !runtime.orders_by_data &&
            (max_loop_opset == 0 || opset <= max_loop_opset);

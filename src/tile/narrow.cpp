@@ -55,27 +55,6 @@ std::vector<int> computed_anyway(const Pass& pass, const Survey& survey) {
   return positions;
 }
 
-// A node that normalises along the axis needs all of it, so the pass starts after that node.
-std::optional<Pass> trace_axis(Survey& survey, Plan plan, const Value& value, int axis) {
-  const int position = survey.position(&value);
-  const std::vector<Transfer>& transfers = survey.transfers(position, 0, Cut::along(value, axis));
-  if (transfers.empty() || transfers.back().factor.kind != Factor::Kind::kMap) return std::nullopt;
-  const std::vector<Sink> sinks = {{position, &transfers.back(), Step::Role::kStitch}};
-  for (int attempt = 0; attempt < kMaxTraces; ++attempt) {
-    std::optional<Traced> traced = Tracer(survey, plan, false).trace(sinks);
-    if (!traced) break;
-    std::vector<int> stored = traced->normalizers;
-    for (const Obstacle& obstacle : traced->obstacles) stored.push_back(survey.position(obstacle.value));
-    for (const Step& step : traced->pass.steps) {
-      if (step.transfer->factor.carries) stored.push_back(step.position);
-    }
-    std::ranges::copy(computed_anyway(traced->pass, survey), std::back_inserter(stored));
-    if (stored.empty()) return std::move(traced->pass);
-    for (const int one : stored) plan.storage[one] = Storage::kWhole;
-  }
-  return std::nullopt;
-}
-
 // One for each reader of the value, or none. It pays only if together they read no more than all of it.
 std::vector<Narrowing> narrowings_of(Survey& survey, const Plan& plan, const Value& value) {
   std::vector<Narrowing> all;
@@ -133,6 +112,27 @@ bool narrow(const Context& context, Graph& graph, const std::function<bool(const
 }
 
 }  // namespace
+
+// A node that normalises along the axis needs all of it, so the pass starts after that node.
+std::optional<Pass> trace_axis(Survey& survey, Plan plan, const Value& value, int axis) {
+  const int position = survey.position(&value);
+  const std::vector<Transfer>& transfers = survey.transfers(position, 0, Cut::along(value, axis));
+  if (transfers.empty() || transfers.back().factor.kind != Factor::Kind::kMap) return std::nullopt;
+  const std::vector<Sink> sinks = {{position, &transfers.back(), Step::Role::kStitch}};
+  for (int attempt = 0; attempt < kMaxTraces; ++attempt) {
+    std::optional<Traced> traced = Tracer(survey, plan, false).trace(sinks);
+    if (!traced) break;
+    std::vector<int> stored = traced->normalizers;
+    for (const Obstacle& obstacle : traced->obstacles) stored.push_back(survey.position(obstacle.value));
+    for (const Step& step : traced->pass.steps) {
+      if (step.transfer->factor.carries) stored.push_back(step.position);
+    }
+    std::ranges::copy(computed_anyway(traced->pass, survey), std::back_inserter(stored));
+    if (stored.empty()) return std::move(traced->pass);
+    for (const int one : stored) plan.storage[one] = Storage::kWhole;
+  }
+  return std::nullopt;
+}
 
 bool narrow_to_selections(const Context& context, Graph& graph) {
   return narrow(context, graph, context.is_large);

@@ -6,8 +6,13 @@
 
 #include "ops/operator.h"
 #include "rewrite/context.h"
+#include "tile/plan.h"
+#include "tile/survey.h"
 
 namespace onnxfit {
+
+// The pass that computes a range of one axis of the value from as far back as the plan's virtual nodes reach.
+std::optional<Pass> trace_axis(Survey& survey, Plan plan, const Value& value, int axis);
 
 // Narrows each such value along one axis. Returns whether there was any.
 bool narrow_to_selections(const Context& context, Graph& graph);

@@ -132,14 +132,14 @@ class Unroller {
 
 Gathered emit_unrolled(const Emission& emission, Builder& build) { return Unroller(emission, build).run(); }
 
-Value* emit_range(const Emission& emission, Builder& build, Span range) {
+Value* emit_range(const Emission& emission, Builder& build, Span range, Value* token) {
   const Pass& pass = emission.pass;
   const int result = pass.steps.back().outputs.front();
   const int64_t step = pass.parts[result].step;
   const Expr first = floor_div(range.offset, step);
   const Expr owned = ceil_div(range.length + step - 1, step);
   TileEmitter tiles(emission, build);
-  tiles.begin(tile_around(pass, first, first + owned, owned), nullptr);
+  tiles.begin(tile_around(pass, first, first + owned, owned), token);
   for (const Step& one : pass.steps) tiles.compute(one);
   return tiles.crop(result, range);
 }

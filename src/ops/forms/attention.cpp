@@ -7,6 +7,7 @@ namespace onnxfit {
 namespace {
 
 constexpr size_t kBias = 3;
+constexpr size_t kSources = 5;
 // In float32, adding this rounds every ordinary score to the same number.
 constexpr double kSwallowing = -0x1p28;
 
@@ -82,6 +83,44 @@ Values find_blind_queries(Builder& build, const Attention& attention) {
   return {build.op("Or", {blind, build.op("Greater", {first, row})})};
 }
 
+Attention attention_in(const Node& node) {
+  return {node.inputs[0],
+          node.inputs[1],
+          node.inputs[2],
+          mask_in(node, kBias),
+          node.get<float>("scale"),
+          node.get<float>("softcap"),
+          static_cast<DataType>(node.get<int64_t>("softmax_type")),
+          static_cast<Attention::Origin>(node.get<int64_t>("origin"))};
+}
+
+Shape by_queries(const Attention& attention) {
+  const Shape scores = attention.scores();
+  return {scores[0], scores[2], scores[1], attention.value->shape()[3]};
+}
+
+void infer_kernel_attention(Infer& infer) {
+  for (const size_t input : {0, 1, 2}) infer.shape(input, 4);
+  infer.set(by_queries(attention_in(infer.node)));
+}
+
+// A recipe's sources have no fixed place among the axes of the scores.
+Signature kernel_attention_factors(const Node& node, Domain& domain) {
+  if (node.find<int64_t>("recipe") != nullptr) return {};
+  const Attention attention = attention_in(node);
+  Signature factors = {map_factor({0, 0, 0}, {0})};
+  if (!attention.mask.causal) factors.push_back(map_factor({2, kNoAxis, kNoAxis}, {1}));
+  Signature usable;
+  for (Factor& factor : factors) {
+    for (const Value* mask : {attention.mask.bias, attention.mask.keep}) {
+      const auto axis = mask != nullptr ? broadcast_axis(mask->shape(), attention.scores(), factor.input(0), domain) : kNoAxis;
+      if (axis) factor.inputs.push_back(*axis);
+    }
+    if (factor.inputs.size() == kSources) usable.push_back(factor);
+  }
+  return usable;
+}
+
 // Layers share their masks.
 Values once(Builder& build, const char* what, const Attention& attention,
             Values (*make)(Builder&, const Attention&)) {
@@ -96,15 +135,7 @@ Values once(Builder& build, const char* what, const Attention& attention,
 }  // namespace
 
 std::optional<Attention> Attention::of(const Node* node) {
-  if (!is_form(node, "Attention")) return std::nullopt;
-  return Attention{node->inputs[0],
-                   node->inputs[1],
-                   node->inputs[2],
-                   mask_in(*node, kBias),
-                   node->get<float>("scale"),
-                   node->get<float>("softcap"),
-                   static_cast<DataType>(node->get<int64_t>("softmax_type")),
-                   static_cast<Origin>(node->get<int64_t>("origin"))};
+  return is_form(node, "Attention") ? std::optional(attention_in(*node)) : std::nullopt;
 }
 
 Value* Attention::emit(Builder& build) const {
@@ -134,10 +165,30 @@ Value* Attention::blind_queries(Builder& build) const {
   return once(build, "blind", *this, find_blind_queries)[0];
 }
 
+std::optional<KernelAttention> KernelAttention::of(const Node* node) {
+  if (!is_form(node, "KernelAttention")) return std::nullopt;
+  const auto sources = std::span(node->inputs).subspan(std::min(kSources, node->inputs.size()));
+  return KernelAttention{attention_in(*node), node->get<int64_t>("recipe", -1), {sources.begin(), sources.end()}};
+}
+
+Value* KernelAttention::emit(Builder& build) const {
+  const Mask& mask = attention.mask;
+  Attributes attributes = attributes_of(mask);
+  attributes["fill"] = static_cast<float>(mask.fill);
+  attributes["scale"] = static_cast<float>(attention.scale);
+  if (recipe >= 0) attributes["recipe"] = recipe;
+  Values inputs = {attention.query, attention.key, attention.value, mask.bias, mask.keep};
+  inputs.insert(inputs.end(), sources.begin(), sources.end());
+  return emit_form(build, "KernelAttention", inputs, attributes, by_queries(attention));
+}
+
 void register_attention_form(Registry& registry) {
+  constexpr auto kWork = [](const Node& node, Domain&) { return 2 * node.inputs[1]->shape()[2]; };
+  registry.add({"KernelAttention(N) causal fill recipe scale zeroes"},
+               {.infer = infer_kernel_attention, .signature = kernel_attention_factors, .work = kWork}, kFormDomain);
   registry.add({"Attention(5) causal fill origin scale softcap softmax_type zeroes"},
                {.infer = infer_attention,
-                .work = [](const Node& node, Domain&) { return 2 * node.inputs[1]->shape()[2]; },
+                .work = kWork,
                 .workspace = workspace_of_attention,
                 .decompose = decompose_attention,
                 .magnitude = of_attention,

@@ -10,6 +10,8 @@ namespace onnxfit {
 struct Norm {
   static std::optional<Norm> of(const Node* node);
   Value* emit(Builder& build) const;
+  // For a node whose first three operands are x, scale and bias.
+  Scalar element(Evaluation& at) const;
 
   Value* x = nullptr;
   // Either may be null. With groups they are vectors along axis 1, and otherwise they broadcast to x.
@@ -78,6 +80,17 @@ struct Attention {
   Origin origin = Origin::kNone;
 };
 
+// An Attention that onnxfit's kernel will run, with its result as [batch, queries, heads, size].
+struct KernelAttention {
+  static std::optional<KernelAttention> of(const Node* node);
+  Value* emit(Builder& build) const;
+
+  Attention attention;
+  // If not negative, it has no mask yet: this says which nodes compute that from `sources`, to whoever made it.
+  int64_t recipe = -1;
+  Values sources = {};
+};
+
 // Stands for several nodes while tiles are planned and emitted.
 struct Weld {
   Value* emit(Builder& build) const;
@@ -99,13 +112,16 @@ Value* normalize_groups(Builder& build, Value* x, int64_t groups, float epsilon)
 // A vector with an entry for each group, as one with an entry for each channel.
 Value* for_each_channel(Builder& build, Value* vector, int64_t channels);
 Value* spell_out(Builder& build, const Gelu& gelu);
+Scalar gelu_element(Evaluation& at, Scalar x, bool by_tanh);
 // `half` has one entry for each pair.
 Value* for_both_of_each_pair(Builder& build, Value* half, bool interleaved);
 
 Attributes attributes_of(const Mask& mask);
 Mask mask_in(const Node& node, size_t first_operand);
 // True where the column is past the row.
-Value* later_keys(Builder& build, Expr rows, Expr columns);
+Value* later_keys(Builder& build, Expr rows, Expr columns, Expr first_row = 0, Value* token = nullptr);
+// The scores may be a tile of rows, whose causal mask waits for `token`.
+Value* spell_out(Builder& build, const Mask& mask, Value* scores, Expr first_row = 0, Value* token = nullptr);
 
 void register_attention_form(Registry& registry);
 void register_gelu_form(Registry& registry);

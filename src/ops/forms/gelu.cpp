@@ -9,6 +9,7 @@ namespace {
 constexpr int kOpsetOfGelu = 20;
 // Past this, the gate is 0 or 1 in any type. Below it, the cube fits in float16.
 constexpr double kSaturated = 16;
+constexpr double kCubic = 0.044715;
 
 Values decompose_gelu(const Node& node, Builder& build) {
   const Gelu gelu = Gelu::of(&node).value();
@@ -36,12 +37,24 @@ Value* spell_out(Builder& build, const Gelu& gelu) {
     Value* t = x->type() != DataType::kFloat16
                    ? x
                    : build.op("Min", {build.op("Max", {x, real(-kSaturated)}), real(kSaturated)});
-    Value* cubic = build.op("Add", {t, times(times(times(t, real(0.044715)), t), t)});
+    Value* cubic = build.op("Add", {t, times(times(times(t, real(kCubic)), t), t)});
     gate = build.op("Tanh", {times(cubic, real(std::sqrt(2 / std::numbers::pi)))});
   } else {
     gate = build.op("Erf", {build.op("Div", {x, real(std::numbers::sqrt2)})});
   }
   return times(times(x, real(0.5)), build.op("Add", {gate, real(1)}));
+}
+
+// (1 + tanh(u)) / 2 is the sigmoid of 2u, which takes fewer instructions and cancels nothing.
+Scalar gelu_element(Evaluation& at, Scalar x, bool by_tanh) {
+  const auto times = [&](Scalar a, Scalar b) { return at.apply(Op::kMultiply, {a, b}); };
+  if (!by_tanh) {
+    const Scalar error = at.apply(Op::kErf, {times(x, at.real(1 / std::numbers::sqrt2))});
+    return times(times(x, at.real(0.5)), at.apply(Op::kAdd, {error, at.real(1)}));
+  }
+  const double slope = 2 * std::sqrt(2 / std::numbers::pi);
+  const Scalar factor = at.apply(Op::kAdd, {times(times(x, x), at.real(slope * kCubic)), at.real(slope)});
+  return times(x, at.apply(Op::kSigmoid, {times(x, factor)}));
 }
 
 void register_gelu_form(Registry& registry) {

@@ -5,9 +5,17 @@ namespace onnxfit {
 namespace {
 
 Values decompose_mask(const Node& node, Builder& build) {
-  const Mask mask = Mask::of(&node).value();
-  Value* scores = node.inputs[0];
-  const Shape shape = node.output()->shape();
+  return {spell_out(build, Mask::of(&node).value(), node.inputs[0])};
+}
+
+Magnitude of_mask(const Estimate& estimate) {
+  return probabilities(estimate.count(estimate.node.inputs[0]->shape().back()));
+}
+
+}  // namespace
+
+Value* spell_out(Builder& build, const Mask& mask, Value* scores, Expr first_row, Value* token) {
+  const Shape shape = scores->shape();
   const DataType type = scores->type();
   const auto select = [&](Value* condition, Value* a, Value* b) {
     Value* result = build.op("Where", {condition, a, b});
@@ -20,18 +28,13 @@ Values decompose_mask(const Node& node, Builder& build) {
     const double fill = std::isinf(mask.fill) ? mask.fill : std::max(mask.fill, -largest_finite(type));
     scores = select(mask.keep, scores, build.real(type, fill));
   }
-  if (mask.causal)
-    scores = select(later_keys(build, shape.at(shape.size() - 2), shape.back()), build.real(type, -INFINITY),
-                    scores);
+  if (mask.causal) {
+    Value* later = later_keys(build, shape.at(shape.size() - 2), shape.back(), first_row, token);
+    scores = select(later, build.real(type, -INFINITY), scores);
+  }
   Value* weights = build.op("Softmax", {scores}, {{"axis", std::ssize(shape) - 1}});
-  return {mask.zeroes ? select(build.op("IsNaN", {weights}), build.real(type, 0), weights) : weights};
+  return mask.zeroes ? select(build.op("IsNaN", {weights}), build.real(type, 0), weights) : weights;
 }
-
-Magnitude of_mask(const Estimate& estimate) {
-  return probabilities(estimate.count(estimate.node.inputs[0]->shape().back()));
-}
-
-}  // namespace
 
 Attributes attributes_of(const Mask& mask) {
   Attributes attributes;
@@ -54,8 +57,8 @@ Value* Mask::emit(Builder& build, Value* scores) const {
   return emit_form(build, "Mask", {scores, bias, keep}, attributes_of(*this), scores->shape());
 }
 
-Value* later_keys(Builder& build, Expr rows, Expr columns) {
-  Value* row = build.unsqueeze(build.range(0, rows), {1});
+Value* later_keys(Builder& build, Expr rows, Expr columns, Expr first_row, Value* token) {
+  Value* row = build.unsqueeze(build.range(first_row, rows, token), {1});
   return build.op("Greater", {build.range(0, columns), row});
 }
 

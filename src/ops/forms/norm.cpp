@@ -76,6 +76,26 @@ Value* Norm::emit(Builder& build) const {
   return emit_form(build, "Norm", {x, scale, bias}, attributes, x->shape());
 }
 
+Scalar Norm::element(Evaluation& at) const {
+  const auto first = static_cast<int>(axes.front());
+  const auto count = product(dims_between(x->shape(), first, x->rank())).constant();
+  if (!count || axes != axes_between(first, x->rank())) throw NotExpressible();
+  const auto mean_of = [&](const std::function<Scalar(const Shape&)>& value) {
+    return at.apply(Op::kDivide, {at.reduce(Op::kRowSum, at.index, first, value), at.real(static_cast<double>(*count))});
+  };
+  const Scalar mean = centred ? mean_of([&](const Shape& index) { return at.read(0, index); }) : program::kNone;
+  const auto deviation = [&](const Shape& index) {
+    return centred ? at.apply(Op::kSubtract, {at.read(0, index), mean}) : at.read(0, index);
+  };
+  const Scalar variance = mean_of([&](const Shape& index) {
+    return at.apply(Op::kMultiply, {deviation(index), deviation(index)});
+  });
+  const Scalar root = at.apply(Op::kSqrt, {at.apply(Op::kAdd, {variance, at.real(epsilon)})});
+  Scalar y = at.apply(Op::kMultiply, {deviation(at.index), at.apply(Op::kDivide, {at.real(1), root})});
+  if (scale != nullptr) y = at.apply(Op::kMultiply, {y, at.operand(1)});
+  return bias != nullptr ? at.apply(Op::kAdd, {y, at.operand(2)}) : y;
+}
+
 Values spell_out(Builder& build, const Norm& norm, DataType result) {
   Value* x = widened(build, norm.x);
   Value* mean = norm.centred ? build.reduce("ReduceMean", x, norm.axes, true) : nullptr;

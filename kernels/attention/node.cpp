@@ -1,4 +1,4 @@
-#include "attention/problem.h"
+#include "attention/node.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -58,6 +58,17 @@ Problem sizes_of(const Attributes& attributes, Shape q, Shape k, Shape v) {
           .v_size = v[3]};
 }
 
+void check_heads(const Problem& problem) {
+  require(problem.kv_heads > 0 && problem.heads % problem.kv_heads == 0,
+          "Q has {} heads, which is not a multiple of K's {}; check q_perm and k_perm", problem.heads,
+          problem.kv_heads);
+  for (const int64_t size : {problem.qk_size, problem.v_size}) {
+    require(size > 0 && size <= kMaxHeadSize && size % kSizeMultiple == 0,
+            "head size {} is not a multiple of {} up to {}; fit the model without --kernels", size,
+            kSizeMultiple, kMaxHeadSize);
+  }
+}
+
 Problem describe(const Attributes& attributes, Element element, Masking masking,
                  std::span<const Input> inputs) {
   require(std::ssize(inputs) == input_count(masking), "{} takes {} inputs, but has {}",
@@ -84,14 +95,7 @@ Problem describe(const Attributes& attributes, Element element, Masking masking,
           problem.kv_heads, v[attributes.v.heads]);
   require(v[attributes.v.length] == problem.keys, "K has length {}, but V has {}; check k_perm and v_perm",
           problem.keys, v[attributes.v.length]);
-  require(problem.kv_heads > 0 && problem.heads % problem.kv_heads == 0,
-          "Q has {} heads, which is not a multiple of K's {}; check q_perm and k_perm", problem.heads,
-          problem.kv_heads);
-  for (const int64_t size : {problem.qk_size, problem.v_size}) {
-    require(size > 0 && size <= kMaxHeadSize && size % kSizeMultiple == 0,
-            "head size {} is not a multiple of {} up to {}; fit the model without --kernels", size,
-            kSizeMultiple, kMaxHeadSize);
-  }
+  check_heads(problem);
 
   problem.q = {inputs[0].data, dense_strides(q, attributes.q)};
   problem.k = {inputs[1].data, dense_strides(k, attributes.k)};

@@ -1,0 +1,97 @@
+"""Fused nodes against their own fallbacks and float64, on the CPU and, where there is one, on a card."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from fusible_graphs import Blocks, add_attention, add_region
+from graphs import ROOT, example
+from onnx.reference import ReferenceEvaluator
+
+SEEDS = range(*map(int, os.environ.get("ONNXFIT_FUSION_SEEDS", "0:4").split(":")))
+COMPILER = Path(os.environ.get("ONNXFIT_COMPILE_PROGRAMS", ROOT / "build/kernels/tests/compile_programs"))
+# On a card, fp32 products and attention round their operands to 11 bits.
+TOLERANCES = {np.float32: 2e-5, np.float16: 4e-3, ml_dtypes.bfloat16: 3e-2}
+FAMILIES = {
+    "regions": (add_region, 8, [{"b": 1, "n": 1, "m": 2}, {"b": 3, "n": 37, "m": 16}]),
+    "attention": (add_attention, 3, [{"b": 2, "n": 3, "m": 1100}, {"b": 2, "n": 450, "m": 333}]),
+}
+
+
+def build(family, seed, computes_in=None):
+    add, count, _ = FAMILIES[family]
+    g = Blocks(seed, list(TOLERANCES)[max(seed % 4 - 1, 0)], computes_in)
+    for _ in range(count):
+        add(g)
+    return g
+
+
+def programs_in(path):
+    nodes = onnx.load(path, load_external_data=False).graph.node
+    return sorted({attribute.s for node in nodes for attribute in node.attribute if attribute.name == "program"})
+
+
+def fit(cli, g, folder, *flags):
+    fitted = folder / "fitted.onnx"
+    cli("fit", g.save(folder / "model.onnx", *g.outputs), "-o", fitted, *g.profile(), "--kernels", *flags)
+    return fitted
+
+
+def run_fallbacks(path, feeds, dtype):
+    options = onnxruntime.SessionOptions()
+    # The optimiser crashes on some of the originals, where a product of halves follows a transpose.
+    if dtype == np.float16:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]).run(None, feeds)
+
+
+def relative_error(got, want):
+    assert got.shape == want.shape
+    return np.linalg.norm(got.astype(float) - want) / np.linalg.norm(want)
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def provider(request, cli):
+    if request.param == "cuda":
+        probe = cli("bench", example("netvlad"), "--shapes=x:1x512x32x32", "--provider", "cuda", "--runs", 1, status=None)
+        if probe.returncode != 0:
+            pytest.skip("needs a CUDA card, and ONNX Runtime's provider for it")
+    return request.param
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_kernels_and_fallbacks_agree_with_float64(cli, tmp_path, provider, family, seed):
+    g, wide = build(family, seed), build(family, seed, np.float64)
+    fitted = fit(cli, g, tmp_path, "--target", "ort-cuda")
+    assert len(programs_in(fitted)) >= FAMILIES[family][1]
+    reference = ReferenceEvaluator(str(wide.save(tmp_path / "wide.onnx", *wide.outputs)))
+    for sizes in FAMILIES[family][2]:
+        feeds = g.feeds(sizes)
+        expected = reference.run(None, feeds)
+        np.savez(tmp_path / "inputs.npz", **feeds)
+        np.savez(tmp_path / "expected.npz", **dict(zip(g.outputs, expected, strict=True)))
+        flags = ["--inputs", tmp_path / "inputs.npz", "--expect", tmp_path / "expected.npz", "--runs", 1]
+        environment = os.environ | {"NVIDIA_TF32_OVERRIDE": str(seed % 2)}
+        (row,) = cli.json("bench", fitted, *flags, "--provider", provider, env=environment)["models"]
+        rounds = provider == "cuda" and seed % 2
+        assert row["error"] is not None, row
+        assert row["error"] < max(TOLERANCES[g.dtype], TOLERANCES[np.float16] if rounds else 0)
+        # ONNX Runtime computes no bfloat16 on a CPU.
+        if provider == "cpu" and g.dtype != ml_dtypes.bfloat16:
+            assert max(map(relative_error, run_fallbacks(fitted, feeds, g.dtype), expected)) < TOLERANCES[g.dtype]
+
+
+@pytest.mark.skipif(not COMPILER.exists(), reason="needs the CUDA toolkit")
+@pytest.mark.parametrize(("family", "seed", "capability"), [("regions", 2, 80), ("attention", 0, 90), ("attention", 3, 86)])
+def test_generated_kernels_compile_without_a_card(cli, tmp_path, family, seed, capability):
+    programs = programs_in(fit(cli, build(family, seed), tmp_path, "--target", "ort-cuda"))
+    done = subprocess.run([COMPILER, str(capability)], input=b"\n".join(programs), capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    assert int(done.stdout) >= 3
