@@ -34,6 +34,7 @@ def relative_rms(want: Tensor, got: Tensor) -> float:
 def timed(name: str, model: Callable[..., Tensor], inputs: list[Tensor], runs: int) -> tuple[Row, Tensor]:
     cuda, seconds = inputs[0].is_cuda, []
     if cuda:
+        torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
     for _ in range(runs + 1):
         start = time.perf_counter()
@@ -43,8 +44,8 @@ def timed(name: str, model: Callable[..., Tensor], inputs: list[Tensor], runs: i
         seconds.append(time.perf_counter() - start)
         result = output.cpu()
         del output
-    peak = torch.cuda.max_memory_allocated() if cuda else 0
-    return {"model": name, "seconds": statistics.median(seconds[1:]), "peak_bytes": peak}, result
+    used, held = (torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()) if cuda else (0, 0)
+    return {"model": name, "seconds": statistics.median(seconds[1:]), "used_bytes": used, "peak_bytes": held}, result
 
 
 class Peer:

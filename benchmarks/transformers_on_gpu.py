@@ -46,9 +46,8 @@ def in_pytorch(name: str, folder: Path) -> list[Row]:
     np.savez(folder / "expected.npz", expected.numpy())
     rows = []
     for label, runner in (("PyTorch eager", model), ("torch.compile", compiled)):
-        torch.cuda.empty_cache()
         row, output = timed(label, runner, inputs, RUNS)
-        rows.append(row | {"error": relative_rms(expected, output), "reserved_bytes": torch.cuda.max_memory_reserved()})
+        rows.append(row | {"error": relative_rms(expected, output)})
     torch.cuda.empty_cache()
     return rows
 

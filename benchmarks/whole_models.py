@@ -69,7 +69,8 @@ def show(name: str, row: Row) -> None:
         return
     error = "" if row.get("error") is None else f"error {float(row['error']):.2e}"
     first = f"  first run {row['first_seconds']:.1f} s" if "first_seconds" in row else ""
-    say(f"{name:13} {row['model']:16} {row['seconds'] * 1e3:10.1f} ms {row['peak_bytes'] >> 20:7,} MiB  {error}{first}")
+    memory = f"{row['used_bytes'] >> 20:7,} of {row['peak_bytes'] >> 20:7,} MiB"
+    say(f"{name:13} {row['model']:16} {row['seconds'] * 1e3:10.1f} ms {memory}  {error}{first}")
 
 
 class Benchmark:

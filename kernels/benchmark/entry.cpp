@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "attention/node.h"
-#include "cuda/attention.h"
+#include "cuda/programs.h"
 
 // The operands are Q, K, V and a bias, which may be null; `shapes` holds four sizes for each. Q, K, V and Y
 // are laid out as [batch, length, heads, size]. Returns the bytes of scratch memory, and runs unless `y` is
@@ -27,5 +27,26 @@ extern "C" [[gnu::visibility("default")]] int64_t onnxfit_attend(const void* con
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
     return -1;
+  }
+}
+
+// Runs a region `times` times at its usual sizes, on its operands and then its results. Without `tensors`, it
+// only writes how many elements each has. Returns false on failure.
+extern "C" [[gnu::visibility("default")]] bool onnxfit_run_region(const char* text, void* const* tensors, int64_t* elements, int times) {
+  using namespace onnxfit::kernels;
+  try {
+    const Code code(onnxfit::program::parse(text));
+    Call call(code, code.usual_sizes);
+    for (const auto& operand : code.operands) *elements++ = call.size(operand.elements);
+    for (size_t result = 0; result < code.results.size(); ++result) *elements++ = call.elements_of(result);
+    if (tensors == nullptr) return true;
+    call.operands.assign(tensors, tensors + code.operands.size());
+    call.results.assign(tensors + code.operands.size(), tensors + code.operands.size() + code.results.size());
+    cuda::Runner runner(code);
+    for (int time = 0; time < times; ++time) runner.run(call, {});
+    return true;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return false;
   }
 }

@@ -31,9 +31,8 @@ constexpr Header kHeaders[] = {
 #include "embedded_headers.inc"
 };
 
-// No contraction, so that a comparison or a floor sees the number that the plain operators give.
 std::vector<std::string> options_for(int capability) {
-  return {fmt::format("--gpu-architecture=sm_{}{}", capability, capability == 90 ? "a" : ""), "--std=c++20", "--device-as-default-execution-space", "--fmad=false"};
+  return {fmt::format("--gpu-architecture=sm_{}{}", capability, capability == 90 ? "a" : ""), "--std=c++20", "--device-as-default-execution-space", "--prec-div=false", "--prec-sqrt=false"};
 }
 
 fs::path cache_folder() {

@@ -20,6 +20,36 @@ int64_t multiple_of(const Number& number) { return std::gcd(number.multiple, pow
 int64_t rounded_down(int64_t value, int64_t step) { return floor_div(value, step) * step; }
 const char* integer_type(bool is_wide) { return is_wide ? "int64_t" : "int"; }
 
+// The steps that must round as the plain operators do: all before a comparison, a floor or the like. And the
+// divisions of each element that end in float32, since a later node may be such a step.
+std::vector<bool> exact_steps(const Code& code) {
+  std::vector<Id> before_jumps;
+  for (const program::Step& step : code.steps) {
+    const program::OpInfo& info = program::info_of(step.op);
+    if ((info.takes == program::Class::kReal && info.gives == program::Class::kInteger) || step.op == Op::kFloor || step.op == Op::kCeil || step.op == Op::kRound)
+      before_jumps.insert(before_jumps.end(), step.operands.begin(), step.operands.end());
+  }
+  std::vector<bool> exact = program::needed_by(code, before_jumps);
+  if (!std::holds_alternative<program::Region>(code.job) || std::ranges::count(code.results, program::Type::kFloat32, &program::Result::type) == 0) return exact;
+  for (size_t id = 0; id < exact.size(); ++id) {
+    const bool divides = code.steps[id].op == Op::kDivide || code.steps[id].op == Op::kSqrt;
+    exact[id] = exact[id] || (divides && (code.traits[id].depends & program::on(program::Region::kColumn)) != 0);
+  }
+  return exact;
+}
+
+// CUDA's function that is rounded correctly, and never merged with a neighbour.
+const char* exact_function(Op op) {
+  switch (op) {
+    case Op::kAdd: return "__fadd_rn";
+    case Op::kSubtract: return "__fsub_rn";
+    case Op::kMultiply: return "__fmul_rn";
+    case Op::kDivide: return "__fdiv_rn";
+    case Op::kSqrt: return "__fsqrt_rn";
+    default: return nullptr;
+  }
+}
+
 }  // namespace
 
 std::string type_name(program::Type type) {
@@ -39,7 +69,7 @@ std::string real_text(float value) { return fmt::format("__uint_as_float({:#x}U)
 Number Number::of(int64_t value) { return {"", value, kAnyMultiple, value != static_cast<int>(value)}; }
 
 Emitter::Emitter(const Call& call, const Variant& variant, int row_threads)
-    : call_(call), code_(call.code), variant_(variant), row_threads_(row_threads), sizes_(varying_sizes(code_)), values_(code_.steps.size()) {}
+    : call_(call), code_(call.code), variant_(variant), row_threads_(row_threads), sizes_(varying_sizes(code_)), is_exact_(exact_steps(code_)), values_(code_.steps.size()) {}
 
 int Emitter::argument_count() const { return static_cast<int>(code_.operands.size() + code_.results.size() + sizes_.size()); }
 
@@ -129,7 +159,8 @@ Number Emitter::generic(Id id, const Number& a, const Number& b) {
   const bool is_wide = a.is_wide || b.is_wide || variant_.steps[id].is_wide;
   const auto operand = [&](const Number& number) { return info.takes == program::Class::kReal ? number.base : as(is_wide, number); };
   const std::string first = operand(a);
-  const std::string call = fmt::format("step_{}({}{})", info.name, first, info.operands > 1 ? ", " + operand(b) : "");
+  const std::string function = is_exact_[id] && exact_function(op) != nullptr ? exact_function(op) : fmt::format("step_{}", info.name);
+  const std::string call = fmt::format("{}({}{})", function, first, info.operands > 1 ? ", " + operand(b) : "");
   return code_.traits[id].is_real ? Number{let(call)} : integer(id, call);
 }
 

@@ -66,6 +66,7 @@ class Emitter {
   const Variant& variant_;
   int row_threads_;
   std::vector<Id> sizes_;
+  std::vector<bool> is_exact_;
   std::vector<std::vector<Number>> values_;  // by step and lane
   std::map<std::string, std::string> variables_;
   std::set<Op> used_;

@@ -17,11 +17,12 @@ using program::Region;
 
 constexpr int kVectorBytes = 16;
 constexpr int kMaxLanes = 8;
-constexpr int kBlockThreads = 256;
+int knob(const char* name, int otherwise) { return std::getenv(name) ? std::atoi(std::getenv(name)) : otherwise; }
+const int kBlockThreads = knob("KB", 256);
 constexpr int kMaxThreads = 1024;
 // Enough loads in flight to keep the memory busy, and few enough values to stay in registers.
-constexpr int kFlatChunks = 2;
-constexpr int kRowChunks = 4;
+const int kFlatChunks = knob("KF", 2);
+const int kRowChunks = knob("KR", 4);
 
 constexpr std::string_view kPrelude = R"(#include "cuda/vectors.cuh"
 {}using namespace onnxfit::kernels;
@@ -72,7 +73,7 @@ RegionShape RegionShape::of(const Call& call, const Variant& variant) {
   }
   if (!job.has_rows(call.code.steps)) return shape;
   const auto vectors = static_cast<unsigned>(call.size(job.columns) / shape.lanes);
-  shape.row_threads = std::min<int>(static_cast<int>(std::bit_ceil(ceil_div<unsigned>(vectors, vectors > 32 ? kRowChunks : kFlatChunks))), kMaxThreads);
+  shape.row_threads = std::min<int>(static_cast<int>(std::bit_ceil(ceil_div<unsigned>(vectors, vectors > 32 ? kRowChunks : knob("KS", 2)))), kMaxThreads);
   shape.chunks = ceil_div(static_cast<int>(vectors), shape.row_threads);
   shape.threads = std::max(kBlockThreads, shape.row_threads);
   return shape;

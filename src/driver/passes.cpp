@@ -5,10 +5,12 @@
 #include "fuse/prepare.h"
 #include "lower/attention.h"
 #include "lower/channels_last.h"
+#include "lower/device_gaps.h"
 #include "lower/fallback.h"
 #include "lower/fusable.h"
 #include "lower/gated_gelu.h"
 #include "lower/group_norm.h"
+#include "lower/provider.h"
 #include "lower/standard.h"
 #include "plan/recompute.h"
 #include "precision/precision.h"
@@ -107,7 +109,11 @@ void fuse(Compilation& compilation) {
   compilation.fits = compilation.fits || compilation.is_small_enough();
   const Context context = compilation.context();
   for (Graph* graph : compilation.graphs()) {
-    if (!generates(compilation, Target::Generated::kRegions)) fuse_gated_gelus(context, *graph, target_of(compilation));
+    if (!generates(compilation, Target::Generated::kRegions)) {
+      fuse_gated_gelus(context, *graph, target_of(compilation));
+      remove_unused(*graph);
+      lower_to_provider(context, *graph, target_of(compilation));
+    }
     remove_unused(*graph);
     if (needs_channels_first(context, *graph)) {
       compilation.channels_first.insert(graph);
@@ -136,6 +142,7 @@ void prepare(Compilation& compilation) {
       merge_projections(compilation.context(), *graph, limits.element_limit(""));
     if (generates(compilation, Target::Generated::kRegions)) fold_rows_first(compilation.context(), *graph);
   }
+  if (generates(compilation, Target::Generated::kRegions)) open_einsums(compilation.context());
 }
 
 void algebra(Compilation& compilation) {
@@ -203,6 +210,13 @@ void regions(Compilation& compilation) {
   fuse_for_kernels(compilation.context(), {target_of(compilation), compilation.recipes, max_scores(compilation)});
 }
 
+void device(Compilation& compilation) {
+  if (!is_tuned(compilation)) return;
+  for (Graph* graph : compilation.graphs()) avoid_slow_kernels(compilation.context(), *graph, target_of(compilation));
+  bridge_device_gaps(compilation.context(), target_of(compilation));
+  remove_unused(compilation.model.graph());
+}
+
 void guard(Compilation& compilation) {
   if (compilation.journal.records().empty()) return;
   guard_assumptions(compilation.model, compilation.domain);
@@ -263,6 +277,8 @@ constexpr CompilerPass kFinishingPasses[] = {
     {"transposes", transposes},
     // After tiles, so that the plan is made for the fallbacks, and each tile is fused.
     {"regions", regions},
+    // On the nodes that are left to the provider, those of tiles too.
+    {"device", device},
     // After every pass that may assume something of the shapes.
     {"guard", guard},
     // After every pass that changes which nodes are neighbours.

@@ -7,10 +7,11 @@
 namespace onnxfit {
 namespace {
 
-// While it lives, sizes are computed from one vector, and not from the model's inputs.
+// While it lives, sizes are computed from one vector, and not from the model's inputs. Nothing is assumed of
+// them, since nodes with other sizes may share the function.
 class SizesFrom {
  public:
-  SizesFrom(Domain& domain, const Shape& symbols, Value* vector) : domain_(domain) {
+  SizesFrom(Domain& domain, const Shape& symbols, Value* vector) : domain_(domain), may_assume_(std::exchange(domain.may_assume, false)) {
     for (int index = 0; const Expr symbol : symbols) {
       before_.emplace_back(symbol, domain.source(symbol));
       domain.move_source(symbol, {Source::Kind::kElement, vector, index++});
@@ -19,11 +20,13 @@ class SizesFrom {
   SizesFrom(const SizesFrom&) = delete;
   SizesFrom& operator=(const SizesFrom&) = delete;
   ~SizesFrom() {
+    domain_.may_assume = may_assume_;
     for (const auto& [symbol, source] : before_) domain_.move_source(symbol, source);
   }
 
  private:
   Domain& domain_;
+  bool may_assume_;
   std::vector<std::pair<Expr, Source>> before_;
 };
 
@@ -56,6 +59,15 @@ bool Outliner::prepare(Group& group) {
   std::ranges::for_each(group.results, add);
 
   Writer& writer = group.writer;
+  // A size goes by its place among the node's, whatever its name.
+  const auto text_of = [&](Shape shape) {
+    for (Expr& size : shape) {
+      size = substitute(size, [&](Expr symbol) {
+        return Expr::symbol(fmt::format("\t{}", std::ranges::find(writer.sizes(), symbol) - writer.sizes().begin()), symbol.atom()->least);
+      });
+    }
+    return to_string(shape);
+  };
   std::string key;
   for (const Node* node : members) {
     key += node->op;
@@ -66,7 +78,7 @@ bool Outliner::prepare(Group& group) {
       if (input == nullptr || group.inlined.contains(input)) continue;
       const Shape contents = is_rebuilt(input, group) ? input->fact.integers().value_or(Shape()) : Shape();
       for (const Expr size : joined(input->shape(), contents)) writer.note_sizes(size);
-      key += to_string(joined(input->shape(), contents));
+      key += text_of(joined(input->shape(), contents));
       if (is_rebuilt(input, group)) continue;
       // The program knows the contents of an operand that it does not load.
       const bool is_loaded = std::ranges::count(writer.operands(), input) > 0;
@@ -77,7 +89,10 @@ bool Outliner::prepare(Group& group) {
   for (const Expr size : writer.sizes()) program.usual_sizes.push_back(fusible_.domain.at_opt()(size));
   program::drop_unused_steps(program);
   const std::string text = program::to_text(program);
-  key += to_string(writer.sizes()) + text;
+  // A fallback relies on how its sizes relate over the profile.
+  for (const Expr size : writer.sizes())
+    key += fmt::format(" {} {}", fusible_.domain.ranges().lower(size), fusible_.domain.ranges().upper(size));
+  key += text;
 
   if (!functions_.contains(key)) {
     if (functions_.size() == program::kNames) return false;

@@ -5,6 +5,7 @@
 #include "analysis/sizes.h"
 #include "ops/forms/forms.h"
 #include "program/program.h"
+#include "rewrite/decompose.h"
 #include "rewrite/layouts.h"
 
 namespace onnxfit {
@@ -88,6 +89,16 @@ void merge_projections(const Context& context, Graph& graph, int64_t max_element
     return Values{build.slice(whole, whole->rank() - 1, start, node.output()->shape().back())};
   });
   remove_unused(graph);
+}
+
+void open_einsums(const Context& context) {
+  const auto is_wanted = [&](const Node& node) {
+    return context.journal.room() > 0 && has_trait(&node, Operator::kContracts) && elements_of(node.inputs[0]->fact, over_profile(context.domain)) >= kLeastElements &&
+           std::ranges::count(workspace_of(node), Workspace::Kind::kTransposed, &Workspace::kind) > 0;
+  };
+  decompose(context.model, context.domain, is_wanted, [&](const Node& node) {
+    context.journal.admit({"decomposition", node.op + " spelled out, so that its transposes are fused", Numerics::kReassociated});
+  });
 }
 
 void fold_rows_first(const Context& context, Graph& graph) {

@@ -21,6 +21,9 @@ class MaskRows {
     plan_.storage.assign(survey.graph().nodes.size(), Storage::kVirtual);
     if (mask != nullptr && mask->producer != nullptr && mask->shape()[kQueries] == queries)
       pass_ = trace_axis(survey, plan_, *mask, kQueries);
+    // Margins that vary would have to be assumed.
+    const auto varies = [&](const Part& part) { return !(part.cut.extent - pass_.value().units * part.step).constant(); };
+    if (pass_ && std::ranges::any_of(pass_->parts, varies)) pass_.reset();
   }
 
   Value* emit(Builder& build, Span range, Value* token) {

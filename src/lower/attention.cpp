@@ -57,6 +57,23 @@ bool needs_padding(const FusedAttention& form, const Attention& attention) {
   return has_masks(attention.mask) && std::gcd(scores[2].content(), scores[3].content()) % form.masked_length_multiple != 0;
 }
 
+// Whether the bias is only moved, scaled and added up from products, which are -inf only if they overflow.
+bool is_of_activations(const Value* bias) {
+  constexpr size_t kMaxVisits = 32;
+  using enum Operator::Arithmetic;
+  std::vector pending = {bias};
+  for (size_t next = 0; next < pending.size(); ++next) {
+    const Node* node = pending[next]->producer;
+    if (has_trait(node, Operator::kContracts) || std::isfinite(pending[next]->fact.constant_scalar().value_or(NAN))) continue;
+    const Operator::Arithmetic arithmetic = arithmetic_of(node);
+    const bool keeps = arithmetic == kAdd || arithmetic == kSubtract || arithmetic == kMultiply ||
+                       (has_trait(node, Operator::kMoves) && !has_trait(node, Operator::kConverts));
+    if (!keeps || pending.size() > kMaxVisits) return false;
+    std::ranges::copy_if(node->inputs, std::back_inserter(pending), [](const Value* one) { return one != nullptr && is_floating(one->type()); });
+  }
+  return true;
+}
+
 class Fuser {
  public:
   Fuser(const Attention& attention, Builder& build) : attention_(attention), build_(build) {}
@@ -240,7 +257,7 @@ void fuse_attention(const Context& context, const Spellings& spellings,
   std::optional<Magnitudes> magnitudes;
   const auto may_be_blind = [&](const Mask& mask) {
     if (mask.keep != nullptr && std::isinf(mask.fill)) return true;
-    return mask.bias != nullptr && std::isinf(magnitudes.value()(mask.bias).low);
+    return mask.bias != nullptr && !is_of_activations(mask.bias) && std::isinf(magnitudes.value()(mask.bias).low);
   };
   // Unless the user asks for a fused kernel, its rounding must not change the integers of a quantised model.
   const std::unordered_set<const Node*> quantized = nodes_before_quantization(context.model.graph());

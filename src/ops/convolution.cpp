@@ -161,19 +161,43 @@ Values fold_conv(const Tile& tile, const Values& state) {
 }
 
 // The bias is added apart, which ONNX Runtime does in half the time.
+// For windows that lie side by side: each as one row, [batch, spatial..., channels * window].
+Value* patches_of(const Node& node, Builder& build) {
+  Value* x = node.inputs[0];
+  const int axes = x->rank() - 2;
+  Shape split = dims_between(x->shape(), 0, 2);
+  Integers order(2 * axes + 2);
+  order[axes + 1] = 1;
+  for (int axis = 0; axis < axes; ++axis) {
+    const Expr count = node.output()->shape()[2 + axis];
+    const Expr window = node.inputs[1]->shape()[2 + axis];
+    x = build.slice(x, 2 + axis, 0, count * window);
+    split.insert(split.end(), {count, window});
+    order[1 + axis] = 2 + 2 * axis;
+    order[axes + 2 + axis] = 3 + 2 * axis;
+  }
+  Shape rows = with_channels_last(node.output()->shape());
+  rows.back() = product(dims_between(node.inputs[1]->shape(), 1, axes + 2));
+  return build.reshape(build.transpose(build.reshape(x, split), order), rows);
+}
+
 Value* conv_channels_last(const Node& node, Builder& build, const MoveChannels& moved) {
   Value* weight = node.inputs[1];
   const int rank = node.output()->rank();
   if (rank < 4 || rank > 5 || !weight->initializer) return nullptr;
+  // cuDNN has no fast kernel for fewer.
+  constexpr int64_t kLeastChannels = 8;
   bool is_pointwise = groups_of(node) == 1;
+  bool takes_patches = is_pointwise && weight->shape()[1].constant() < kLeastChannels;
   for (const Slide& slide : slides_of(node, rank - 2)) {
     if (slide.same || slide.before != slide.after) return nullptr;
     is_pointwise = is_pointwise && slide.reach == 1 && slide.stride == 1 && slide.before == 0;
+    takes_patches = takes_patches && slide.reach == slide.stride && slide.before == 0 && !slide.is_dilated;
   }
-  Value* data = moved(node.inputs[0]);
+  Value* data = takes_patches && !is_pointwise ? patches_of(node, build) : moved(node.inputs[0]);
   Value* result = nullptr;
-  if (is_pointwise) {
-    Value* matrix = build.transpose(build.reshape(weight, dims_between(weight->shape(), 0, 2)), {1, 0});
+  if (is_pointwise || takes_patches) {
+    Value* matrix = build.transpose(build.reshape(weight, {weight->shape()[0], data->shape().back()}), {1, 0});
     result = build.op("MatMul", {data, matrix});
   } else {
     build.model().opsets.try_emplace(kMicrosoftDomain, 1);

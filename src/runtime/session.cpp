@@ -237,6 +237,7 @@ Session::Timing Session::time(const Arrays& inputs, int runs) {
       const Ort::KeyValuePairs statistics = Ort::Allocator(state_->session, device).GetStats();
       if (const char* peak = statistics.GetValue("TotalAllocated"))
         timing.device_peak_bytes = std::stoll(peak);
+      if (const char* used = statistics.GetValue("MaxInUse")) timing.device_used_bytes = std::stoll(used);
       // On this thread, since each other one would get streams of its own.
       const Ort::IoBinding binding = state_->bind(inputs, environment(state_->runtime.library).host);
       state_->session.Run(Ort::RunOptions(), binding);

@@ -48,6 +48,7 @@ class Session {
     std::vector<double> seconds;  // of each run after the first
     Arrays outputs;
     std::optional<int64_t> device_peak_bytes;
+    std::optional<int64_t> device_used_bytes;  // the most that was in use of those
   };
 
   Session(const std::filesystem::path& model, const Options& options);

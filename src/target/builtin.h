@@ -1,5 +1,5 @@
 // The built-in targets. Each is a target file: a JSON merge patch (RFC 7386) on the one that it extends.
-// docs/targets.md explains the keys and gives the sources of TensorRT's rules.
+// docs/targets.md explains the keys and gives the sources of TensorRT's rules and CUDA's gaps.
 #pragma once
 
 #include <string_view>
@@ -39,7 +39,7 @@ inline constexpr std::string_view kBuiltinTargets = R"({
       "workspaces": ["scores", "layout", "transposed"],
       "arena": "reserved", "repacks_weights": false,
       "base_bytes": 67108864, "node_bytes": 0, "subgraph_bytes": 81788928, "margin_percent": 15,
-      "bytes_per_second": 2000000000000, "multiply_adds_per_second": 100000000000000, "nodes_per_second": 200000,
+      "bytes_per_second": 2400000000000, "multiply_adds_per_second": 280000000000000, "nodes_per_second": 200000,
       "least_tile_bytes": 536870912
     },
     "attention": [{"form": "MultiHeadAttention", "types": ["float16"], "head_size_multiple": 8,
@@ -47,12 +47,43 @@ inline constexpr std::string_view kBuiltinTargets = R"({
                    "faster": true},
                   {"form": "MultiHeadAttention", "types": ["float32"], "head_size_multiple": 8,
                    "max_head_size": 256, "max_batch": 65535, "min_length": 256}],
-    "generated": ["masks", "regions", "products"], "fused": ["rms_norm", "rotary", "gelu"],
+    "generated": ["masks", "regions", "products"], "fused": ["rms_norm", "rotary", "gelu", "bias", "pad"],
+    "device_gaps": {
+      "absent": ["Acos", "Acosh", "AffineGrid", "Asin", "Asinh", "Atan", "Atanh", "Bernoulli", "BitCast",
+        "BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "BlackmanWindow", "CastLike",
+        "Celu", "CenterCropPad", "Col2Im", "ConvInteger", "Cosh", "CumProd", "DFT", "Det",
+        "DynamicQuantizeLinear", "GlobalLpPool", "GroupNormalization", "HammingWindow", "HannWindow",
+        "Hardmax", "ImageDecoder", "LpPool", "MaxRoiPool", "MaxUnpool", "Mean", "MeanVarianceNormalization",
+        "MelWeightMatrix", "Mish", "Multinomial", "NegativeLogLikelihoodLoss", "Optional",
+        "OptionalGetElement", "OptionalHasElement", "QLinearConv", "QLinearMatMul", "RegexFullMatch",
+        "STFT", "SequenceMap", "Sinh", "SoftmaxCrossEntropyLoss", "SplitToSequence", "StringConcat",
+        "StringNormalizer", "StringSplit", "Swish", "Tan", "TfIdfVectorizer", "Unique"],
+      "max_opset": {"Dropout": 21, "Elu": 21, "EyeLike": 21, "InstanceNormalization": 21, "MaxPool": 21,
+        "Scatter": 10, "Selu": 21, "ThresholdedRelu": 21, "Upsample": 9},
+      "types": {
+        "bfloat16": ["ArgMax", "ArgMin", "BatchNormalization", "Ceil", "ConvTranspose", "Equal", "Floor",
+          "GRU", "GlobalAveragePool", "GlobalMaxPool", "Greater", "GreaterOrEqual", "GridSample", "LRN",
+          "LSTM", "LeakyRelu", "Less", "LessOrEqual", "Log", "LogSoftmax", "NonZero", "PRelu", "Pad", "RNN",
+          "Reciprocal", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax", "ReduceMin",
+          "ReduceProd", "ReduceSumSquare", "Resize", "Round"],
+        "bool": ["Attention", "Greater", "GreaterOrEqual", "GridSample", "Less", "LessOrEqual", "ReduceMax",
+          "ReduceMin", "Resize", "Upsample", "Where"],
+        "float16": ["GridSample"],
+        "int16": ["ArgMax", "ArgMin", "Attention", "Einsum", "Equal", "Greater", "GreaterOrEqual",
+          "GridSample", "Less", "LessOrEqual", "NonZero", "Pad", "Relu", "Resize", "Upsample", "Where"],
+        "int8": ["ArgMax", "ArgMin", "Attention", "Einsum", "Equal", "Greater", "GreaterOrEqual",
+          "GridSample", "Less", "LessOrEqual", "NonZero", "Pad", "Relu", "Resize", "Upsample", "Where"],
+        "uint16": ["ArgMax", "ArgMin", "Attention", "Einsum", "Equal", "Greater", "GreaterOrEqual",
+          "GridSample", "Less", "LessOrEqual", "NonZero", "Pad", "Resize", "Upsample", "Where"],
+        "uint8": ["ArgMax", "ArgMin", "Attention", "Einsum", "Equal", "Greater", "GreaterOrEqual",
+          "GridSample", "Less", "LessOrEqual", "Pad"]
+      }
+    },
     "channels_last": ["float16"], "gated_gelu_widths": [2560, 5120, 6144, 10240, 12288]
   },
   "ort-tensorrt": {
     "extends": "ort-cuda", "max_stretch_bytes": 2147483647, "channels_last": [], "loops_from_nodes": 0,
-    "generated": [], "fused": [], "device_kernels": null,
+    "generated": [], "fused": [], "device_gaps": null,
     "runtime": {"orders_by_data": true}
   },
   "tensorrt-8.5": {

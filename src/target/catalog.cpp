@@ -199,7 +199,7 @@ class Members {
     read_named(json, path, into, {"masks", "regions", "products"});
   }
   static void read(const Json& json, const std::string& path, Target::Fused& into) {
-    read_named(json, path, into, {"rms_norm", "rotary", "gelu"});
+    read_named(json, path, into, {"rms_norm", "rotary", "gelu", "bias", "pad"});
   }
   template <typename T>
   static void read(const Json& json, const std::string& path, std::vector<T>& into) {
@@ -221,8 +221,8 @@ class Members {
         ("masked_length_multiple", into.masked_length_multiple).finish();
     expect(into.head_size_multiple > 0 && into.masked_length_multiple > 0, 0, path + ".*_multiple", "positive");
   }
-  static void read(const Json& json, const std::string& path, DeviceKernel& into) {
-    Members(json, path)("max_opset", into.max_opset)("types", into.types).finish();
+  static void read(const Json& json, const std::string& path, DeviceGaps& into) {
+    Members(json, path)("absent", into.absent)("max_opset", into.max_opset)("types", into.types).finish();
   }
   static void read(const Json& json, const std::string& path, OperatorRule& into) {
     Members(json, path)("max_opset", into.max_opset)("max_inputs", into.max_inputs)
@@ -270,7 +270,7 @@ Target to_target(const Json& document) {
       ("attention", target.attention)("attention_on_request", target.attention_on_request)
       ("channels_last", target.channels_last)("gated_gelu_widths", target.gated_gelu_widths)
       ("loops_from_nodes", target.loops_from_nodes)("max_loop_opset", target.max_loop_opset)
-      ("generated", target.generated)("fused", target.fused)("device_kernels", target.device_kernels)
+      ("generated", target.generated)("fused", target.fused)("device_gaps", target.device_gaps)
       ("runtime", target.runtime)
       ("max_stretch_bytes", target.max_stretch_bytes)("tensorrt", target.tensorrt).finish();
   // clang-format on

@@ -57,17 +57,18 @@ struct TensorRt {
   std::string plugin_flag;   // empty if a plugin cannot replace a local function
 };
 
-// What a provider on a device has for one operator. Anything else runs on the host, between copies.
-struct DeviceKernel {
-  int max_opset = 0;            // 0 for any
-  std::vector<DataType> types;  // of the first operand that holds data
+// The standard operators for which a provider has no kernel. They run on the host, between copies.
+struct DeviceGaps {
+  std::vector<std::string> absent;
+  std::map<std::string, int> max_opset;
+  std::map<std::string, std::vector<std::string>> types;  // by type: the operators that lack it, but have float32
 };
 
 struct Target {
   // What the kernel library does besides attention with a stored mask.
   enum class Generated { kMasks, kRegions, kProducts };
-  // Operators of ONNX Runtime's own, which canonical forms are lowered to.
-  enum class Fused { kRmsNorm, kRotary, kGelu };
+  // What is spelled as ONNX Runtime's CUDA provider runs it fastest.
+  enum class Fused { kRmsNorm, kRotary, kGelu, kBias, kPad };
 
   std::string name;
   int64_t max_elements = 0;                           // of any computed tensor
@@ -81,7 +82,7 @@ struct Target {
   std::vector<int64_t> gated_gelu_widths;  // those that its BiasSplitGelu takes
   std::vector<Generated> generated;
   std::vector<Fused> fused;
-  std::map<std::string, DeviceKernel> device_kernels;  // an operator that is not listed has no known gap
+  DeviceGaps device_gaps;
   int64_t loops_from_nodes = 0;  // tiles become a Loop where that saves this many nodes; 0 for never
   int max_loop_opset = 0;        // the newest at which every release has a Loop on the device; 0 for any
   bool sequences = false;        // under a budget, Loops collect their results in them

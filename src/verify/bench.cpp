@@ -52,6 +52,7 @@ void measure(const std::filesystem::path& path, const Session::Options& options,
     report = {{"seconds", timing.seconds[runs / 2]},
               {"first_seconds", timing.first_seconds},
               {"peak_bytes", timing.device_peak_bytes.value_or(peak_resident_bytes() - idle)}};
+    if (timing.device_used_bytes) report["used_bytes"] = *timing.device_used_bytes;
     for (const auto& [name, array] : timing.outputs)
       report["outputs"].push_back({name, array.type, array.dims});
   } catch (const InputError& error) {
@@ -98,6 +99,7 @@ Arrays measure_in_child(const Session::Options& options, const Arrays& inputs, i
   row.seconds = report.value("seconds", 0.0);
   row.first_seconds = report.value("first_seconds", 0.0);
   row.peak_bytes = report.value("peak_bytes", int64_t{0});
+  row.used_bytes = report.value("used_bytes", row.peak_bytes);
   return outputs;
 }
 

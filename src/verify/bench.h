@@ -25,6 +25,7 @@ struct BenchRow {
   double seconds = 0;        // the median
   double first_seconds = 0;  // of the run before those, in which a runtime chooses its kernels
   int64_t peak_bytes = 0;    // with the weights: resident beyond the idle runtime, or in the device's arena
+  int64_t used_bytes = 0;    // the most of that arena that was in use at once
   std::optional<double> error;  // the largest relative RMS difference of an output; infinite for NaN
 };
 

@@ -97,6 +97,7 @@ std::string to_json(const Benchmark& benchmark) {
       entry.update({{"seconds", row.seconds},
                     {"first_seconds", row.first_seconds},
                     {"peak_bytes", row.peak_bytes},
+                    {"used_bytes", row.used_bytes},
                     {"error", nullptr}});
       if (row.error) entry["error"] = std::isfinite(*row.error) ? Json(*row.error) : Json("inf");
     } else {
