@@ -25,7 +25,9 @@ TYPES = {
 UNNAMED_TYPES = {"Einsum": {"float16", "float32", "float64"}}
 # The types that float32 can stand in for.
 NARROW = {"float16", "bfloat16", "bool", "int8", "uint8", "int16", "uint16"}
-NAME = rb"kCudaExecutionProvider_([A-Za-z0-9]+)_kOnnxDomain_ver(\d+)(?:_(\d+))?(?:_(" + "|".join(TYPES).encode() + rb"))?"
+NAME = (
+    rb"kCudaExecutionProvider_([A-Za-z0-9]+)_kOnnxDomain_ver(\d+)(?:_(\d+))?(?:_(" + "|".join(TYPES).encode() + rb"))?"
+)
 
 
 def gaps(library: mmap.mmap) -> dict[str, object]:

@@ -32,7 +32,8 @@ extern "C" [[gnu::visibility("default")]] int64_t onnxfit_attend(const void* con
 
 // Runs a region `times` times at its usual sizes, on its operands and then its results. Without `tensors`, it
 // only writes how many elements each has. Returns false on failure.
-extern "C" [[gnu::visibility("default")]] bool onnxfit_run_region(const char* text, void* const* tensors, int64_t* elements, int times) {
+extern "C" [[gnu::visibility("default")]] bool onnxfit_run_region(const char* text, void* const* tensors,
+                                                                  int64_t* elements, int times) {
   using namespace onnxfit::kernels;
   try {
     const Code code(onnxfit::program::parse(text));

@@ -1,12 +1,14 @@
 """The bandwidth of each large generated region in fitted models, as a share of a plain copy's on the same card.
 
-A region must move each element of its results, and of each operand at most as many. Needs PyTorch with CUDA.
+A region must move each element of its results, and of an operand at most as many for each load that always happens.
+Regions that look rows up in a table are left out. Needs PyTorch with CUDA.
 """
 
 import argparse
 import ctypes
 import json
 import statistics
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -48,8 +50,10 @@ def bandwidth(library: ctypes.CDLL, text: bytes) -> tuple[int, float] | None:
     if not library.onnxfit_run_region(text, None, counts, 0):
         raise SystemExit(1)
     most = max(counts) if program["region"]["results_by_row"] else counts[-1]
-    moved = sum(min(count, most) * element.itemsize for count, element in zip(counts, types, strict=True))
-    if moved < LEAST_BYTES:
+    steps = program["steps"]
+    loads = Counter(step[1] for step in steps if step[0] == "load" and steps[step[3]] == ["integer", 1])
+    moved = sum(min(count, most * max(loads[i], 1)) * types[i].itemsize for i, count in enumerate(counts))
+    if moved < LEAST_BYTES or torch.int64 in types[: len(program["operands"])]:
         return None
     tensors = [torch.randn(count, device="cuda").to(element) for count, element in zip(counts, types, strict=True)]
     pointers = (ctypes.c_void_p * len(types))(*(tensor.data_ptr() for tensor in tensors))

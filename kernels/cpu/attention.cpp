@@ -39,7 +39,8 @@ constexpr int64_t kCacheLine = 64;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 static_assert(kSizeMultiple % kRows == 0 && kKeyTile % kRows == 0 &&
-              kTaskQueries % ComputedMask::kQueries == 0 && ComputedMask::kQueries % (kWideGroup * kLanes) == 0);
+              kTaskQueries % ComputedMask::kQueries == 0 &&
+              ComputedMask::kQueries % (kWideGroup * kLanes) == 0);
 
 // e^x for x <= 0, within (3 + |x| / 4) ulp. Gives 0 where the result would be subnormal, and NaN for NaN.
 HWY_INLINE Vector exp_nonpositive(Vector x) {
@@ -140,7 +141,8 @@ class Task {
       for (int64_t query = 0; query < queries_; query += kWidth) {
         const Group group = group_of(query);
         const int64_t count = std::min(kKeyTile, visible_keys(group.first_query + group.queries) - key);
-        const Tile tile = computed_ != nullptr ? computed_->tile(batch_, group.first_query, key) : Tile::kPlain;
+        const Tile tile =
+            computed_ != nullptr ? computed_->tile(batch_, group.first_query, key) : Tile::kPlain;
         if (count <= 0 || tile == Tile::kSkipped) continue;
         if (!std::exchange(is_loaded, true)) {
           load_tile(problem_.k, problem_.qk_size, key, std::min(kKeyTile, end - key), keys_);
@@ -149,7 +151,8 @@ class Task {
         score(group, count);
         if (tile == Tile::kMasked) {
           if (!interpreter) interpreter.emplace(computed_->interpreter());
-          computed_->apply(*interpreter, {batch_, head_, group.first_query, key}, group.queries, count, scores_, kWidth);
+          computed_->apply(*interpreter, {batch_, head_, group.first_query, key}, group.queries, count,
+                           scores_, kWidth);
         }
         mask(group, key, count);
         accumulate(group, count);

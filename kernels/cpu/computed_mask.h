@@ -19,7 +19,8 @@ class ComputedMask {
   // One for each thread.
   Interpreter interpreter() const;
   // The scores lie key after key, `stride` apart. `corner` is their batch, head, first query and first key.
-  void apply(Interpreter& interpreter, const std::array<int64_t, 4>& corner, int64_t queries, int64_t keys, float* scores, int64_t stride) const;
+  void apply(Interpreter& interpreter, const std::array<int64_t, 4>& corner, int64_t queries, int64_t keys,
+             float* scores, int64_t stride) const;
 
  private:
   void sort_tiles(int64_t batch, int64_t query, Tile* tiles) const;

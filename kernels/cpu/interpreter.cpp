@@ -21,7 +21,9 @@ Interpreter::Interpreter(const Call& call, const std::vector<Id>& roots, int out
       integers_(needed_.size()) {}
 
 std::array<int64_t, 2> Interpreter::counts_of(Id id) const {
-  const auto count = [&](size_t which) { return (call_.code.depends(id) & program::on(axes_.at(which))) != 0 ? counts_.at(which) : 1; };
+  const auto count = [&](size_t which) {
+    return (call_.code.depends(id) & program::on(axes_.at(which))) != 0 ? counts_.at(which) : 1;
+  };
   return {count(0), count(1)};
 }
 
@@ -113,16 +115,23 @@ void Interpreter::compute(Id id, const std::array<int64_t, 4>& corner) {
       reals(id)(0, 0) = call_.code.real(id);
       return;
     case Op::kCoordinate:
-      for (int64_t i = 0; i < std::ranges::max(counts_of(id)); ++i) integers(id).data[i] = corner.at(step.number) + i;
+      for (int64_t i = 0; i < std::ranges::max(counts_of(id)); ++i)
+        integers(id).data[i] = corner.at(step.number) + i;
       return;
     case Op::kLoad:
       switch (call_.code.operands[step.number].type) {
-        case program::Type::kFloat32: return load<float, Real>(id);
-        case program::Type::kFloat16: return load<Float16, Real>(id);
-        case program::Type::kBfloat16: return load<BFloat16, Real>(id);
-        case program::Type::kInt32: return load<int32_t, Integer>(id);
-        case program::Type::kInt64: return load<int64_t, Integer>(id);
-        case program::Type::kBool: return load<uint8_t, Integer>(id);
+        case program::Type::kFloat32:
+          return load<float, Real>(id);
+        case program::Type::kFloat16:
+          return load<Float16, Real>(id);
+        case program::Type::kBfloat16:
+          return load<BFloat16, Real>(id);
+        case program::Type::kInt32:
+          return load<int32_t, Integer>(id);
+        case program::Type::kInt64:
+          return load<int64_t, Integer>(id);
+        case program::Type::kBool:
+          return load<uint8_t, Integer>(id);
       }
       return;
     case Op::kSelect:
@@ -130,7 +139,8 @@ void Interpreter::compute(Id id, const std::array<int64_t, 4>& corner) {
     case Op::kRowSum:
       return fold<Real>(id, [](double total, Real next) { return total + next; });
     case Op::kRowMax:
-      return is_real ? fold<Real>(id, [](double most, Real next) { return larger(static_cast<Real>(most), next); })
+      return is_real ? fold<Real>(
+                           id, [](double most, Real next) { return larger(static_cast<Real>(most), next); })
                      : fold<Integer>(id, [](Integer most, Integer next) { return std::max(most, next); });
 #define ONNXFIT_CASE(op, name, operands, takes, gives, expression) \
   case Op::op:                                                     \

@@ -16,7 +16,9 @@ class Interpreter {
     T* data;
     int64_t outer_stride, inner_stride;  // 0 along an axis that it does not depend on
 
-    T& operator()(int64_t outer, int64_t inner) const { return data[outer * outer_stride + inner * inner_stride]; }
+    T& operator()(int64_t outer, int64_t inner) const {
+      return data[outer * outer_stride + inner * inner_stride];
+    }
   };
 
   Interpreter(const Call& call, const std::vector<Id>& roots, int outer_axis, int inner_axis);

@@ -55,7 +55,8 @@ void run_job(const Call& call, const Region& job, const ParallelFor& parallel_fo
           }();
           T* const start = static_cast<T*>(call.results[result]) + row * own;
           for (int64_t i = 0; i < down; ++i) {
-            for (int64_t j = 0; j < std::min(width, own - column); ++j) start[i * own + column + j] = static_cast<T>(values(i, j));
+            for (int64_t j = 0; j < std::min(width, own - column); ++j)
+              start[i * own + column + j] = static_cast<T>(values(i, j));
           }
         });
       }
@@ -82,7 +83,9 @@ void run_job(const Call& call, const Product& job, const ParallelFor& parallel_f
   const int64_t depth = call.size(job.depth);
   const int64_t columns = call.size(job.columns);
   visit_type(call.code.results[0].type, [&]<class T>(T) {
-    const auto entry = [&](size_t operand, int64_t at) { return static_cast<float>(static_cast<const T*>(call.operands[operand])[at]); };
+    const auto entry = [&](size_t operand, int64_t at) {
+      return static_cast<float>(static_cast<const T*>(call.operands[operand])[at]);
+    };
     parallel_for(ceil_div(rows, kRows), [&](int64_t task) {
       const int64_t first = task * kRows;
       const int64_t count = std::min(kRows, rows - first);
@@ -96,7 +99,8 @@ void run_job(const Call& call, const Product& job, const ParallelFor& parallel_f
         }
       }
       for (int64_t at = 0; at < count * columns; ++at)
-        static_cast<T*>(call.results[0])[first * columns + at] = static_cast<T>(activated(sums[at] + entry(2, at % columns), job.activation));
+        static_cast<T*>(call.results[0])[first * columns + at] =
+            static_cast<T>(activated(sums[at] + entry(2, at % columns), job.activation));
     });
   });
 }

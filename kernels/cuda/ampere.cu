@@ -35,20 +35,23 @@ __global__ void join_partials(const __grid_constant__ TensorProblem problem) {
   }
   const float factor = sum == 0 ? problem.blind : 1 / sum;
   const int64_t head = blockIdx.x / problem.queries;
-  const int64_t at = problem.y.strides.offset(head / problem.heads, head % problem.heads, blockIdx.x % problem.queries) / 2 + threadIdx.x;
+  const int64_t at =
+      problem.y.strides.offset(head / problem.heads, head % problem.heads, blockIdx.x % problem.queries) / 2 +
+      threadIdx.x;
   output = {output.x * factor, output.y * factor};
   if (problem.element == Element::kFloat32) {
     static_cast<float2*>(problem.y.data)[at] = output;
   } else {
-    static_cast<uint32_t*>(problem.y.data)[at] =
-        problem.element == Element::kFloat16 ? pack<Half>(output.x, output.y) : pack<BFloat>(output.x, output.y);
+    static_cast<uint32_t*>(problem.y.data)[at] = problem.element == Element::kFloat16
+                                                     ? pack<Half>(output.x, output.y)
+                                                     : pack<BFloat>(output.x, output.y);
   }
 }
 
 }  // namespace
 
 Kernel ampere_kernel(bool is_bfloat16, int shape) {
-  constexpr auto kAll = std::make_integer_sequence<int, kShapes>();
+  constexpr auto kAll = std::make_integer_sequence<int, kShapes + kShortShapes>();
   return is_bfloat16 ? pick<BFloat>(shape, kAll) : pick<Half>(shape, kAll);
 }
 

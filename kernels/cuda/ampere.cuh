@@ -1,5 +1,5 @@
-// Attention with mma.sync, for compute capability 8.0 and later. A block has 64 queries, in registers, and
-// one tile each of K and V; each tile is refilled while the other is in use. It needs at most 82 KiB.
+// Attention with mma.sync, for compute capability 8.0 and later. A block has up to 64 queries, in registers,
+// and one tile each of K and V; each tile is refilled while the other is in use. It needs at most 82 KiB.
 #pragma once
 
 #include "cuda/rows.cuh"
@@ -9,7 +9,7 @@ namespace onnxfit::kernels::cuda {
 template <class T, AmpereShape kShape, class Mask>
 class AmpereKernel {
  public:
-  static constexpr int kRowWarps = kGroupWarps;
+  static constexpr int kRowWarps = kShape.row_warps;
   static constexpr int kThreads = kShape.threads();
   static constexpr int kChunkBytes = 16;
   static constexpr int kChunkColumns = kChunkBytes / sizeof(T);
@@ -18,7 +18,8 @@ class AmpereKernel {
   static constexpr int kTileBytes = kShape.keys * kRowBytes;
   static constexpr int kScoreBytes = kShape.score_bytes();
 
-  ONNXFIT_DEVICE static void run(const TensorProblem& problem, const Mask& mask, const QueryBlock& block, int split, char* shared) {
+  ONNXFIT_DEVICE static void run(const TensorProblem& problem, const Mask& mask, const QueryBlock& block,
+                                 int split, char* shared) {
     const int warp = warp_index();
     const int first_column = kShape.halves == 2 ? warp / kRowWarps * kShape.columns : 0;
     const uint32_t keys = shared_address(shared);
@@ -134,9 +135,11 @@ class AmpereKernel {
 
 template <class T, int kIndex, class Mask>
 ONNXFIT_DEVICE void run_ampere(const TensorProblem& problem, const Mask& mask) {
+  constexpr int kQueries = kAmpereShapes[kIndex].queries();
   extern __shared__ __align__(16) char padded_shared[];
-  for (int64_t index = blockIdx.x; index < QueryBlock::count(problem, kGroupRows); index += gridDim.x) {
-    AmpereKernel<T, kAmpereShapes[kIndex], Mask>::run(problem, mask, QueryBlock(problem, index, kGroupRows), blockIdx.y, padded_shared);
+  for (int64_t index = blockIdx.x; index < QueryBlock::count(problem, kQueries); index += gridDim.x) {
+    AmpereKernel<T, kAmpereShapes[kIndex], Mask>::run(problem, mask, QueryBlock(problem, index, kQueries),
+                                                      blockIdx.y, padded_shared);
   }
 }
 

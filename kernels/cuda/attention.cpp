@@ -21,6 +21,7 @@ constexpr int64_t kMaxExtent = int64_t{1} << 30;
 constexpr uintptr_t kAlignment = 16;
 // Up to here most of a Hopper tile would be padding.
 constexpr int64_t kFewQueries = 64;
+constexpr int64_t kShortLength = 48;
 
 // A block that shares keys with others gets at least this many, and each multiprocessor about so many blocks.
 constexpr int64_t kLeastSplitKeys = 256;
@@ -47,18 +48,23 @@ void check_supported(const Problem& problem) {
 
 int processors() { return device_attribute(cudaDevAttrMultiProcessorCount); }
 
-int64_t blocks_of(const Problem& problem, int64_t queries) { return problem.batch * problem.heads * ceil_div(problem.queries, queries); }
+int64_t blocks_of(const Problem& problem, int64_t queries) {
+  return problem.batch * problem.heads * ceil_div(problem.queries, queries);
+}
 
 // How the scratch memory is divided.
 struct Scratch {
   Scratch(const Problem& problem, const Options& options, const MaskKernels* mask) {
     const auto aligned = [](int64_t bytes) { return ceil_div(bytes, kScratchAlignment) * kScratchAlignment; };
     if (problem.element == Element::kFloat32) partials_start = aligned(narrowed_bytes(problem));
-    if (options.may_split && problem.queries <= kFewQueries && options.path != Path::kHopper && problem.output_elements() > 0) {
+    if (options.may_split && problem.queries <= kFewQueries && options.path != Path::kHopper &&
+        problem.output_elements() > 0) {
       const int64_t wanted = kBlocksPerProcessor * processors() / blocks_of(problem, kFewQueries);
-      splits = static_cast<int>(std::clamp<int64_t>(std::min(wanted, problem.keys / kLeastSplitKeys), 1, kMaxSplits));
+      splits = static_cast<int>(
+          std::clamp<int64_t>(std::min(wanted, problem.keys / kLeastSplitKeys), 1, kMaxSplits));
     }
-    const int64_t floats = splits > 1 ? blocks_of(problem, 1) * splits * (kPartialHeader + problem.v_size) : 0;
+    const int64_t floats =
+        splits > 1 ? blocks_of(problem, 1) * splits * (kPartialHeader + problem.v_size) : 0;
     bytes = lists_start = partials_start + aligned(floats * int64_t{sizeof(float)});
     if (mask == nullptr || mask->listing == nullptr) return;
     const Route route = route_of(problem, options.path, compute_capability());
@@ -77,7 +83,8 @@ struct Scratch {
 
 class Attender {
  public:
-  Attender(const Problem& problem, const Options& options, void* scratch, cudaStream_t stream, const MaskKernels* mask)
+  Attender(const Problem& problem, const Options& options, void* scratch, cudaStream_t stream,
+           const MaskKernels* mask)
       : route_(route_of(problem, options.path, usable_capability())),
         layout_(problem, options, mask),
         scratch_(static_cast<char*>(scratch)),
@@ -92,9 +99,12 @@ class Attender {
 
   void on_tensor_cores(TensorProblem problem) const {
     if (layout_.lists > 0)
-      launch(mask_->listing, layout_.lists, kListThreads, 0, stream_, static_cast<const Problem*>(&problem), arguments_.data());
+      launch(mask_->listing, layout_.lists, kListThreads, 0, stream_, static_cast<const Problem*>(&problem),
+             arguments_.data());
     const bool is_bfloat16 = problem.element == Element::kBFloat16;
-    const Kernel kernel = mask_ != nullptr ? mask_->tensor : (route_.is_hopper ? hopper_kernel : ampere_kernel)(is_bfloat16, route_.shape);
+    const Kernel kernel = mask_ != nullptr
+                              ? mask_->tensor
+                              : (route_.is_hopper ? hopper_kernel : ampere_kernel)(is_bfloat16, route_.shape);
     const int64_t blocks = std::min(kMaxBlocks, blocks_of(problem, route_.queries));
     if (route_.is_hopper) {
       const HopperShape& shape = kHopperShapes[route_.shape];
@@ -102,22 +112,27 @@ class Attender {
       const CUtensorMap v = tensor_map(problem, problem.v, problem.v_size, kPanelColumns, shape.keys);
       // Blocks of equal length stay resident, so that the next one's copies overlap this one's end.
       const bool are_equal = !problem.causal && layout_.strides.block_stride == 0;
-      launch(kernel, std::min<int64_t>(blocks, are_equal ? processors() : blocks), shape.threads(), shape.shared_bytes(), stream_, &problem, arguments_.data(), &k, &v);
+      launch(kernel, std::min<int64_t>(blocks, are_equal ? processors() : blocks), shape.threads(),
+             shape.shared_bytes(), stream_, &problem, arguments_.data(), &k, &v);
       return;
     }
     const AmpereShape& shape = kAmpereShapes[route_.shape];
     problem.splits = layout_.splits;
     problem.partials = reinterpret_cast<float*>(scratch_ + layout_.partials_start);
-    launch(kernel, dim3(blocks, problem.splits), shape.threads(), shape.shared_bytes(), stream_, &problem, arguments_.data());
-    if (problem.splits > 1) launch(joining_kernel(), blocks_of(problem, 1), static_cast<int>(problem.v_size / 2), 0, stream_, &problem);
+    launch(kernel, dim3(blocks, problem.splits), shape.threads(), shape.shared_bytes(), stream_, &problem,
+           arguments_.data());
+    if (problem.splits > 1)
+      launch(joining_kernel(), blocks_of(problem, 1), static_cast<int>(problem.v_size / 2), 0, stream_,
+             &problem);
   }
 
   // If `only_if` is given, the kernel does nothing unless that device word is set.
   void exactly(const Problem& problem, const unsigned* only_if) const {
     // A launch that will probably do nothing should be small.
     const int64_t limit = only_if != nullptr ? kBlocksPerProcessor * processors() : kMaxBlocks;
-    launch(mask_ != nullptr ? mask_->exact : exact_kernel(route_.is_wide), std::min(limit, blocks_of(problem, kExactTile)), kExactThreads, 0,
-           stream_, &problem, arguments_.data(), &only_if);
+    launch(mask_ != nullptr ? mask_->exact : exact_kernel(route_.is_wide),
+           std::min(limit, blocks_of(problem, kExactTile)), kExactThreads, 0, stream_, &problem,
+           arguments_.data(), &only_if);
   }
 
  private:
@@ -153,25 +168,34 @@ int usable_capability() {
 }
 
 Route route_of(const Problem& problem, Path path, int capability) {
-  const auto first_within = [&](const auto& shapes, bool is_hopper) {
-    const auto* shape = std::ranges::find_if(shapes, [&](const auto& one) { return std::max(problem.qk_size, problem.v_size) <= one.columns * one.halves; });
-    return Route{is_hopper, static_cast<int>(shape - shapes), shape->queries(), shape->keys, problem.v_size > 2 * int64_t{kExactTile}};
+  const int64_t size = std::max(problem.qk_size, problem.v_size);
+  const auto first_within = [&](const auto& shapes, int first, bool is_hopper) {
+    const auto* shape = std::find_if(shapes + first, std::end(shapes),
+                                     [&](const auto& one) { return size <= one.columns * one.halves; });
+    return Route{is_hopper, static_cast<int>(shape - shapes), shape->queries(), shape->keys,
+                 problem.v_size > 2 * int64_t{kExactTile}};
   };
-  const bool is_hopper = path == Path::kFastest ? capability == kHopper && problem.queries > kFewQueries : path == Path::kHopper;
-  return is_hopper ? first_within(kHopperShapes, true) : first_within(kAmpereShapes, false);
+  const bool is_hopper =
+      path == Path::kFastest ? capability == kHopper && problem.queries > kFewQueries : path == Path::kHopper;
+  const bool is_short =
+      std::max(problem.queries, problem.keys) <= kShortLength && size <= std::end(kAmpereShapes)[-1].columns;
+  return is_hopper ? first_within(kHopperShapes, 0, true)
+                   : first_within(kAmpereShapes, is_short ? kShapes : 0, false);
 }
 
 int64_t scratch_bytes(const Problem& problem, const Options& options, const MaskKernels* mask) {
   return Scratch(problem, options, mask).bytes;
 }
 
-void attend(const Problem& problem, const Options& options, void* scratch, void* stream_handle, const MaskKernels* mask) {
+void attend(const Problem& problem, const Options& options, void* scratch, void* stream_handle,
+            const MaskKernels* mask) {
   if (problem.output_elements() == 0) return;
   auto* const stream = static_cast<cudaStream_t>(stream_handle);
   const Attender attender(problem, options, scratch, stream, mask);
   check_supported(problem);
   if (problem.keys == 0) {
-    check(cudaMemsetAsync(problem.y.data, 0, problem.output_elements() * bytes_of(problem.element), stream), "clear the output");
+    check(cudaMemsetAsync(problem.y.data, 0, problem.output_elements() * bytes_of(problem.element), stream),
+          "clear the output");
   } else if (problem.element != Element::kFloat32) {
     attender.on_tensor_cores({problem});
   } else if (options.allow_tf32) {

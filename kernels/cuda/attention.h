@@ -18,7 +18,8 @@ struct Options {
   Path path = Path::kFastest;
   // Whether fp32 operands may be rounded to 11 significant bits, as TF32 rounds them.
   bool allow_tf32 = true;
-  // Whether blocks may share out the keys of a few queries. Then a smaller problem may need more scratch memory.
+  // Whether blocks may share out the keys of a few queries. Then a smaller problem may need more scratch
+  // memory.
   bool may_split = false;
 };
 
@@ -53,6 +54,7 @@ Route route_of(const Problem& problem, Path path, int capability);
 int64_t scratch_bytes(const Problem& problem, const Options& options = {}, const MaskKernels* mask = nullptr);
 
 // Queues the work on `stream`, a cudaStream_t, with no allocation or synchronisation.
-void attend(const Problem& problem, const Options& options, void* scratch, void* stream, const MaskKernels* mask = nullptr);
+void attend(const Problem& problem, const Options& options, void* scratch, void* stream,
+            const MaskKernels* mask = nullptr);
 
 }  // namespace onnxfit::kernels::cuda

@@ -32,12 +32,15 @@ constexpr Header kHeaders[] = {
 };
 
 std::vector<std::string> options_for(int capability) {
-  return {fmt::format("--gpu-architecture=sm_{}{}", capability, capability == 90 ? "a" : ""), "--std=c++20", "--device-as-default-execution-space", "--prec-div=false", "--prec-sqrt=false"};
+  return {fmt::format("--gpu-architecture=sm_{}{}", capability, capability == 90 ? "a" : ""), "--std=c++20",
+          "--device-as-default-execution-space", "--prec-div=false", "--prec-sqrt=false"};
 }
 
 fs::path cache_folder() {
-  for (const auto& [variable, below] : {std::pair("ONNXFIT_CACHE", ""), {"XDG_CACHE_HOME", "onnxfit"}, {"HOME", ".cache/onnxfit"}}) {
-    if (const char* value = std::getenv(variable); value != nullptr && *value != 0) return fs::path(value) / below;
+  for (const auto& [variable, below] :
+       {std::pair("ONNXFIT_CACHE", ""), {"XDG_CACHE_HOME", "onnxfit"}, {"HOME", ".cache/onnxfit"}}) {
+    if (const char* value = std::getenv(variable); value != nullptr && *value != 0)
+      return fs::path(value) / below;
   }
   return {};
 }
@@ -48,14 +51,17 @@ std::string cached(const std::string& source, int capability) {
   for (const std::string& option : options_for(capability)) key += option + "\n";
   for (const Header& header : kHeaders) key += header.text;
   key += source;
-  const auto hash = [](std::string_view bytes) { return fmt::format("{:016x}", std::hash<std::string_view>()(bytes)); };
+  const auto hash = [](std::string_view bytes) {
+    return fmt::format("{:016x}", std::hash<std::string_view>()(bytes));
+  };
   const fs::path folder = cache_folder();
   if (folder.empty()) return compile(source, capability);
   const fs::path path = folder / (hash(key) + ".kernel");
 
   std::ostringstream stored;
   stored << std::ifstream(path, std::ios::binary).rdbuf();
-  if (const std::string all = stored.str(); all.starts_with(key) && all.size() > key.size() + hash("").size()) {
+  if (const std::string all = stored.str();
+      all.starts_with(key) && all.size() > key.size() + hash("").size()) {
     std::string code = all.substr(key.size(), all.size() - key.size() - hash("").size());
     if (all.ends_with(hash(code))) return code;
   }
@@ -83,11 +89,15 @@ std::string compile(const std::string& source, int capability) {
     ONNXFIT_CALL(kNvrtc, nvrtcGetProgramLogSize)(program, &size);
     std::string log(size + 1, '\0');
     ONNXFIT_CALL(kNvrtc, nvrtcGetProgramLog)(program, log.data());
-    throw std::runtime_error(fmt::format("NVRTC could not compile a kernel for compute capability {}.{} ({}); upgrade it, or run the model without onnxfit's kernel library\n{}",
-                                         capability / 10, capability % 10, ONNXFIT_CALL(kNvrtc, nvrtcGetErrorString)(status), log.c_str()));
+    throw std::runtime_error(fmt::format(
+        "NVRTC could not compile a kernel for compute capability {}.{} ({}); upgrade it, or run the model "
+        "without onnxfit's kernel library\n{}",
+        capability / 10, capability % 10, ONNXFIT_CALL(kNvrtc, nvrtcGetErrorString)(status), log.c_str()));
   };
-  require(ONNXFIT_CALL(kNvrtc, nvrtcCreateProgram)(&program, source.c_str(), "generated.cu", static_cast<int>(names.size()), texts.data(), names.data()));
-  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program, ONNXFIT_CALL(kNvrtc, nvrtcDestroyProgram));
+  require(ONNXFIT_CALL(kNvrtc, nvrtcCreateProgram)(
+      &program, source.c_str(), "generated.cu", static_cast<int>(names.size()), texts.data(), names.data()));
+  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(
+      &program, ONNXFIT_CALL(kNvrtc, nvrtcDestroyProgram));
   const std::vector<std::string> options = options_for(capability);
   std::vector<const char*> flags;
   flags.reserve(options.size());
@@ -106,7 +116,9 @@ const void* kernel_of(const std::string& source, int capability, const char* nam
   const std::scoped_lock lock(mutex);
   cudaLibrary_t& library = libraries[{source, capability}];
   if (library == nullptr)
-    check(cudaLibraryLoadData(&library, cached(source, capability).data(), nullptr, nullptr, 0, nullptr, nullptr, 0), "load a generated kernel");
+    check(cudaLibraryLoadData(&library, cached(source, capability).data(), nullptr, nullptr, 0, nullptr,
+                              nullptr, 0),
+          "load a generated kernel");
   cudaKernel_t kernel = nullptr;
   check(cudaLibraryGetKernel(&kernel, library, name), "find a generated kernel");
   return kernel;

@@ -61,12 +61,13 @@ ONNXFIT_DEVICE void add_scores(const Problem& problem, const QueryBlock& block, 
 }
 
 template <class Mask>
-ONNXFIT_DEVICE float masked(const Problem& problem, const Mask& mask, const QueryBlock& block, int query, int key,
-                            float score) {
+ONNXFIT_DEVICE float masked(const Problem& problem, const Mask& mask, const QueryBlock& block, int query,
+                            int key, float score) {
   if (query >= problem.queries || key >= block.keys || (problem.causal && key > query)) return -INFINITY;
   if constexpr (Mask::kIsComputed) {
     const MaskPair pair = mask(block.batch, block.head, query, key & ~1);
-    return (key % 2 == 0 ? pair.keep[0] : pair.keep[1]) ? score + (key % 2 == 0 ? pair.bias[0] : pair.bias[1]) : Mask::fill();
+    return (key % 2 == 0 ? pair.keep[0] : pair.keep[1]) ? score + (key % 2 == 0 ? pair.bias[0] : pair.bias[1])
+                                                        : Mask::fill();
   }
   if (problem.masking == Masking::kNone) return score;
   const int64_t at =
@@ -101,7 +102,8 @@ ONNXFIT_DEVICE void add_output(const Tile& weights, const Tile& values, const fl
 }
 
 template <int kPanels, class Mask>
-ONNXFIT_DEVICE void attend_block(const Problem& problem, const Mask& mask, const QueryBlock& block, Tile& left, Tile& right) {
+ONNXFIT_DEVICE void attend_block(const Problem& problem, const Mask& mask, const QueryBlock& block,
+                                 Tile& left, Tile& right) {
   float4 output[kPanels][kEach] = {};
   float largest[kEach] = {-FLT_MAX, -FLT_MAX, -FLT_MAX, -FLT_MAX};
   float sum[kEach] = {};
@@ -164,7 +166,8 @@ ONNXFIT_DEVICE void run(const Problem& problem, const Mask& mask, const unsigned
   __shared__ Tile left, right;
   if (only_if != nullptr && *only_if == 0) return;
   for (int64_t index = blockIdx.x; index < QueryBlock::count(problem, kTile); index += gridDim.x) {
-    attend_block<kIsWide ? kMaxHeadSize / kTile : 2>(problem, mask, QueryBlock(problem, index, kTile), left, right);
+    attend_block<kIsWide ? kMaxHeadSize / kTile : 2>(problem, mask, QueryBlock(problem, index, kTile), left,
+                                                     right);
   }
 }
 

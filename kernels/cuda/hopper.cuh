@@ -248,7 +248,8 @@ class HopperKernel {
 };
 
 template <class T, int kIndex, class Mask>
-ONNXFIT_DEVICE void run_hopper(const TensorProblem& problem, const Mask& mask, const TensorMap& k, const TensorMap& v) {
+ONNXFIT_DEVICE void run_hopper(const TensorProblem& problem, const Mask& mask, const TensorMap& k,
+                               const TensorMap& v) {
   extern __shared__ __align__(kSwizzleBytes) char swizzled_shared[];
   HopperKernel<T, kHopperShapes[kIndex], Mask>(problem, mask, swizzled_shared).run(k, v);
 }

@@ -31,11 +31,14 @@ inline constexpr int64_t kMaxBlocks = int64_t{1} << 30;
 using Kernel = const void*;
 
 template <class... Arguments>
-void launch(Kernel kernel, dim3 grid, int threads, int shared_bytes, cudaStream_t stream, const Arguments*... arguments) {
+void launch(Kernel kernel, dim3 grid, int threads, int shared_bytes, cudaStream_t stream,
+            const Arguments*... arguments) {
   if (shared_bytes > 0)
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes), "reserve shared memory");
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
+          "reserve shared memory");
   const void* addresses[] = {arguments...};
-  check(cudaLaunchKernel(kernel, grid, threads, const_cast<void**>(addresses), shared_bytes, stream), "launch a kernel");
+  check(cudaLaunchKernel(kernel, grid, threads, const_cast<void**>(addresses), shared_bytes, stream),
+        "launch a kernel");
 }
 
 // For a stored mask. `shape` is a position among kHopperShapes or kAmpereShapes.

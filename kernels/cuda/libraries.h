@@ -14,15 +14,18 @@ class SharedLibrary {
   SharedLibrary(const char* name, const char* package) : name_(name) {
     for (const int flags : {RTLD_NOLOAD, 0}) {
       for (const int version : {13, 12}) {
-        if (handle_ == nullptr) handle_ = dlopen(fmt::format("lib{}.so.{}", name, version).c_str(), RTLD_NOW | flags);
+        if (handle_ == nullptr)
+          handle_ = dlopen(fmt::format("lib{}.so.{}", name, version).c_str(), RTLD_NOW | flags);
       }
     }
     if (handle_ == nullptr) {
-      throw std::runtime_error(fmt::format(
-          "this model's kernels need lib{0}.so.12 or lib{0}.so.13, and neither was found; install {1} and call "
-          "onnxruntime.preload_dlls(), put CUDA's libraries on LD_LIBRARY_PATH, or run the model without onnxfit's "
-          "kernel library, and it uses its fallbacks",
-          name, package));
+      throw std::runtime_error(
+          fmt::format("this model's kernels need lib{0}.so.12 or lib{0}.so.13, and neither was found; "
+                      "install {1} and call "
+                      "onnxruntime.preload_dlls(), put CUDA's libraries on LD_LIBRARY_PATH, or run the model "
+                      "without onnxfit's "
+                      "kernel library, and it uses its fallbacks",
+                      name, package));
     }
   }
 

@@ -1,6 +1,7 @@
 // Which tiles of keys a block of queries visits, under a mask that is stored or computed.
 //
-// A computed mask is a struct that the library generates. Its call gives the entries of two neighbouring keys.
+// A computed mask is a struct that the library generates. Its call gives the entries of two neighbouring
+// keys.
 #pragma once
 
 #include "cuda/fragments.cuh"
@@ -45,14 +46,17 @@ class KeyTiles {
  public:
   ONNXFIT_DEVICE KeyTiles(const Mask& mask, const QueryBlock& block) {
     if constexpr (Mask::kHasLists) {
-      list_ = mask.lists.entries + block.batch * mask.lists.batch_stride + block.first_query / kQueries * mask.lists.block_stride;
+      list_ = mask.lists.entries + block.batch * mask.lists.batch_stride +
+              block.first_query / kQueries * mask.lists.block_stride;
       count = __ldg(list_++);
     } else {
       count = ceil_div(block.keys, kKeys);
     }
   }
 
-  ONNXFIT_DEVICE int entry(int position) const { return Mask::kHasLists ? __ldg(list_ + position) : 2 * position + 1; }
+  ONNXFIT_DEVICE int entry(int position) const {
+    return Mask::kHasLists ? __ldg(list_ + position) : 2 * position + 1;
+  }
   ONNXFIT_DEVICE static int first_key(int entry) { return (entry >> 1) * kKeys; }
 
   int count;
@@ -70,9 +74,11 @@ ONNXFIT_DEVICE void list_tiles(const Problem& problem, const Mask& mask) {
   const int blocks = mask.lists.block_stride != 0 ? ceil_div<int>(problem.queries, kQueries) : 1;
   const int batch = blockIdx.x / blocks;
   const int first_query = blockIdx.x % blocks * kQueries;
-  const int keys = problem.causal ? min(static_cast<int>(problem.keys), first_query + kQueries) : problem.keys;
+  const int keys =
+      problem.causal ? min(static_cast<int>(problem.keys), first_query + kQueries) : problem.keys;
   const int tiles = ceil_div(keys, kKeys);
-  int* const list = mask.lists.entries + batch * mask.lists.batch_stride + blockIdx.x % blocks * mask.lists.block_stride;
+  int* const list =
+      mask.lists.entries + batch * mask.lists.batch_stride + blockIdx.x % blocks * mask.lists.block_stride;
   for (int tile = threadIdx.x; tile < tiles; tile += kListThreads) list[1 + tile] = 0;
   if (threadIdx.x < kQueries) is_clear[threadIdx.x] = threadIdx.x >= kRowWarps * kWarpRows;
   __syncthreads();
@@ -84,7 +90,8 @@ ONNXFIT_DEVICE void list_tiles(const Problem& problem, const Mask& mask) {
     bool is_masked = (tile + 1) * kKeys > keys;
 #pragma unroll
     for (int pair = 0; pair < kKeys / 4; ++pair) {
-      const int query = min(first_query + first_row + row_of_pair(pair), static_cast<int>(problem.queries) - 1);
+      const int query =
+          min(first_query + first_row + row_of_pair(pair), static_cast<int>(problem.queries) - 1);
       const int key = tile * kKeys + column_of_pair(pair);
       const MaskPair entries = mask(batch, 0, query, key);
 #pragma unroll
@@ -97,7 +104,9 @@ ONNXFIT_DEVICE void list_tiles(const Problem& problem, const Mask& mask) {
       }
     }
     const float most = larger(top[0], top[1]);
-    const int flags = __reduce_or_sync(kAllLanes, (most != -INFINITY ? kVisible : 0) | (most <= kFaintBias ? 0 : kStrong) | (is_masked ? kMasked : 0));
+    const int flags =
+        __reduce_or_sync(kAllLanes, (most != -INFINITY ? kVisible : 0) | (most <= kFaintBias ? 0 : kStrong) |
+                                        (is_masked ? kMasked : 0));
     if (lane() == 0) atomicOr(list + 1 + tile, flags);
     highest[0] = fmaxf(highest[0], top[0]), highest[1] = fmaxf(highest[1], top[1]);
   }
@@ -112,7 +121,8 @@ ONNXFIT_DEVICE void list_tiles(const Problem& problem, const Mask& mask) {
     const int tile = first + lane();
     const int flags = tile < tiles ? __ldcg(list + 1 + tile) : 0;
     const unsigned kept = __ballot_sync(kAllLanes, flags & wanted);
-    if (flags & wanted) list[1 + count + __popc(kept & ((1U << lane()) - 1))] = 2 * tile + (flags & kMasked ? 1 : 0);
+    if (flags & wanted)
+      list[1 + count + __popc(kept & ((1U << lane()) - 1))] = 2 * tile + (flags & kMasked ? 1 : 0);
     count += __popc(kept);
   }
   if (lane() == 0) list[0] = max(count, 1);

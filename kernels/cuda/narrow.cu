@@ -41,9 +41,7 @@ int64_t header_bytes(const Problem& problem) {
   return ceil_div<int64_t>((1 + 2 * head_count(problem)) * sizeof(float), kAlignment) * kAlignment;
 }
 
-int64_t bytes_of(const Copy& copy) {
-  return copy.batch * copy.heads * copy.rows * copy.size * sizeof(Half);
-}
+int64_t bytes_of(const Copy& copy) { return copy.batch * copy.heads * copy.rows * copy.size * sizeof(Half); }
 
 struct Chunk {
   float4 low, high;

@@ -16,7 +16,9 @@ using program::Product;
 
 void require(cublasStatus_t status, const char* action) {
   if (status != CUBLAS_STATUS_SUCCESS)
-    throw std::runtime_error(fmt::format("cuBLASLt could not {}: status {}; run the model without onnxfit's kernel library", action, static_cast<int>(status)));
+    throw std::runtime_error(
+        fmt::format("cuBLASLt could not {}: status {}; run the model without onnxfit's kernel library",
+                    action, static_cast<int>(status)));
 }
 
 // The descriptors live on the stack, so none is to be destroyed.
@@ -64,14 +66,22 @@ void multiply(const Call& call, bool allow_tf32, void* scratch, void* stream) {
   Blas& lt = blas();
   const auto& job = std::get<Product>(call.code.job);
   const program::Type element = call.code.results[0].type;
-  const cudaDataType type = element == program::Type::kFloat32 ? CUDA_R_32F : element == program::Type::kFloat16 ? CUDA_R_16F : CUDA_R_16BF;
+  const cudaDataType type = element == program::Type::kFloat32   ? CUDA_R_32F
+                            : element == program::Type::kFloat16 ? CUDA_R_16F
+                                                                 : CUDA_R_16BF;
   const int64_t depth = call.size(job.depth);
   const int64_t columns = call.size(job.columns);
-  const auto set = [&](auto* setter, auto* object, auto attribute, const auto& value) { require(setter(object, attribute, &value, sizeof(value)), "describe a product"); };
+  const auto set = [&](auto* setter, auto* object, auto attribute, const auto& value) {
+    require(setter(object, attribute, &value, sizeof(value)), "describe a product");
+  };
 
   cublasLtMatmulDescOpaque_t product;
-  require(lt.describe(&product, sizeof(product), type == CUDA_R_32F && allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F), "describe a product");
-  constexpr std::array kEpilogues = {CUBLASLT_EPILOGUE_BIAS, CUBLASLT_EPILOGUE_RELU_BIAS, CUBLASLT_EPILOGUE_GELU_BIAS};
+  require(lt.describe(&product, sizeof(product),
+                      type == CUDA_R_32F && allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
+                      CUDA_R_32F),
+          "describe a product");
+  constexpr std::array kEpilogues = {CUBLASLT_EPILOGUE_BIAS, CUBLASLT_EPILOGUE_RELU_BIAS,
+                                     CUBLASLT_EPILOGUE_GELU_BIAS};
   set(lt.set, &product, CUBLASLT_MATMUL_DESC_EPILOGUE, kEpilogues.at(static_cast<size_t>(job.activation)));
   set(lt.set, &product, CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.operands[2]);
   const auto matrix = [&](int64_t height, int64_t width) {
@@ -87,11 +97,13 @@ void multiply(const Call& call, bool allow_tf32, void* scratch, void* stream) {
   require(lt.prefer(&wishes, sizeof(wishes)), "describe a product");
   set(lt.set_preference, &wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kProductScratchBytes});
   // Partial sums stay in fp32.
-  set(lt.set_preference, &wishes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  set(lt.set_preference, &wishes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+      uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   set(lt.set_preference, &wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(call.operands[1]));
   set(lt.set_preference, &wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(call.operands[0]));
   const uint32_t of_result = std::min(alignment_of(call.results[0]), alignment_of(call.operands[2]));
-  for (const auto attribute : {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES})
+  for (const auto attribute :
+       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES})
     set(lt.set_preference, &wishes, attribute, of_result);
   cublasLtMatmulHeuristicResult_t choice = {};
   int found = 0;
@@ -99,8 +111,10 @@ void multiply(const Call& call, bool allow_tf32, void* scratch, void* stream) {
   require(found > 0 ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED, "find a kernel");
   const float one = 1;
   const float zero = 0;
-  require(lt.run(lt.handle(), &product, &one, call.operands[1], &w, call.operands[0], &x, &zero, call.results[0], &y, call.results[0], &y,
-                 &choice.algo, scratch, kProductScratchBytes, static_cast<cudaStream_t>(stream)), "multiply");
+  require(lt.run(lt.handle(), &product, &one, call.operands[1], &w, call.operands[0], &x, &zero,
+                 call.results[0], &y, call.results[0], &y, &choice.algo, scratch, kProductScratchBytes,
+                 static_cast<cudaStream_t>(stream)),
+          "multiply");
 }
 
 }  // namespace onnxfit::kernels::cuda

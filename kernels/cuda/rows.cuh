@@ -25,7 +25,8 @@ class Rows {
         first_query_(block.first_query + offset),
         softmax_(scales_first() ? kLog2E : scale() * kLog2E) {
     const int visible = problem.causal ? min(block.keys, first_query_ + 1) : block.keys;
-    plain_keys_ = uniform(!Mask::kIsComputed && (scales_first() || problem.masking != Masking::kNone) ? 0 : visible);
+    plain_keys_ =
+        uniform(!Mask::kIsComputed && (scales_first() || problem.masking != Masking::kNone) ? 0 : visible);
     if constexpr (Mask::kIsComputed) scale_ = scale();
   }
 
@@ -40,8 +41,8 @@ class Rows {
     }
   }
 
-  // Turns the products of the queries and a tile of keys into weights for that tile's values. `tile` is an entry
-  // of KeyTiles.
+  // Turns the products of the queries and a tile of keys into weights for that tile's values. `tile` is an
+  // entry of KeyTiles.
   template <int kOutputs>
   ONNXFIT_DEVICE void weigh(int tile, Scores& scores, Weights& weights, float (&output)[kOutputs]) {
     const int first_key = (tile >> 1) * kKeys;
@@ -70,12 +71,14 @@ class Rows {
       const int query = first_query_ + row_of_pair(row);
       if (query >= problem_.queries) continue;
       const int64_t index = (block_.batch * problem_.heads + block_.head) * problem_.queries + query;
-      float* const start = problem_.partials + (index * problem_.splits + split) * (kPartialHeader + problem_.v_size);
+      float* const start =
+          problem_.partials + (index * problem_.splits + split) * (kPartialHeader + problem_.v_size);
       if (first_column + column_of_pair(0) == 0) *reinterpret_cast<float4*>(start) = header;
 #pragma unroll
       for (int pair = row; pair < kOutputs / 2; pair += 2) {
         if (first_column + pair / 2 * 8 >= static_cast<int>(problem_.v_size)) break;
-        *reinterpret_cast<float2*>(start + kPartialHeader + first_column + column_of_pair(pair)) = {output[2 * pair] * unit, output[2 * pair + 1] * unit};
+        *reinterpret_cast<float2*>(start + kPartialHeader + first_column + column_of_pair(pair)) = {
+            output[2 * pair] * unit, output[2 * pair + 1] * unit};
       }
     }
   }
@@ -130,7 +133,8 @@ class Rows {
   ONNXFIT_DEVICE void compute_mask(int first_key, Scores& scores) const {
 #pragma unroll
     for (int pair = 0; pair < kKeys / 4; ++pair) {
-      const MaskPair entries = mask_(block_.batch, block_.head, query(pair % 2), first_key + column_of_pair(pair));
+      const MaskPair entries =
+          mask_(block_.batch, block_.head, query(pair % 2), first_key + column_of_pair(pair));
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         float& score = scores[2 * pair + i];
@@ -146,11 +150,14 @@ class Rows {
       for (float& score : scores) score *= factor;
     }
     if (problem_.masking == Masking::kBoolean) {
-      combine<uint8_t>(first_key, scores, [](float score, uint8_t attend) { return attend ? score : -INFINITY; });
+      combine<uint8_t>(first_key, scores,
+                       [](float score, uint8_t attend) { return attend ? score : -INFINITY; });
     } else if (problem_.masking == Masking::kAdditive && narrowed()) {
-      combine<uint32_t>(first_key, scores, [](float score, uint32_t bias) { return score + __uint_as_float(bias); });
+      combine<uint32_t>(first_key, scores,
+                        [](float score, uint32_t bias) { return score + __uint_as_float(bias); });
     } else if (problem_.masking == Masking::kAdditive) {
-      combine<uint16_t>(first_key, scores, [](float score, uint16_t bias) { return score + static_cast<float>(T{bias}); });
+      combine<uint16_t>(first_key, scores,
+                        [](float score, uint16_t bias) { return score + static_cast<float>(T{bias}); });
     }
   }
 

@@ -23,7 +23,8 @@ struct TensorProblem : Problem {
   const float* q_units = nullptr;
   const float* k_units = nullptr;
   const float* v_units = nullptr;
-  // With few queries, the keys are shared out among this many blocks. Each leaves a partial row for each query.
+  // With few queries, the keys are shared out among this many blocks. Each leaves a partial row for each
+  // query.
   int splits = 1;
   float* partials = nullptr;
 };
@@ -44,9 +45,13 @@ struct HopperShape {
   constexpr int panels() const { return ceil_div(columns * halves, kPanelColumns); }
   constexpr int tile_bytes() const { return panels() * keys * kPanelRowBytes; }
   constexpr int score_bytes() const { return kWarpRows * keys * 4; }
-  constexpr int query_bytes() const { return ceil_div(shared_columns, kPanelColumns) * kGroupRows * kPanelRowBytes; }
+  constexpr int query_bytes() const {
+    return ceil_div(shared_columns, kPanelColumns) * kGroupRows * kPanelRowBytes;
+  }
   constexpr int exchange_start() const { return slots * tile_bytes() + groups * query_bytes(); }
-  constexpr int barrier_start() const { return exchange_start() + (halves == 2 ? groups * kGroupWarps * score_bytes() : 0); }
+  constexpr int barrier_start() const {
+    return exchange_start() + (halves == 2 ? groups * kGroupWarps * score_bytes() : 0);
+  }
   constexpr int shared_bytes() const { return barrier_start() + 2 * slots * kBarrierBytes; }
 };
 
@@ -54,13 +59,16 @@ struct AmpereShape {
   int columns;     // Of Q, K and V, for each warp.
   int keys;        // In a tile.
   int halves = 1;  // 2 if two warps share their queries, and each takes half of the head.
+  int row_warps = kGroupWarps;
 
-  constexpr int threads() const { return halves * kGroupThreads; }
-  static constexpr int queries() { return kGroupRows; }
+  constexpr int threads() const { return halves * row_warps * kWarpSize; }
+  constexpr int queries() const { return row_warps * kWarpRows; }
   // 16 bytes of padding put eight rows in eight different groups of banks.
   constexpr int row_bytes() const { return 2 * columns * halves + 16; }
   constexpr int score_bytes() const { return kWarpRows * keys * 4; }
-  constexpr int shared_bytes() const { return 2 * keys * row_bytes() + (halves == 2 ? 2 * kGroupWarps * score_bytes() : 0); }
+  constexpr int shared_bytes() const {
+    return 2 * keys * row_bytes() + (halves == 2 ? 2 * row_warps * score_bytes() : 0);
+  }
 };
 
 // By head size. The fastest that were measured, among those whose fragments fit in the registers.
@@ -73,14 +81,18 @@ inline constexpr HopperShape kHopperShapes[kShapes] = {
     {.columns = 160, .keys = 96, .groups = 2, .slots = 6},
     {.columns = 256, .keys = 64, .groups = 2, .slots = 5, .shared_columns = 256},
     {.columns = 256, .keys = 48, .groups = 2, .slots = 3, .shared_columns = 128, .halves = 2}};
-inline constexpr AmpereShape kAmpereShapes[kShapes] = {{48, 64},  {64, 64},  {80, 64},    {128, 64},
-                                                       {160, 32}, {256, 32}, {256, 32, 2}};
+// The last two are for short sequences, such as the frames of a video: a block is one warp.
+inline constexpr int kShortShapes = 2;
+inline constexpr AmpereShape kAmpereShapes[kShapes + kShortShapes] = {
+    {48, 64},  {64, 64},     {80, 64},       {128, 64},      {160, 32},
+    {256, 32}, {256, 32, 2}, {64, 16, 1, 1}, {128, 16, 1, 1}};
 
 inline constexpr int kExactTile = 64;
 inline constexpr int kExactThreads = 256;
 inline constexpr int kListThreads = 768;
 
-// Where the lists of the tiles that each block of queries needs are, as the start of a computed mask's arguments.
+// Where the lists of the tiles that each block of queries needs are, as the start of a computed mask's
+// arguments.
 struct TileLists {
   int* entries = nullptr;
   int64_t batch_stride = 0, block_stride = 0;  // 0 where all are alike

@@ -33,8 +33,9 @@ class Softmax {
     float sums[2];
     bool done = false;
     if (settled_) {
-      exponentiate(scores, rate_ * unit, {fmaf(reference_[0], -rate_, kHeadroom), fmaf(reference_[1], -rate_, kHeadroom)},
-                   weights, sums);
+      exponentiate(scores, rate_ * unit,
+                   {fmaf(reference_[0], -rate_, kHeadroom), fmaf(reference_[1], -rate_, kHeadroom)}, weights,
+                   sums);
       done = !__any_sync(kAllLanes, fmaxf(sums[0], sums[1]) > kLargestWeight);
     }
     if (__builtin_expect(!done, 0)) {
@@ -62,8 +63,8 @@ class Softmax {
   // Past this, rounding rate * reference would cost more than rounding the weights does.
   static constexpr float kLargestShift = 0x1p11F;
 
-  ONNXFIT_DEVICE static void exponentiate(const Scores& scores, float rate, const float (&shift)[2], Weights& weights,
-                                   float (&sums)[2]) {
+  ONNXFIT_DEVICE static void exponentiate(const Scores& scores, float rate, const float (&shift)[2],
+                                          Weights& weights, float (&sums)[2]) {
 #pragma unroll
     for (int pair = 0; pair < kKeys / 4; ++pair) {
       const float low = fast_exp2(fmaf(scores[2 * pair], rate, shift[pair % 2]));

@@ -83,8 +83,12 @@ struct Vector {
   }
 };
 
-ONNXFIT_DEVICE bool is_inside(int at, int count) { return static_cast<unsigned>(at) < static_cast<unsigned>(count); }
-ONNXFIT_DEVICE bool is_inside(int64_t at, int64_t count) { return static_cast<uint64_t>(at) < static_cast<uint64_t>(count); }
+ONNXFIT_DEVICE bool is_inside(int at, int count) {
+  return static_cast<unsigned>(at) < static_cast<unsigned>(count);
+}
+ONNXFIT_DEVICE bool is_inside(int64_t at, int64_t count) {
+  return static_cast<uint64_t>(at) < static_cast<uint64_t>(count);
+}
 
 struct RowSum {
   ONNXFIT_DEVICE float operator()(float a, float b) const { return a + b; }
@@ -103,7 +107,8 @@ template <int kThreads, class Fold, class T>
 ONNXFIT_DEVICE T across(T value) {
   constexpr int kWarp = 32;
 #pragma unroll
-  for (int step = 1; step < kThreads && step < kWarp; step *= 2) value = Fold()(value, __shfl_xor_sync(~0U, value, step));
+  for (int step = 1; step < kThreads && step < kWarp; step *= 2)
+    value = Fold()(value, __shfl_xor_sync(~0U, value, step));
   if constexpr (kThreads > kWarp) {
     __shared__ T parts[kWarp];
     __syncthreads();

@@ -26,14 +26,18 @@ std::vector<bool> exact_steps(const Code& code) {
   std::vector<Id> before_jumps;
   for (const program::Step& step : code.steps) {
     const program::OpInfo& info = program::info_of(step.op);
-    if ((info.takes == program::Class::kReal && info.gives == program::Class::kInteger) || step.op == Op::kFloor || step.op == Op::kCeil || step.op == Op::kRound)
+    if ((info.takes == program::Class::kReal && info.gives == program::Class::kInteger) ||
+        step.op == Op::kFloor || step.op == Op::kCeil || step.op == Op::kRound)
       before_jumps.insert(before_jumps.end(), step.operands.begin(), step.operands.end());
   }
   std::vector<bool> exact = program::needed_by(code, before_jumps);
-  if (!std::holds_alternative<program::Region>(code.job) || std::ranges::count(code.results, program::Type::kFloat32, &program::Result::type) == 0) return exact;
+  if (!std::holds_alternative<program::Region>(code.job) ||
+      std::ranges::count(code.results, program::Type::kFloat32, &program::Result::type) == 0)
+    return exact;
   for (size_t id = 0; id < exact.size(); ++id) {
     const bool divides = code.steps[id].op == Op::kDivide || code.steps[id].op == Op::kSqrt;
-    exact[id] = exact[id] || (divides && (code.traits[id].depends & program::on(program::Region::kColumn)) != 0);
+    exact[id] =
+        exact[id] || (divides && (code.traits[id].depends & program::on(program::Region::kColumn)) != 0);
   }
   return exact;
 }
@@ -41,12 +45,18 @@ std::vector<bool> exact_steps(const Code& code) {
 // CUDA's function that is rounded correctly, and never merged with a neighbour.
 const char* exact_function(Op op) {
   switch (op) {
-    case Op::kAdd: return "__fadd_rn";
-    case Op::kSubtract: return "__fsub_rn";
-    case Op::kMultiply: return "__fmul_rn";
-    case Op::kDivide: return "__fdiv_rn";
-    case Op::kSqrt: return "__fsqrt_rn";
-    default: return nullptr;
+    case Op::kAdd:
+      return "__fadd_rn";
+    case Op::kSubtract:
+      return "__fsub_rn";
+    case Op::kMultiply:
+      return "__fmul_rn";
+    case Op::kDivide:
+      return "__fdiv_rn";
+    case Op::kSqrt:
+      return "__fsqrt_rn";
+    default:
+      return nullptr;
   }
 }
 
@@ -54,30 +64,47 @@ const char* exact_function(Op op) {
 
 std::string type_name(program::Type type) {
   switch (type) {
-    case program::Type::kFloat32: return "float";
-    case program::Type::kFloat16: return "Half";
-    case program::Type::kBfloat16: return "BFloat";
-    case program::Type::kInt32: return "int";
-    case program::Type::kInt64: return "int64_t";
-    case program::Type::kBool: return "bool";
+    case program::Type::kFloat32:
+      return "float";
+    case program::Type::kFloat16:
+      return "Half";
+    case program::Type::kBfloat16:
+      return "BFloat";
+    case program::Type::kInt32:
+      return "int";
+    case program::Type::kInt64:
+      return "int64_t";
+    case program::Type::kBool:
+      return "bool";
   }
   return {};
 }
 
-std::string real_text(float value) { return fmt::format("__uint_as_float({:#x}U)", std::bit_cast<uint32_t>(value)); }
+std::string real_text(float value) {
+  return fmt::format("__uint_as_float({:#x}U)", std::bit_cast<uint32_t>(value));
+}
 
 Number Number::of(int64_t value) { return {"", value, kAnyMultiple, value != static_cast<int>(value)}; }
 
 Emitter::Emitter(const Call& call, const Variant& variant, int row_threads)
-    : call_(call), code_(call.code), variant_(variant), row_threads_(row_threads), sizes_(varying_sizes(code_)), is_exact_(exact_steps(code_)), values_(code_.steps.size()) {}
+    : call_(call),
+      code_(call.code),
+      variant_(variant),
+      row_threads_(row_threads),
+      sizes_(varying_sizes(code_)),
+      is_exact_(exact_steps(code_)),
+      values_(code_.steps.size()) {}
 
-int Emitter::argument_count() const { return static_cast<int>(code_.operands.size() + code_.results.size() + sizes_.size()); }
+int Emitter::argument_count() const {
+  return static_cast<int>(code_.operands.size() + code_.results.size() + sizes_.size());
+}
 
 std::string Emitter::functions() const {
   std::string all;
   for (const Op op : used_) {
     const program::OpInfo& info = program::info_of(op);
-    all += fmt::format("template <class T> ONNXFIT_DEVICE auto step_{}(T a, T b = T()) {{ return {}; }}\n", info.name, info.expression);
+    all += fmt::format("template <class T> ONNXFIT_DEVICE auto step_{}(T a, T b = T()) {{ return {}; }}\n",
+                       info.name, info.expression);
   }
   return all;
 }
@@ -89,30 +116,35 @@ std::string Emitter::let(const std::string& expression) {
 }
 
 std::string Emitter::text(const Number& number) {
-  if (number.is_constant()) return fmt::format("{}({:#x}ULL)", integer_type(number.is_wide), static_cast<uint64_t>(number.offset));
+  if (number.is_constant())
+    return fmt::format("{}({:#x}ULL)", integer_type(number.is_wide), static_cast<uint64_t>(number.offset));
   return number.offset == 0 ? number.base : let(fmt::format("{} + {}", number.base, number.offset));
 }
 
 std::string Emitter::as(bool is_wide, const Number& number) {
-  return is_wide == number.is_wide ? text(number) : fmt::format("{}({})", integer_type(is_wide), text(number));
+  return is_wide == number.is_wide ? text(number)
+                                   : fmt::format("{}({})", integer_type(is_wide), text(number));
 }
 
 Number Emitter::integer(Id id, const std::string& expression, int64_t multiple) {
   const bool is_wide = variant_.steps[id].is_wide;
-  return {let(fmt::format("{}({})", integer_type(is_wide), expression)), 0, std::min(multiple, Number::kAnyMultiple), is_wide};
+  return {let(fmt::format("{}({})", integer_type(is_wide), expression)), 0,
+          std::min(multiple, Number::kAnyMultiple), is_wide};
 }
 
 // With another offset, which then goes into the variable.
 Number Emitter::base_plus(const Number& number, int64_t offset) {
   const Number moved = {number.base, offset, number.multiple, number.is_wide};
-  return number.is_constant() ? Number::of(offset) : Number{text(moved), 0, multiple_of(moved), number.is_wide};
+  return number.is_constant() ? Number::of(offset)
+                              : Number{text(moved), 0, multiple_of(moved), number.is_wide};
 }
 
 Number Emitter::size(Id id) {
   if (code_.depends(id) == 0) return Number::of(call_.size(id));
   const auto position = std::ranges::find(sizes_, id) - sizes_.begin();
   if (position == std::ssize(sizes_)) return {};  // it serves only other sizes
-  return integer(id, fmt::format("in.words[{}]", code_.operands.size() + code_.results.size() + position), variant_.steps[id].multiple);
+  return integer(id, fmt::format("in.words[{}]", code_.operands.size() + code_.results.size() + position),
+                 variant_.steps[id].multiple);
 }
 
 void Emitter::evaluate(const std::vector<Id>& roots, const std::vector<Lane>& lanes) {
@@ -132,7 +164,9 @@ Number Emitter::apply(Id id, size_t lane, const Lane& where) {
   if (step.op == Op::kReal) return {let(real_text(code_.real(id)))};
   if (step.op == Op::kCoordinate) return where.coordinates.at(step.number);
   if (step.op == Op::kLoad) return load(id, lane);
-  const auto operand = [&](size_t i) -> const Number& { return values_[step.operands.at(step.operands.at(i) != program::kNone ? i : 0)][lane]; };
+  const auto operand = [&](size_t i) -> const Number& {
+    return values_[step.operands.at(step.operands.at(i) != program::kNone ? i : 0)][lane];
+  };
   const Number& a = operand(0);
   const Number& b = operand(1);
   if (step.op == Op::kSelect) {
@@ -146,7 +180,8 @@ Number Emitter::apply(Id id, size_t lane, const Lane& where) {
     if (step.op == Op::kTimes) return b.is_constant() ? times(id, a, b) : times(id, b, a);
     if (step.op == Op::kQuotient || step.op == Op::kRemainder) return divide(id, a, b);
     if (step.op == Op::kBelow) return below(id, a, b);
-    if (step.op == Op::kSame && a.is_constant() && b.is_constant()) return Number::of(a.offset == b.offset ? 1 : 0);
+    if (step.op == Op::kSame && a.is_constant() && b.is_constant())
+      return Number::of(a.offset == b.offset ? 1 : 0);
     if (step.op == Op::kAnd && a.is_constant() && b.is_constant()) return Number::of(a.offset & b.offset);
   }
   return generic(id, a, b);
@@ -157,10 +192,14 @@ Number Emitter::generic(Id id, const Number& a, const Number& b) {
   const program::OpInfo& info = program::info_of(op);
   used_.insert(op);
   const bool is_wide = a.is_wide || b.is_wide || variant_.steps[id].is_wide;
-  const auto operand = [&](const Number& number) { return info.takes == program::Class::kReal ? number.base : as(is_wide, number); };
+  const auto operand = [&](const Number& number) {
+    return info.takes == program::Class::kReal ? number.base : as(is_wide, number);
+  };
   const std::string first = operand(a);
-  const std::string function = is_exact_[id] && exact_function(op) != nullptr ? exact_function(op) : fmt::format("step_{}", info.name);
-  const std::string call = fmt::format("{}({}{})", function, first, info.operands > 1 ? ", " + operand(b) : "");
+  const std::string function =
+      is_exact_[id] && exact_function(op) != nullptr ? exact_function(op) : fmt::format("step_{}", info.name);
+  const std::string call =
+      fmt::format("{}({}{})", function, first, info.operands > 1 ? ", " + operand(b) : "");
   return code_.traits[id].is_real ? Number{let(call)} : integer(id, call);
 }
 
@@ -180,27 +219,36 @@ Number Emitter::plus(Id id, const Number& a, const Number& b) {
 Number Emitter::times(Id id, const Number& a, const Number& b) {
   if (a.is_constant()) return b.is_constant() ? Number::of(a.offset * b.offset) : times(id, b, a);
   const bool is_wide = a.is_wide || b.is_wide || variant_.steps[id].is_wide;
-  const bool keeps_offset = b.is_constant() && std::abs(b.offset) <= kMaxOffset && std::abs(a.offset * b.offset) <= kMaxOffset;
+  const bool keeps_offset =
+      b.is_constant() && std::abs(b.offset) <= kMaxOffset && std::abs(a.offset * b.offset) <= kMaxOffset;
   const Number first = base_plus(a, keeps_offset ? 0 : a.offset);
   const std::string left = as(is_wide, first);
-  return integer(id, fmt::format("{} * {}", left, as(is_wide, b)), first.multiple * multiple_of(b)) + (keeps_offset ? a.offset * b.offset : 0);
+  return integer(id, fmt::format("{} * {}", left, as(is_wide, b)), first.multiple * multiple_of(b)) +
+         (keeps_offset ? a.offset * b.offset : 0);
 }
 
 Number Emitter::divide(Id id, const Number& a, const Number& b) {
   const bool is_quotient = code_.steps[id].op == Op::kQuotient;
-  if (a.is_constant() && b.is_constant()) return Number::of(is_quotient ? quotient(a.offset, b.offset) : rest_of(a.offset, b.offset));
+  if (a.is_constant() && b.is_constant())
+    return Number::of(is_quotient ? quotient(a.offset, b.offset) : rest_of(a.offset, b.offset));
   if (b.is_constant() && b.offset > 0 && a.multiple % b.offset == 0) {
     const int64_t whole = floor_div(a.offset, b.offset);
     if (!is_quotient) return Number::of(a.offset - whole * b.offset);
-    return integer(id, fmt::format("{} >> {}", a.base, std::countr_zero(static_cast<uint64_t>(b.offset))), a.multiple / b.offset) + whole;
+    return integer(id, fmt::format("{} >> {}", a.base, std::countr_zero(static_cast<uint64_t>(b.offset))),
+                   a.multiple / b.offset) +
+           whole;
   }
   // Lanes within one stretch of this length have one quotient. A divisor below 1 has no such stretches.
   const bool is_safe = variant_.steps[id].is_safe;
-  const int64_t shared = is_safe || (b.is_constant() && b.offset > 0) ? std::gcd(a.multiple, multiple_of(b)) : 1;
+  const int64_t shared =
+      is_safe || (b.is_constant() && b.offset > 0) ? std::gcd(a.multiple, multiple_of(b)) : 1;
   const Number dividend = base_plus(a, rounded_down(a.offset, shared));
   const char* type = dividend.is_wide || b.is_wide ? "uint64_t" : "unsigned";
   const std::string left = text(dividend);
-  Number result = is_safe ? integer(id, fmt::format("{0}({1}) {2} {0}({3})", type, left, is_quotient ? '/' : '%', text(b))) : generic(id, dividend, b);
+  Number result =
+      is_safe
+          ? integer(id, fmt::format("{0}({1}) {2} {0}({3})", type, left, is_quotient ? '/' : '%', text(b)))
+          : generic(id, dividend, b);
   if (is_quotient) return result;
   result.multiple = shared;
   return result + (a.offset - rounded_down(a.offset, shared));
@@ -223,22 +271,32 @@ Number Emitter::load(Id id, size_t lane) {
   const Number& at = places[lane];
   const bool is_real = code_.traits[id].is_real;
   const std::string guard = text(guards[lane]);
-  if (guards[lane].is_constant() && guards[lane].offset == 0) return is_real ? Number{let("0.0F")} : Number::of(0);
+  if (guards[lane].is_constant() && guards[lane].offset == 0)
+    return is_real ? Number{let("0.0F")} : Number::of(0);
 
   // The shortest aligned vector that holds what the lanes want of the longest one.
   const Number count = size(operand.elements);
-  const int64_t longest = variant_.is_aligned ? std::gcd(std::gcd(at.multiple, multiple_of(count)), kVectorBytes / program::bytes_of(operand.type)) : 1;
+  const int64_t longest = variant_.is_aligned ? std::gcd(std::gcd(at.multiple, multiple_of(count)),
+                                                         kVectorBytes / program::bytes_of(operand.type))
+                                              : 1;
   int64_t width = 1;
   for (size_t other = 0; other < places.size(); ++other) {
-    if (places[other].base != at.base || guards[other].base != guards[lane].base || guards[other].offset != guards[lane].offset) continue;
-    const auto shares = [&](int64_t length) { return rounded_down(places[other].offset, length) == rounded_down(at.offset, length); };
+    if (places[other].base != at.base || guards[other].base != guards[lane].base ||
+        guards[other].offset != guards[lane].offset)
+      continue;
+    const auto shares = [&](int64_t length) {
+      return rounded_down(places[other].offset, length) == rounded_down(at.offset, length);
+    };
     while (shares(longest) && !shares(width)) width *= 2;
   }
   const Number start = base_plus(at, rounded_down(at.offset, width));
   const bool is_wide = start.is_wide || count.is_wide;
   const std::string place = as(is_wide, start);
-  const std::string check = variant_.steps[id].is_safe ? "" : fmt::format(" && is_inside({}, {})", place, as(is_wide, count));
-  const std::string vector = let(fmt::format("Vector<{}, {}>::load(in.words[{}], {}, {}{})", type_name(operand.type), width, step.number, place, guard, check));
+  const std::string check =
+      variant_.steps[id].is_safe ? "" : fmt::format(" && is_inside({}, {})", place, as(is_wide, count));
+  const std::string vector =
+      let(fmt::format("Vector<{}, {}>::load(in.words[{}], {}, {}{})", type_name(operand.type), width,
+                      step.number, place, guard, check));
   const std::string element = fmt::format("{}[{}]", vector, at.offset - rounded_down(at.offset, width));
   return is_real ? Number{let(element)} : integer(id, element);
 }
@@ -253,7 +311,8 @@ Number Emitter::fold(Id id, const std::vector<Lane>& lanes) {
     const Number& value = values_[step.operands[0]][lane];
     const std::string part = is_real ? value.base : as(is_wide, value);
     // A lane that fills up the row repeats its last columns, which changes no maximum.
-    parts.push_back(step.op == Op::kRowSum ? let(fmt::format("{} ? {} : 0.0F", lanes[lane].is_real, part)) : part);
+    parts.push_back(step.op == Op::kRowSum ? let(fmt::format("{} ? {} : 0.0F", lanes[lane].is_real, part))
+                                           : part);
   }
   for (size_t next = 0; next + 1 < parts.size(); next += 2)
     parts.push_back(let(fmt::format("{}()({}, {})", name, parts[next], parts[next + 1])));

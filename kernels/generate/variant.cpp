@@ -28,8 +28,11 @@ Variant Variant::of(const Call& call) {
       known.is_safe = call.range(step.operands[0]).low >= 0 && call.range(step.operands[1]).low > 0;
     }
   }
-  const auto is_aligned = [](const void* data) { return reinterpret_cast<uintptr_t>(data) % kAlignment == 0; };
-  variant.is_aligned = std::ranges::all_of(call.operands, is_aligned) && std::ranges::all_of(call.results, is_aligned);
+  const auto is_aligned = [](const void* data) {
+    return reinterpret_cast<uintptr_t>(data) % kAlignment == 0;
+  };
+  variant.is_aligned =
+      std::ranges::all_of(call.operands, is_aligned) && std::ranges::all_of(call.results, is_aligned);
   return variant;
 }
 
@@ -38,13 +41,15 @@ std::vector<Id> varying_sizes(const Code& code) {
   for (size_t id = 0; id < code.steps.size(); ++id) {
     const program::Step& step = code.steps[id];
     if (code.traits[id].is_size()) continue;
-    for (const Id operand : std::span(step.operands).first(program::info_of(step.op).operands)) is_used[operand] = true;
+    for (const Id operand : std::span(step.operands).first(program::info_of(step.op).operands))
+      is_used[operand] = true;
     if (step.op == Op::kLoad) is_used[code.operands[step.number].elements] = true;
   }
   if (const auto* region = std::get_if<program::Region>(&code.job)) {
     for (const Id id : region->values) is_used[id] = true;
     is_used[region->rows] = is_used[region->columns] = true;
-  } else if (const auto* attention = std::get_if<program::Attention>(&code.job); attention != nullptr && attention->keep != program::kNone) {
+  } else if (const auto* attention = std::get_if<program::Attention>(&code.job);
+             attention != nullptr && attention->keep != program::kNone) {
     is_used[attention->keep] = true;
   }
   std::vector<Id> ids;

@@ -12,8 +12,9 @@ struct Variant {
   struct Knowledge {
     bool is_wide = false;      // an integer that may need 64 bits
     bool is_moderate = false;  // and cannot overflow those
-    bool is_safe = false;      // a load within its tensor, or a division of what is not negative by what is positive
-    int8_t multiple = 1;       // a size is one of this: 1, 2, 4 or 8
+    bool is_safe =
+        false;  // a load within its tensor, or a division of what is not negative by what is positive
+    int8_t multiple = 1;  // a size is one of this: 1, 2, 4 or 8
     auto operator<=>(const Knowledge&) const = default;
   };
 

@@ -6,7 +6,9 @@
 
 namespace onnxfit::kernels {
 
-const char* name_of(Provider provider) { return provider == Provider::kCuda ? "CUDAExecutionProvider" : "CPUExecutionProvider"; }
+const char* name_of(Provider provider) {
+  return provider == Provider::kCuda ? "CUDAExecutionProvider" : "CPUExecutionProvider";
+}
 
 ParallelFor threads_of(Ort::KernelContext& context) {
   return [&](int64_t count, const std::function<void(int64_t)>& task) {
@@ -48,7 +50,8 @@ CudaRun::CudaRun(Ort::KernelContext& context, const OrtMemoryInfo* device) {
 }
 #endif
 
-void set_result(OrtShapeInferContext* context, size_t index, ONNXTensorElementDataType type, const std::vector<int64_t>& sizes, std::vector<std::string> names) {
+void set_result(OrtShapeInferContext* context, size_t index, ONNXTensorElementDataType type,
+                const std::vector<int64_t>& sizes, std::vector<std::string> names) {
   // This interface cannot say "unknown", so each unknown size gets a name that equals no other.
   static std::atomic<int64_t> next_name = 0;
   names.resize(sizes.size());

@@ -51,7 +51,8 @@ class CudaRun {
 };
 
 // A negative size is unknown, unless it has a name.
-void set_result(OrtShapeInferContext* context, size_t index, ONNXTensorElementDataType type, const std::vector<int64_t>& sizes, std::vector<std::string> names);
+void set_result(OrtShapeInferContext* context, size_t index, ONNXTensorElementDataType type,
+                const std::vector<int64_t>& sizes, std::vector<std::string> names);
 
 // These live as long as the library.
 std::vector<const OrtCustomOp*> attention_operators(Provider provider);

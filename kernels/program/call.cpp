@@ -22,17 +22,21 @@ constexpr int64_t kMaxSize = int64_t{1} << 56;
 
 void require(bool condition, std::string_view fault) {
   if (!condition)
-    throw std::invalid_argument(fmt::format("at these shapes {}; fit the model with a profile that holds them", fault));
+    throw std::invalid_argument(
+        fmt::format("at these shapes {}; fit the model with a profile that holds them", fault));
 }
 
 // What overflows may be anything.
 Range spanning(std::initializer_list<Wide> ends) {
   const auto [low, high] = std::minmax(ends);
-  return low < INT64_MIN || high > INT64_MAX ? Range() : Range{static_cast<int64_t>(low), static_cast<int64_t>(high)};
+  return low < INT64_MIN || high > INT64_MAX ? Range()
+                                             : Range{static_cast<int64_t>(low), static_cast<int64_t>(high)};
 }
 
 Range range_of_type(program::Type type) {
-  return type == program::Type::kBool ? Range{0, 1} : type == program::Type::kInt32 ? Range{INT32_MIN, INT32_MAX} : Range();
+  return type == program::Type::kBool    ? Range{0, 1}
+         : type == program::Type::kInt32 ? Range{INT32_MIN, INT32_MAX}
+                                         : Range();
 }
 
 Range range_of_arithmetic(Op op, Range a, Range b) {
@@ -41,13 +45,16 @@ Range range_of_arithmetic(Op op, Range a, Range b) {
     case Op::kPlus:
       return spanning({Wide{a.low} + b.low, Wide{a.high} + b.high});
     case Op::kTimes:
-      return spanning({Wide{a.low} * b.low, Wide{a.low} * b.high, Wide{a.high} * b.low, Wide{a.high} * b.high});
+      return spanning(
+          {Wide{a.low} * b.low, Wide{a.low} * b.high, Wide{a.high} * b.low, Wide{a.high} * b.high});
     case Op::kQuotient:  // Generated code may divide a negative index exactly.
       return {a.low < 0 ? a.low : quotient(a.low, b.high), quotient(a.high, b.low)};
     case Op::kRemainder:
       return {0, std::max<int64_t>(b.high, 1) - 1};
     case Op::kFloorDiv:
-      return b.low > 0 ? spanning({floor_div(a.low, b.low), floor_div(a.low, b.high), floor_div(a.high, b.low), floor_div(a.high, b.high)}) : Range();
+      return b.low > 0 ? spanning({floor_div(a.low, b.low), floor_div(a.low, b.high),
+                                   floor_div(a.high, b.low), floor_div(a.high, b.high)})
+                       : Range();
     case Op::kLeast:
       return {std::min(a.low, b.low), std::min(a.high, b.high)};
     case Op::kMost:
@@ -97,12 +104,15 @@ Call::Call(const Code& code, std::span<const int64_t> sizes) : code(code), range
 
 void Call::find_ranges(int64_t key_tile) {
   for (size_t id = 0; id < ranges_.size(); ++id) {
-    if (!code.traits[id].is_real && !code.traits[id].is_size()) ranges_[id] = range_of(code.steps[id], key_tile);
+    if (!code.traits[id].is_real && !code.traits[id].is_size())
+      ranges_[id] = range_of(code.steps[id], key_tile);
   }
 }
 
 Range Call::range_of(const program::Step& step, int64_t key_tile) const {
-  const auto operand = [&](size_t i) { return step.operands.at(i) != program::kNone ? ranges_[step.operands.at(i)] : Range{1, 1}; };
+  const auto operand = [&](size_t i) {
+    return step.operands.at(i) != program::kNone ? ranges_[step.operands.at(i)] : Range{1, 1};
+  };
   const Range a = operand(0);
   const Range b = operand(1);
   if (step.op == Op::kInteger) return {step.number, step.number};
@@ -114,7 +124,8 @@ Range Call::range_of(const program::Step& step, int64_t key_tile) const {
   }
   if (step.op == Op::kCoordinate) {
     int64_t extent = 1;
-    if (const auto* region = std::get_if<Region>(&code.job)) extent = size(step.number == Region::kRow ? region->rows : region->columns);
+    if (const auto* region = std::get_if<Region>(&code.job))
+      extent = size(step.number == Region::kRow ? region->rows : region->columns);
     if (const auto* job = std::get_if<Attention>(&code.job)) {
       extent = size(std::array{job->batch, job->heads, job->queries, job->keys}.at(step.number));
       if (step.number == Attention::kKey) extent = ceil_div(extent, key_tile) * key_tile;
@@ -139,14 +150,17 @@ void Call::check_sizes() const {
   bool agrees = true;
   if (const auto* region = std::get_if<Region>(&code.job)) {
     for (const program::Result& result : code.results)
-      agrees = agrees && count(result.shape) == (region->results_by_row ? count({region->rows}) : count({region->rows, region->columns}));
+      agrees = agrees &&
+               count(result.shape) ==
+                   (region->results_by_row ? count({region->rows}) : count({region->rows, region->columns}));
   } else if (const auto* job = std::get_if<Attention>(&code.job)) {
     count({job->kv_heads, job->keys, job->qk_size});
     agrees = first == count({job->batch, job->queries, job->heads, job->v_size});
   } else {
     const auto& [rows, depth, columns, activation] = std::get<Product>(code.job);
     agrees = first == count({rows, columns}) && count({rows, depth}) == size(code.operands[0].elements) &&
-             count({depth, columns}) == size(code.operands[1].elements) && size(columns) == size(code.operands[2].elements);
+             count({depth, columns}) == size(code.operands[1].elements) &&
+             size(columns) == size(code.operands[2].elements);
   }
   require(agrees, "the sizes of a fused node disagree");
 }
@@ -167,7 +181,8 @@ void Call::add_operand(const void* data, int type, int64_t elements) {
   const program::Operand& wanted = code.operands.at(operands.size());
   if (type != static_cast<int>(wanted.type) || elements != size(wanted.elements)) {
     require(false, fmt::format("input {} of a fused node has {} elements of type {}, and not {} of type {}",
-                               operands.size() + 1, elements, type, size(wanted.elements), static_cast<int>(wanted.type)));
+                               operands.size() + 1, elements, type, size(wanted.elements),
+                               static_cast<int>(wanted.type)));
   }
   operands.push_back(data);
 }
@@ -175,7 +190,9 @@ void Call::add_operand(const void* data, int type, int64_t elements) {
 Problem Call::attention() const {
   const auto& job = std::get<Attention>(code.job);
   const program::Type type = code.results[0].type;
-  Problem problem{.element = type == program::Type::kFloat32 ? Element::kFloat32 : type == program::Type::kFloat16 ? Element::kFloat16 : Element::kBFloat16,
+  Problem problem{.element = type == program::Type::kFloat32   ? Element::kFloat32
+                             : type == program::Type::kFloat16 ? Element::kFloat16
+                                                               : Element::kBFloat16,
                   .causal = job.causal,
                   .scale = code.real(job.scale),
                   .blind = code.real(job.blind),
@@ -192,12 +209,17 @@ Problem Call::attention() const {
     const Attention::View& ids = job.views.at(which);
     const int64_t offset = size(ids.offset);
     const Strides strides = {size(ids.batch), size(ids.head), size(ids.row), 1};
-    const auto is_usable = [](int64_t number) { return number >= 0 && number < kMaxSize && number % kSizeMultiple == 0; };
-    require(std::ranges::all_of(std::array{offset, strides.batch, strides.head, strides.row}, is_usable) &&
-                (rows == 0 || offset + Wide{strides.batch} * (problem.batch - 1) + Wide{strides.head} * (heads - 1) + Wide{strides.row} * (rows - 1) + width <=
-                    size(code.operands[ids.operand].elements)),
-            "Q, K or V lies outside its tensor");
-    return Operand<const void>{static_cast<const char*>(operands[ids.operand]) + offset * bytes_of(problem.element), strides};
+    const auto is_usable = [](int64_t number) {
+      return number >= 0 && number < kMaxSize && number % kSizeMultiple == 0;
+    };
+    require(
+        std::ranges::all_of(std::array{offset, strides.batch, strides.head, strides.row}, is_usable) &&
+            (rows == 0 || offset + Wide{strides.batch} * (problem.batch - 1) +
+                                  Wide{strides.head} * (heads - 1) + Wide{strides.row} * (rows - 1) + width <=
+                              size(code.operands[ids.operand].elements)),
+        "Q, K or V lies outside its tensor");
+    return Operand<const void>{
+        static_cast<const char*>(operands[ids.operand]) + offset * bytes_of(problem.element), strides};
   };
   problem.q = view(0, problem.heads, problem.queries, problem.qk_size);
   problem.k = view(1, problem.kv_heads, problem.keys, problem.qk_size);

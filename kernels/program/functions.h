@@ -14,8 +14,12 @@ namespace onnxfit::kernels {
 // Data may overflow, and then wraps around. Generated code uses 32 bits only where nothing can.
 inline int plus(int a, int b) { return a + b; }
 inline int times(int a, int b) { return a * b; }
-inline int64_t plus(int64_t a, int64_t b) { return static_cast<int64_t>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b)); }
-inline int64_t times(int64_t a, int64_t b) { return static_cast<int64_t>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b)); }
+inline int64_t plus(int64_t a, int64_t b) {
+  return static_cast<int64_t>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
+}
+inline int64_t times(int64_t a, int64_t b) {
+  return static_cast<int64_t>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b));
+}
 inline int64_t to_int32(int64_t a) { return static_cast<int>(a); }
 
 // Of indices, which are negative only where the result does not matter.
@@ -37,7 +41,9 @@ T floor_div(T a, T b) {
 #ifdef __CUDACC_RTC__
 inline int64_t truncated(float a) { return __float2ll_rz(a); }
 inline float sigmoid(float a) { return __fdividef(1, 1 + __expf(-a)); }
-inline float to_float16(float a) { return static_cast<float>(cuda::Half{static_cast<uint16_t>(cuda::pack<cuda::Half>(a, 0))}); }
+inline float to_float16(float a) {
+  return static_cast<float>(cuda::Half{static_cast<uint16_t>(cuda::pack<cuda::Half>(a, 0))});
+}
 inline float to_bfloat16(float a) { return __uint_as_float(cuda::pack<cuda::BFloat>(0, a)); }
 
 using cuda::larger;

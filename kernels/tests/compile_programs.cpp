@@ -1,5 +1,6 @@
-// compile_programs CAPABILITY [FOLDER]: compiles the kernels of each program on standard input, one to a line,
-// for its usual sizes. It needs no card. The sources and the machine code go into the folder, for reading.
+// compile_programs CAPABILITY [FOLDER]: compiles the kernels of each program on standard input, one to a
+// line, for its usual sizes. It needs no card. The sources and the machine code go into the folder, for
+// reading.
 #include <fmt/format.h>
 
 #include <fstream>
@@ -18,7 +19,8 @@ int main(int count, char** arguments) try {
     const std::string source = cuda::source_of(call, cuda::Path::kFastest, capability);
     if (source.empty()) continue;
     const auto save = [&](const char* suffix, const std::string& bytes) {
-      if (count > 2) std::ofstream(fmt::format("{}/{}.{}", arguments[2], compiled, suffix), std::ios::binary) << bytes;
+      if (count > 2)
+        std::ofstream(fmt::format("{}/{}.{}", arguments[2], compiled, suffix), std::ios::binary) << bytes;
     };
     save("cu", source);
     save("cubin", cuda::compile(source, capability));

@@ -34,7 +34,7 @@ TEST_P(Conformance, EveryKernelWidth) {
 }
 
 TEST_P(Conformance, LengthsAroundTheTiles) {
-  for (const int64_t length : {1, 31, 32, 33, 64, 65, 127, 128, 129, 192, 193, 289, 385}) {
+  for (const int64_t length : {1, 16, 17, 31, 32, 33, 48, 64, 65, 127, 128, 129, 192, 193, 289, 385}) {
     Spec spec = {.element = Element::kFloat16, .heads = 1, .kv_heads = 1, .queries = length, .keys = length};
     GetParam().expect_correct(Sample(spec));
     spec.attributes.causal = true;
@@ -52,7 +52,13 @@ TEST_P(Conformance, FewQueriesAndManyKeys) {
   for (const Element element : kElements) {
     for (const Masking masking : kMaskings) {
       const int64_t size = std::array{64, 128, 264}.at(turn++ % 3);
-      GetParam().expect_correct(Sample({.element = element, .masking = masking, .kv_heads = 1, .queries = turn, .keys = 1301, .qk_size = size, .v_size = size}));
+      GetParam().expect_correct(Sample({.element = element,
+                                        .masking = masking,
+                                        .kv_heads = 1,
+                                        .queries = turn,
+                                        .keys = 1301,
+                                        .qk_size = size,
+                                        .v_size = size}));
     }
   }
 }

@@ -38,7 +38,8 @@ constexpr Variant kSplit = {"Split", {.may_split = true}};
 constexpr Variant kExact = {"WithoutTf32", {.allow_tf32 = false}};
 
 INSTANTIATE_TEST_SUITE_P(Cuda, Conformance,
-                         testing::Values(kHopper.backend(), kAmpere.backend(), kSplit.backend(), kExact.backend()),
+                         testing::Values(kHopper.backend(), kAmpere.backend(), kSplit.backend(),
+                                         kExact.backend()),
                          testing::PrintToStringParamName());
 
 class Card : public testing::TestWithParam<Variant> {

@@ -45,8 +45,7 @@ class Fitter {
       Draft plain(model_, settings_, {.saves_memory = false}, false);
       const Compilation& compilation = plain.restored();
       const bool stays = compilation.journal.records().empty() && !settings_.kernels;
-      if (compilation.fits && (!limits_.memory || stays))
-        return adopt(plain, {});
+      if (compilation.fits && (!limits_.memory || stays)) return adopt(plain, {});
     }
     // A runtime that fuses much may have needed less for the original than for the fastest rewrite. To see
     // that, plans are priced as under a budget.

@@ -38,13 +38,15 @@ constexpr double kFallbackShare = 0.25;
 const Target& target_of(const Compilation& compilation) { return compilation.settings.limits.target; }
 
 bool generates(const Compilation& compilation, Target::Generated kind) {
-  return compilation.settings.kernels && !compilation.settings.exact_only && target_of(compilation).generates(kind);
+  return compilation.settings.kernels && !compilation.settings.exact_only &&
+         target_of(compilation).generates(kind);
 }
 
 // A model that would otherwise be left alone is not changed for speed.
 bool is_tuned(const Compilation& compilation) {
   return !target_of(compilation).channels_last.empty() && !compilation.settings.exact_only &&
-         (!compilation.fits || !compilation.journal.records().empty() || generates(compilation, Target::Generated::kRegions));
+         (!compilation.fits || !compilation.journal.records().empty() ||
+          generates(compilation, Target::Generated::kRegions));
 }
 
 void open_to_tiles(Compilation& compilation) {
@@ -72,7 +74,9 @@ void precision(Compilation& compilation) {
 
 void diagonals(Compilation& compilation) {
   const Context context = compilation.context();
-  const auto is_wanted = [&](const Value& value) { return generates(compilation, Target::Generated::kMasks) || context.is_large(value); };
+  const auto is_wanted = [&](const Value& value) {
+    return generates(compilation, Target::Generated::kMasks) || context.is_large(value);
+  };
   for (Graph* graph : compilation.graphs()) tabulate_diagonals(context, *graph, is_wanted);
 }
 
@@ -83,13 +87,18 @@ void attention(Compilation& compilation) {
   if (settings.kernels) forms.insert(forms.begin(), own_attention());
   const Context context = compilation.context();
   const bool has_regions = generates(compilation, Target::Generated::kRegions);
-  const bool computes_masks = generates(compilation, Target::Generated::kMasks) && compilation.variant.computes_masks;
+  const bool computes_masks =
+      generates(compilation, Target::Generated::kMasks) && compilation.variant.computes_masks;
   Fusible fusible(compilation.model, compilation.domain);
-  fuse_attention(context, compilation.spellings, forms, settings.limits.element_limit(""), [&](const Attention& one) {
-    // Where masks are interpreted, one that differs by head is faster stored.
-    const std::optional<Recipe> recipe = computes_masks && !has_regions ? recipe_of(one, fusible) : std::nullopt;
-    return has_regions || (recipe && (is_shared_by_heads(*recipe) || context.is_too_large(*(recipe->bias != nullptr ? recipe->bias : recipe->keep))));
-  });
+  fuse_attention(
+      context, compilation.spellings, forms, settings.limits.element_limit(""), [&](const Attention& one) {
+        // Where masks are interpreted, one that differs by head is faster stored.
+        const std::optional<Recipe> recipe =
+            computes_masks && !has_regions ? recipe_of(one, fusible) : std::nullopt;
+        return has_regions ||
+               (recipe && (is_shared_by_heads(*recipe) ||
+                           context.is_too_large(*(recipe->bias != nullptr ? recipe->bias : recipe->keep))));
+      });
   if (computes_masks) compilation.recipes.take(compilation.model, compilation.domain);
   if (!target_of(compilation).runtime.fuses_attention.empty() && forms.empty())
     make_attention_fusable(compilation.context(), target_of(compilation), compilation.is_converted);
@@ -100,7 +109,8 @@ void scatters(Compilation& compilation) {
   const Context context = compilation.context();
   const bool is_any_wanted = is_tuned(compilation);
   for (Graph* graph : compilation.graphs())
-    join_regular_scatters(context, *graph, [&](const Value& value) { return is_any_wanted || context.is_large(value); });
+    join_regular_scatters(context, *graph,
+                          [&](const Value& value) { return is_any_wanted || context.is_large(value); });
 }
 
 void fuse(Compilation& compilation) {
@@ -204,15 +214,19 @@ int64_t max_scores(const Compilation& compilation) {
 }
 
 void regions(Compilation& compilation) {
-  if (!compilation.settings.kernels || compilation.settings.exact_only || target_of(compilation).generated.empty()) return;
+  if (!compilation.settings.kernels || compilation.settings.exact_only ||
+      target_of(compilation).generated.empty())
+    return;
   // The fallbacks need them, and the later pass cannot see inside those.
   fence_casts(compilation.model, compilation.domain);
-  fuse_for_kernels(compilation.context(), {target_of(compilation), compilation.recipes, max_scores(compilation)});
+  fuse_for_kernels(compilation.context(),
+                   {target_of(compilation), compilation.recipes, max_scores(compilation)});
 }
 
 void device(Compilation& compilation) {
   if (!is_tuned(compilation)) return;
-  for (Graph* graph : compilation.graphs()) avoid_slow_kernels(compilation.context(), *graph, target_of(compilation));
+  for (Graph* graph : compilation.graphs())
+    avoid_slow_kernels(compilation.context(), *graph, target_of(compilation));
   bridge_device_gaps(compilation.context(), target_of(compilation));
   remove_unused(compilation.model.graph());
 }

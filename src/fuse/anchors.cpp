@@ -30,19 +30,23 @@ std::optional<Strided> as_strides(Value* operand, const Strided& chain, int64_t 
   Shape axes;
   for (const Expr size : shape) axes.push_back(lowering.coordinate(static_cast<int>(axes.size()), size));
   // Any step will do for the member of a group, since it must not appear.
-  const Expr member = lowering.indices.position(lowering.writer.apply(Op::kXor, {lowering.writer.integer(1), lowering.writer.integer(1)}), shared);
+  const Expr member = lowering.indices.position(
+      lowering.writer.apply(Op::kXor, {lowering.writer.integer(1), lowering.writer.integer(1)}), shared);
   std::optional<LinearForm> address;
   try {
-    address = lowering.address_of(lowering.element(operand, {axes[0], axes[1] * shared + member, axes[2], axes[3]}));
+    address = lowering.address_of(
+        lowering.element(operand, {axes[0], axes[1] * shared + member, axes[2], axes[3]}));
   } catch (const NotExpressible&) {
     return std::nullopt;
   }
-  if (!address || address->stride_of(axes[3]) != 1 || std::ssize(address->strides) != 4 - std::ranges::count(shape, 1))
+  if (!address || address->stride_of(axes[3]) != 1 ||
+      std::ssize(address->strides) != 4 - std::ranges::count(shape, 1))
     return std::nullopt;
   Strided view = chain;
   view.offset = address->offset;
   for (size_t axis = 0; axis < 3; ++axis) {
-    const Expr stride = view.strides.at(axis) = shape[axis] == 1 ? kAlignment : address->stride_of(axes[axis]);
+    const Expr stride = view.strides.at(axis) =
+        shape[axis] == 1 ? kAlignment : address->stride_of(axes[axis]);
     if (stride == 0 || stride.content() % kAlignment != 0 || !always_at_most(0, stride)) return std::nullopt;
   }
   return view.offset.content() % kAlignment == 0 ? std::optional(view) : std::nullopt;
@@ -67,14 +71,16 @@ std::optional<Strided> deepest_view(Value* operand, int64_t shared, const Uses& 
 }
 
 // Exporters repeat the heads of K and V for each group of query heads. The kernel shares them instead.
-std::pair<std::array<Strided, 3>, int64_t> views_of(const Attention& attention, const Uses& uses, Fusible& fusible) {
+std::pair<std::array<Strided, 3>, int64_t> views_of(const Attention& attention, const Uses& uses,
+                                                    Fusible& fusible) {
   constexpr int64_t kMaxGroup = 128;
   const int64_t heads = attention.scores()[1].constant().value_or(1);
   const std::optional<Strided> query = deepest_view(attention.query, 1, uses, fusible);
   for (int64_t shared = std::min(heads, kMaxGroup); shared > 0 && query; --shared) {
     if (heads % shared != 0) continue;
     const std::optional<Strided> key = deepest_view(attention.key, shared, uses, fusible);
-    const std::optional<Strided> value = key ? deepest_view(attention.value, shared, uses, fusible) : std::nullopt;
+    const std::optional<Strided> value =
+        key ? deepest_view(attention.value, shared, uses, fusible) : std::nullopt;
     if (key && value) return {{*query, *key, *value}, shared};
   }
   throw InternalError("no strides describe the operands of the attention '{}'", attention.query->name);
@@ -98,7 +104,8 @@ void describe_mask(const Attention& attention, Lowering& lowering, Job& job) {
       const Expr size = mask->shape()[axis];
       const Scalar place = writer.add({.op = Op::kCoordinate, .number = axis});
       // Only the run may decide whether the axis is broadcast.
-      index.push_back(lowering.indices.position(size == scores[axis] ? place : writer.apply(Op::kLeast, {place, writer.integer(size - 1)}), size));
+      index.push_back(lowering.indices.position(
+          size == scores[axis] ? place : writer.apply(Op::kLeast, {place, writer.integer(size - 1)}), size));
     }
     return lowering.element(mask, index);
   };
@@ -107,7 +114,8 @@ void describe_mask(const Attention& attention, Lowering& lowering, Job& job) {
     job.bias = entry(mask.bias);
     // Two masks may add up to -inf in 16 bits.
     if (bit_width(mask.bias->type()) == 16 && writer.has_real_at_most(Mask::kHiding))
-      job.bias = writer.apply(mask.bias->type() == DataType::kFloat16 ? Op::kToFloat16 : Op::kToBfloat16, {job.bias});
+      job.bias = writer.apply(mask.bias->type() == DataType::kFloat16 ? Op::kToFloat16 : Op::kToBfloat16,
+                              {job.bias});
   }
   if (mask.keep != nullptr) {
     job.keep = entry(mask.keep);
@@ -121,7 +129,9 @@ program::Product::Activation activation_of(const Node* node) {
   using enum program::Product::Activation;
   if (node == nullptr || why_opaque(*node) || node->inputs.size() != 1) return kNone;
   if (node->is("Relu")) return kRelu;
-  return (node->is("Gelu") && node->get<std::string>("approximate") == "tanh") || node->op == "FastGelu" ? kTanhGelu : kNone;
+  return (node->is("Gelu") && node->get<std::string>("approximate") == "tanh") || node->op == "FastGelu"
+             ? kTanhGelu
+             : kNone;
 }
 
 }  // namespace
@@ -145,8 +155,9 @@ Group attention_group(Node& node, const ValueSet& masks, const Uses& uses, Fusib
           .scale = writer.real(attention.scale)};
   for (size_t i = 0; const Strided& view : views) {
     group.inlined.insert(view.layouts.begin(), view.layouts.end());
-    job.views.at(i++) = {writer.operand(view.base), writer.integer(view.offset), writer.integer(view.strides[0]),
-                         writer.integer(view.strides[1]), writer.integer(view.strides[2])};
+    job.views.at(i++) = {writer.operand(view.base), writer.integer(view.offset),
+                         writer.integer(view.strides[0]), writer.integer(view.strides[1]),
+                         writer.integer(view.strides[2])};
   }
   describe_mask(attention, lowering, job);
   writer.program().job = job;
@@ -158,15 +169,16 @@ Group attention_group(Node& node, const ValueSet& masks, const Uses& uses, Fusib
 std::optional<Group> product_group(Node& node, const Uses& uses, Fusible& fusible) {
   Node* sum = uses.only(node.output());
   if (!node.is("MatMul") || !shapes_known(node) || arithmetic_of(sum) != Operator::Arithmetic::kAdd ||
-      fusible.usage(sum->output()) == nullptr || fusible.is_quantized(node) || fusible.is_constant(node.output()))
+      fusible.usage(sum->output()) == nullptr || fusible.is_quantized(node) ||
+      fusible.is_constant(node.output()))
     return std::nullopt;
   Value* x = node.inputs[0];
   Value* matrix = node.inputs[1];
   Value* bias = sum->inputs[sum->inputs[0] == node.output() ? 1 : 0];
   const auto is_aligned = [](Expr size) { return size.constant() > 0 && size.content() % kAlignment == 0; };
   if (!is_floating(x->type()) || matrix->rank() != 2 || !std::ranges::all_of(matrix->shape(), is_aligned) ||
-      bias->rank() == 0 || bias->shape().back() != matrix->shape()[1] || product(bias->shape()) != matrix->shape()[1] ||
-      x == matrix || x == bias || bias == node.output())
+      bias->rank() == 0 || bias->shape().back() != matrix->shape()[1] ||
+      product(bias->shape()) != matrix->shape()[1] || x == matrix || x == bias || bias == node.output())
     return std::nullopt;
 
   Node* next = uses.only(sum->output());

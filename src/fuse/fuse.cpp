@@ -40,29 +40,33 @@ void fuse_for_kernels(const Context& context, const Fusing& fusing) {
     const bool runs = std::ranges::count(reachable, graph) > 0;
     const Uses uses(*graph);
     for (Node* node : graph->nodes) {
-      if (is_form(node, "KernelAttention")) work.anchors.push_back(attention_group(*node, masks, uses, fusible));
+      if (is_form(node, "KernelAttention"))
+        work.anchors.push_back(attention_group(*node, masks, uses, fusible));
       if (!runs || !fusing.target.generates(kProducts)) continue;
       std::optional<Group> product = product_group(*node, uses, fusible);
-      if (product && context.journal.admit(record_of(*product, "gave a matrix product its bias and activation", fusible)))
+      if (product && context.journal.admit(
+                         record_of(*product, "gave a matrix product its bias and activation", fusible)))
         work.anchors.push_back(std::move(*product));
     }
     for (Group& anchor : work.anchors) {
       if (!outliner.prepare(anchor))
-        throw InputError("the model needs over {} different kernels; fit it without --kernels", program::kNames);
+        throw InputError("the model needs over {} different kernels; fit it without --kernels",
+                         program::kNames);
     }
     if (runs && fusing.target.generates(kRegions)) work.regions = find_regions(*graph, work.anchors, fusible);
   }
 
-  // A region may write a value late because the later regions read it late. So those come first here, and only
-  // earlier ones are left out.
+  // A region may write a value late because the later regions read it late. So those come first here, and
+  // only earlier ones are left out.
   std::vector<std::vector<const Group*>> chosen;
   bool is_open = true;
   for (Work& work : all) {
     std::vector<const Group*>& groups = chosen.emplace_back();
     for (const Group& anchor : work.anchors) groups.push_back(&anchor);
     for (Group& region : work.regions) {
-      is_open = is_open && context.journal.room() > 0 && outliner.prepare(region) &&
-                context.journal.admit(record_of(region, "fused elementwise work into a generated kernel", fusible));
+      is_open =
+          is_open && context.journal.room() > 0 && outliner.prepare(region) &&
+          context.journal.admit(record_of(region, "fused elementwise work into a generated kernel", fusible));
       if (is_open) groups.push_back(&region);
     }
   }

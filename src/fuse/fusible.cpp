@@ -15,10 +15,13 @@ Fusible::Fusible(Model& model, Domain& domain)
     }
     for (const Node* node : graph->nodes) {
       const auto all = [&](const auto& holds) {
-        return node->subgraphs().empty() && std::ranges::all_of(node->inputs, [&](const Value* input) { return input == nullptr || holds(input); });
+        return node->subgraphs().empty() && std::ranges::all_of(node->inputs, [&](const Value* input) {
+                 return input == nullptr || holds(input);
+               });
       };
-      const bool is_of_sizes = has_trait(node, Operator::kMeasures) ? node->inputs[0]->producer == nullptr
-                                                                    : all([&](const Value* one) { return is_size(one); });
+      const bool is_of_sizes = has_trait(node, Operator::kMeasures)
+                                   ? node->inputs[0]->producer == nullptr
+                                   : all([&](const Value* one) { return is_size(one); });
       const bool is_folded = !node->inputs.empty() && all([&](const Value* one) { return is_constant(one); });
       for (const Value* output : node->outputs) {
         if (output != nullptr && is_of_sizes && output->fact.contents) sizes_.insert(output);
@@ -28,7 +31,9 @@ Fusible::Fusible(Model& model, Domain& domain)
   }
 }
 
-bool Fusible::is_small_weight(const Value* value) const { return value->fact.contents && is_constant_weight(*value, model); }
+bool Fusible::is_small_weight(const Value* value) const {
+  return value->fact.contents && is_constant_weight(*value, model);
+}
 
 bool Fusible::is_quantized(const Node& node) const {
   return before_quantization_.contains(&node) || std::ranges::any_of(node.inputs, [](const Value* input) {
@@ -51,14 +56,16 @@ std::optional<Usage> Fusible::find_usage(Value& value) {
   std::optional<Usage> usage = Lowering::usage_of(model, domain, value);
   if (!usage) return usage;
   const auto is_at_hand = [&](Expr size) {
-    return std::ranges::all_of(symbols_in(size), [&](Expr symbol) { return domain.source(symbol).value->producer == nullptr; });
+    return std::ranges::all_of(symbols_in(size),
+                               [&](Expr symbol) { return domain.source(symbol).value->producer == nullptr; });
   };
   const Values& inputs = value.producer->inputs;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i] == nullptr) continue;
     const bool is_read = std::ranges::count(usage->reads, i, &Usage::Read::input) > 0;
     const Shape contents = inputs[i]->fact.integers().value_or(Shape());
-    if ((!is_read && !is_size(inputs[i])) || !std::ranges::all_of(joined(inputs[i]->shape(), contents), is_at_hand))
+    if ((!is_read && !is_size(inputs[i])) ||
+        !std::ranges::all_of(joined(inputs[i]->shape(), contents), is_at_hand))
       return std::nullopt;
   }
   return std::ranges::all_of(value.shape(), is_at_hand) ? usage : std::nullopt;

@@ -15,7 +15,9 @@ class Fusible {
   bool is_size(const Value* value) const { return sizes_.contains(value) || is_small_weight(value); }
   bool is_small_weight(const Value* value) const;
   // Whether a runtime computes it once, as it loads the model.
-  bool is_constant(const Value* value) const { return constants_.contains(value) || is_constant_weight(*value, model); }
+  bool is_constant(const Value* value) const {
+    return constants_.contains(value) || is_constant_weight(*value, model);
+  }
   // Whether a last bit of it may become a whole step of a quantisation, or it is part of an integer kernel.
   bool is_quantized(const Node& node) const;
   int64_t elements(const Value* value) const;

@@ -25,7 +25,8 @@ Expr Indices::position(Scalar step, Expr extent) {
 LinearForm Indices::linear(Expr index) const {
   LinearForm form;
   for (Term term : index.terms()) {
-    const auto named = std::ranges::find_if(term.atoms, [&](const Atom* atom) { return extents_.contains(Expr::of(atom)); });
+    const auto named =
+        std::ranges::find_if(term.atoms, [&](const Atom* atom) { return extents_.contains(Expr::of(atom)); });
     if (named == term.atoms.end()) {
       form.offset = form.offset + Expr::of({term});
       continue;
@@ -108,7 +109,8 @@ Indices::Division Indices::divide(Expr index, Expr divisor) {
   }
   const std::vector operands = {writer_.integer(rest), writer_.integer(divisor)};
   constexpr int64_t kAnyExtent = int64_t{1} << 40;
-  const Expr extent = most ? exact_div(*most + 1, divisor).value_or(floor_div(*most, divisor) + 1) : kAnyExtent;
+  const Expr extent =
+      most ? exact_div(*most + 1, divisor).value_or(floor_div(*most, divisor) + 1) : kAnyExtent;
   const Division parts = {position(writer_.apply(Op::kQuotient, operands), extent),
                           position(writer_.apply(Op::kRemainder, operands), divisor)};
   divisions_.push_back({rest, divisor, parts});

@@ -11,7 +11,8 @@ using program::Region;
 class Lowering::Site : public Evaluation {
  public:
   Site(Lowering& lowering, const Value& value, const Shape& index)
-      : Evaluation(*value.producer, std::ranges::find(value.producer->outputs, &value) - value.producer->outputs.begin(),
+      : Evaluation(*value.producer,
+                   std::ranges::find(value.producer->outputs, &value) - value.producer->outputs.begin(),
                    index, lowering.domain_),
         lowering_(lowering),
         writer_(lowering.writer),
@@ -43,7 +44,9 @@ class Lowering::Site : public Evaluation {
     Expr start = 0;
     Scalar is_left = integer(1);
     for (const Piece& piece : pieces) {
-      const Scalar is_before_end = &piece == &pieces.back() ? integer(1) : apply(Op::kBelow, {integer(place), integer(start + piece.length)});
+      const Scalar is_before_end = &piece == &pieces.back()
+                                       ? integer(1)
+                                       : apply(Op::kBelow, {integer(place), integer(start + piece.length)});
       guards_.push_back(both(guards_.back(), both(is_left, is_before_end)));
       if (writer_.constant(guards_.back()) != 0)
         choices.emplace_back(is_before_end, piece.value(position(integer(place - start), piece.length)));
@@ -54,19 +57,24 @@ class Lowering::Site : public Evaluation {
     }
     --in_piece_;
     Scalar chosen = choices.back().second;
-    for (size_t i = choices.size() - 1; i-- > 0;) chosen = select(choices[i].first, choices[i].second, chosen);
+    for (size_t i = choices.size() - 1; i-- > 0;)
+      chosen = select(choices[i].first, choices[i].second, chosen);
     return chosen;
   }
 
-  Scalar reduce(Op op, const Shape& at, int first_axis, const std::function<Scalar(const Shape&)>& value) override {
+  Scalar reduce(Op op, const Shape& at, int first_axis,
+                const std::function<Scalar(const Shape&)>& value) override {
     const Shape row = dims_between(node.inputs[0]->shape(), first_axis, node.inputs[0]->rank());
     const int64_t length = product(row).constant().value_or(0);
     if (length < 2 || length > program::kLongestRow) throw NotExpressible();
     const Shape leading = dims_between(at, 0, first_axis);
-    const auto varies = [&](Scalar step) { return (writer_.trait(step).depends & program::on(Region::kColumn)) != 0; };
+    const auto varies = [&](Scalar step) {
+      return (writer_.trait(step).depends & program::on(Region::kColumn)) != 0;
+    };
     if (lowering_.usage_) {
       lowering_.usage_->columns = length;
-    } else if (length != lowering_.columns_ || std::ranges::any_of(leading, [&](Expr one) { return varies(integer(one)); })) {
+    } else if (length != lowering_.columns_ ||
+               std::ranges::any_of(leading, [&](Expr one) { return varies(integer(one)); })) {
       throw MisplacedRows{&result()};
     }
     // The whole row is needed, whichever of its columns asks.
@@ -88,7 +96,8 @@ class Lowering::Site : public Evaluation {
 
   void note_read(Usage& usage, size_t input) const {
     const Measure measure = over_profile(domain);
-    const bool is_smaller = elements_of(node.inputs[input]->fact, measure) < elements_of(result().fact, measure);
+    const bool is_smaller =
+        elements_of(node.inputs[input]->fact, measure) < elements_of(result().fact, measure);
     usage.reads.push_back({input, is_folding_, is_smaller && in_piece_ == 0});
   }
 
@@ -107,12 +116,14 @@ std::optional<Usage> Lowering::usage_of(const Model& model, Domain& domain, Valu
   Usage& usage = lowering.usage_.emplace();
   try {
     Writer& writer = lowering.writer;
-    const Shape index = lowering.indices.unflatten(lowering.coordinate(Region::kRow, product(value.shape())), value.shape());
+    const Shape index =
+        lowering.indices.unflatten(lowering.coordinate(Region::kRow, product(value.shape())), value.shape());
     const Scalar result = lowering.element(&value, index);
     if (writer.trait(result).is_real != program::is_real(writer.result(value).type)) return std::nullopt;
     const program::Step& last = writer.step(result);
-    usage.is_view = has_trait(node, Operator::kReshapes) ||
-                    (last.op == Op::kLoad && (writer.trait(last.operands[0]).depends & program::kOnData) == 0);
+    usage.is_view =
+        has_trait(node, Operator::kReshapes) ||
+        (last.op == Op::kLoad && (writer.trait(last.operands[0]).depends & program::kOnData) == 0);
   } catch (const NotExpressible&) {
     return std::nullopt;
   } catch (const InputError&) {
@@ -129,7 +140,8 @@ Scalar Lowering::element(Value* value, const Shape& index) {
   auto& known = elements_[{value, guards_.back()}];
   const auto found = std::ranges::find(known, index, &std::pair<Shape, Scalar>::first);
   if (found != known.end()) return found->second;
-  if (known.size() > program::kMaxSteps || !program::is_type(static_cast<int64_t>(value->type()))) throw NotExpressible();
+  if (known.size() > program::kMaxSteps || !program::is_type(static_cast<int64_t>(value->type())))
+    throw NotExpressible();
   if (!inlined_.contains(value)) return known.emplace_back(index, stored(value, index)).second;
   Site site(*this, *value, index);
   const Scalar result = operator_of(*value->producer).element(site);
@@ -139,7 +151,8 @@ Scalar Lowering::element(Value* value, const Shape& index) {
 Scalar Lowering::stored(Value* value, const Shape& index) {
   const Expr flat = indices.flatten(index, value->shape());
   if (is_floating(value->type())) {
-    if (const auto scalar = value->fact.constant_scalar()) return writer.real(round_to(value->type(), *scalar));
+    if (const auto scalar = value->fact.constant_scalar())
+      return writer.real(round_to(value->type(), *scalar));
   } else {
     const Shape known = value->fact.integers().value_or(Shape());
     if (const auto at = flat.constant(); at >= 0 && at < std::ssize(known)) return writer.integer(known[*at]);

@@ -52,7 +52,8 @@ std::optional<Recipe> recipe_of(const Attention& attention, Fusible& fusible) {
     search.visit(mask);
     stored = saturating_add(stored, fusible.elements(mask));
     Shape index;
-    for (int axis = 0; axis < mask->rank(); ++axis) index.push_back(lowering.coordinate(axis, mask->shape()[axis]));
+    for (int axis = 0; axis < mask->rank(); ++axis)
+      index.push_back(lowering.coordinate(axis, mask->shape()[axis]));
     try {
       lowering.element(mask, index);
     } catch (const NotExpressible&) {
@@ -62,12 +63,15 @@ std::optional<Recipe> recipe_of(const Attention& attention, Fusible& fusible) {
   int64_t read = 0;
   for (const Value* source : recipe.sources) read = saturating_add(read, fusible.elements(source));
   // The rest of the program must find room too.
-  const bool is_short = lowering.writer.program().steps.size() < program::kMaxSteps / 2 && recipe.sources.size() < kMaxNodes / 2;
-  return !recipe.nodes.empty() && is_short && read <= stored / kLeastSaving ? std::optional(recipe) : std::nullopt;
+  const bool is_short = lowering.writer.program().steps.size() < program::kMaxSteps / 2 &&
+                        recipe.sources.size() < kMaxNodes / 2;
+  return !recipe.nodes.empty() && is_short && read <= stored / kLeastSaving ? std::optional(recipe)
+                                                                            : std::nullopt;
 }
 
 bool is_shared_by_heads(const Recipe& recipe) {
-  return std::ranges::all_of(Values{recipe.bias, recipe.keep}, [](const Value* mask) { return mask == nullptr || mask->shape()[1] == 1; });
+  return std::ranges::all_of(Values{recipe.bias, recipe.keep},
+                             [](const Value* mask) { return mask == nullptr || mask->shape()[1] == 1; });
 }
 
 void Recipes::take(Model& model, Domain& domain) {

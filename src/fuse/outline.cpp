@@ -11,7 +11,8 @@ namespace {
 // them, since nodes with other sizes may share the function.
 class SizesFrom {
  public:
-  SizesFrom(Domain& domain, const Shape& symbols, Value* vector) : domain_(domain), may_assume_(std::exchange(domain.may_assume, false)) {
+  SizesFrom(Domain& domain, const Shape& symbols, Value* vector)
+      : domain_(domain), may_assume_(std::exchange(domain.may_assume, false)) {
     for (int index = 0; const Expr symbol : symbols) {
       before_.emplace_back(symbol, domain.source(symbol));
       domain.move_source(symbol, {Source::Kind::kElement, vector, index++});
@@ -63,7 +64,9 @@ bool Outliner::prepare(Group& group) {
   const auto text_of = [&](Shape shape) {
     for (Expr& size : shape) {
       size = substitute(size, [&](Expr symbol) {
-        return Expr::symbol(fmt::format("\t{}", std::ranges::find(writer.sizes(), symbol) - writer.sizes().begin()), symbol.atom()->least);
+        return Expr::symbol(
+            fmt::format("\t{}", std::ranges::find(writer.sizes(), symbol) - writer.sizes().begin()),
+            symbol.atom()->least);
       });
     }
     return to_string(shape);
@@ -112,8 +115,9 @@ Graph* Outliner::body_of(const Group& group, const Members& members) {
     return body.inputs.back();
   };
   const Shape sizes = at_least_one(group.writer.sizes());
-  const SizesFrom scope(fusible_.domain, group.writer.sizes(),
-                        input("fused/sizes", {DataType::kInt64, Shape{std::ssize(sizes)}, contents_of(sizes)}));
+  const SizesFrom scope(
+      fusible_.domain, group.writer.sizes(),
+      input("fused/sizes", {DataType::kInt64, Shape{std::ssize(sizes)}, contents_of(sizes)}));
   std::unordered_map<const Value*, Value*> own = {{nullptr, nullptr}};
   for (const Value* operand : group.writer.operands()) own[operand] = input("fused/operand", operand->fact);
 
@@ -158,12 +162,16 @@ void Outliner::emit(Graph& graph, const std::vector<const Group*>& groups) {
     build.keep(node);
     for (const Value* output : outputs) {
       const auto [first, end] = by_last.equal_range(node);
-      const auto found = std::find_if(first, end, [&](const auto& entry) { return entry.second->results.front() == output; });
+      const auto found = std::find_if(
+          first, end, [&](const auto& entry) { return entry.second->results.front() == output; });
       if (found == end) continue;
       const Group& group = *found->second;
       const Call& call = calls_.at(&group);
-      Node fused{.op = call.function, .domain = kOnnxfitDomain, .name = output->name,
-                 .inputs = {build.integers(at_least_one(group.writer.sizes()))}, .outputs = group.results,
+      Node fused{.op = call.function,
+                 .domain = kOnnxfitDomain,
+                 .name = output->name,
+                 .inputs = {build.integers(at_least_one(group.writer.sizes()))},
+                 .outputs = group.results,
                  .attributes = {{"program", call.program}}};
       fused.inputs.insert(fused.inputs.end(), group.writer.operands().begin(), group.writer.operands().end());
       model.opsets.try_emplace(kOnnxfitDomain, 1);

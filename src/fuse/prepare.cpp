@@ -25,7 +25,9 @@ struct Projection {
 std::optional<Projection> projection_under(const Value* operand, const Uses& uses, const Model& model) {
   for (int i = 0; i < kMaxLayouts && is_layout(operand->producer) && uses.only(operand) != nullptr; ++i)
     operand = operand->producer->inputs[0];
-  const auto is_weight = [&](const Value* value, int rank) { return is_constant_weight(*value, model) && value->rank() == rank; };
+  const auto is_weight = [&](const Value* value, int rank) {
+    return is_constant_weight(*value, model) && value->rank() == rank;
+  };
   const Node* node = operand->producer;
   Value* bias = nullptr;
   if (uses.only(operand) == nullptr) return std::nullopt;
@@ -70,12 +72,16 @@ void merge_projections(const Context& context, Graph& graph, int64_t max_element
       if (one && std::ranges::count(all, one->result, &Projection::result) == 0) all.push_back(*one);
     }
     // In cross-attention only K and V share their source.
-    const Value* source = all.size() == 3 && all[0].x == all[1].x ? all[0].x : all.empty() ? nullptr : all.back().x;
+    const Value* source = all.size() == 3 && all[0].x == all[1].x ? all[0].x
+                          : all.empty()                           ? nullptr
+                                                                  : all.back().x;
     std::erase_if(all, [&](const Projection& one) { return one.x != source; });
     int64_t elements = 0;
-    for (const Projection& one : all) elements = saturating_add(elements, elements_of(one.result->fact, over_profile(context.domain)));
+    for (const Projection& one : all)
+      elements = saturating_add(elements, elements_of(one.result->fact, over_profile(context.domain)));
     if (all.size() < 2 || elements > max_elements ||
-        !context.journal.admit({"fusion", "merged an attention's projections", Numerics::kReassociated, all.front().result->name, elements, elements}))
+        !context.journal.admit({"fusion", "merged an attention's projections", Numerics::kReassociated,
+                                all.front().result->name, elements, elements}))
       continue;
     for (const Projection& one : all) siblings[one.result] = all;
   }
@@ -83,7 +89,8 @@ void merge_projections(const Context& context, Graph& graph, int64_t max_element
     const auto found = siblings.find(node.output());
     if (found == siblings.end()) return Values();
     const std::vector<Projection>& all = found->second;
-    Value* whole = build.once({all.front().x}, all.front().result->name, [&] { return Values{merged(build, all)}; })[0];
+    Value* whole =
+        build.once({all.front().x}, all.front().result->name, [&] { return Values{merged(build, all)}; })[0];
     Expr start = 0;
     for (auto one = all.begin(); one->result != node.output(); ++one) start = start + one->matrix->shape()[1];
     return Values{build.slice(whole, whole->rank() - 1, start, node.output()->shape().back())};
@@ -93,11 +100,13 @@ void merge_projections(const Context& context, Graph& graph, int64_t max_element
 
 void open_einsums(const Context& context) {
   const auto is_wanted = [&](const Node& node) {
-    return context.journal.room() > 0 && has_trait(&node, Operator::kContracts) && elements_of(node.inputs[0]->fact, over_profile(context.domain)) >= kLeastElements &&
+    return context.journal.room() > 0 && has_trait(&node, Operator::kContracts) &&
+           elements_of(node.inputs[0]->fact, over_profile(context.domain)) >= kLeastElements &&
            std::ranges::count(workspace_of(node), Workspace::Kind::kTransposed, &Workspace::kind) > 0;
   };
   decompose(context.model, context.domain, is_wanted, [&](const Node& node) {
-    context.journal.admit({"decomposition", node.op + " spelled out, so that its transposes are fused", Numerics::kReassociated});
+    context.journal.admit({"decomposition", node.op + " spelled out, so that its transposes are fused",
+                           Numerics::kReassociated});
   });
 }
 
@@ -109,9 +118,12 @@ void fold_rows_first(const Context& context, Graph& graph) {
     const Signature factors = signature_of(node, context.domain);
     const int64_t elements = elements_of(x->fact, over_profile(context.domain));
     const int64_t row = x->rank() > 1 ? x->shape().back().constant().value_or(0) : 0;
-    if (elements < kLeastElements || row < kLeastRow || row > program::kLongestRow || !has_trait(x->producer, Operator::kElementwise) ||
-        std::ranges::count(factors, Factor::Kind::kReduce, &Factor::kind) < 2 || factors.back().kind != Factor::Kind::kReduce ||
-        !context.journal.admit({"fusion", "took a maximum along rows first", Numerics::kSameArithmetic, x->name, elements, elements / row}))
+    if (elements < kLeastElements || row < kLeastRow || row > program::kLongestRow ||
+        !has_trait(x->producer, Operator::kElementwise) ||
+        std::ranges::count(factors, Factor::Kind::kReduce, &Factor::kind) < 2 ||
+        factors.back().kind != Factor::Kind::kReduce ||
+        !context.journal.admit({"fusion", "took a maximum along rows first", Numerics::kSameArithmetic,
+                                x->name, elements, elements / row}))
       return Values();
     Values inputs = node.inputs;
     inputs[0] = build.reduce(node.op, x, {x->rank() - 1}, true);

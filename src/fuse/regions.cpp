@@ -71,7 +71,8 @@ class Grouping {
       if (usage == nullptr) continue;
       const auto gives_one = [&](const Usage::Read& read) {
         const Value* operand = node->inputs[read.input];
-        return read.is_folded ? count(operand) != count(value) : statistics_.contains(operand) && count(operand) == count(value);
+        return read.is_folded ? count(operand) != count(value)
+                              : statistics_.contains(operand) && count(operand) == count(value);
       };
       if (std::ranges::any_of(usage->reads, gives_one)) statistics_.insert(value);
     }
@@ -81,9 +82,13 @@ class Grouping {
 
   const Usage* usage_of(Value* value) {
     const Node& node = *value->producer;
-    if (lessons_.left_alone.contains(value) || fusible_.is_constant(value) || fusible_.is_quantized(node)) return nullptr;
+    if (lessons_.left_alone.contains(value) || fusible_.is_constant(value) || fusible_.is_quantized(node))
+      return nullptr;
     const Usage* usage = fusible_.usage(value);
-    return usage != nullptr && (fusible_.elements(value) < kLargeElements || keeps_rows(node, fusible_.domain)) ? usage : nullptr;
+    return usage != nullptr &&
+                   (fusible_.elements(value) < kLargeElements || keeps_rows(node, fusible_.domain))
+               ? usage
+               : nullptr;
   }
 
   void store(const Value* value) { stored_before_.insert_or_assign(value, position_); }
@@ -113,8 +118,10 @@ class Grouping {
     const auto takes = [&](const Need& need) { return accepts(need, value, usage); };
     // The runtime's own copies nothing.
     if (has_trait(value->producer, Operator::kReshapes)) {
-      for (const Need& need : needs | std::views::filter(takes)) add(*need.region, value, usage, need.is_repeated);
-      return !is_stored && std::ranges::all_of(needs, [&](const Need& need) { return need.region->inlined.contains(value); });
+      for (const Need& need : needs | std::views::filter(takes))
+        add(*need.region, value, usage, need.is_repeated);
+      return !is_stored && std::ranges::all_of(
+                               needs, [&](const Need& need) { return need.region->inlined.contains(value); });
     }
     if (!is_stored && (needs.size() == 1 || usage.is_view) && std::ranges::all_of(needs, takes)) {
       for (const Need& need : needs) add(*need.region, value, usage, need.is_repeated);
@@ -139,14 +146,19 @@ class Grouping {
 
   // The region that reads a stored value first may write it too, if no other reader runs before that.
   Sketch* host_among(const std::vector<Need>& needs, const Value* value, const Usage& usage) const {
-    if (needs.empty() || lessons_.stored.contains(value) || value->producer->outputs.size() > 1) return nullptr;
-    const Need& first = *std::ranges::min_element(needs, {}, [](const Need& need) { return need.region->position; });
+    if (needs.empty() || lessons_.stored.contains(value) || value->producer->outputs.size() > 1)
+      return nullptr;
+    const Need& first =
+        *std::ranges::min_element(needs, {}, [](const Need& need) { return need.region->position; });
     const Sketch& host = *first.region;
     const auto outside = stored_before_.find(value);
     const bool is_first = (outside == stored_before_.end() || outside->second > host.position) &&
-                          std::ranges::all_of(needs, [&](const Need& need) { return need.region == &host || need.position > host.position; });
-    const bool suits = host.is_large && !host.has_row_results && !first.is_repeated && accepts(first, value, usage) &&
-                       host.results.size() < kMaxResults && count(host.results.front()) == count(value);
+                          std::ranges::all_of(needs, [&](const Need& need) {
+                            return need.region == &host || need.position > host.position;
+                          });
+    const bool suits = host.is_large && !host.has_row_results && !first.is_repeated &&
+                       accepts(first, value, usage) && host.results.size() < kMaxResults &&
+                       count(host.results.front()) == count(value);
     return is_first && suits ? first.region : nullptr;
   }
 
@@ -157,12 +169,15 @@ class Grouping {
     region.work += has_trait(&node, Operator::kReshapes) ? 0 : 1;
     for (const Usage::Read& read : usage.reads) {
       const Value* operand = node.inputs[read.input];
-      region.is_large = region.is_large || fusible_.elements(read.is_folded ? operand : region.results.front()) >= kLargeElements;
+      region.is_large =
+          region.is_large ||
+          fusible_.elements(read.is_folded ? operand : region.results.front()) >= kLargeElements;
       std::vector<Need>& needs = needs_[operand];
       auto need = std::ranges::find(needs, &region, &Need::region);
       if (need == needs.end()) need = needs.insert(need, {&region, false, 0});
       // A row's statistic is computed once for the row, however many columns use it.
-      need->is_repeated = need->is_repeated || read.is_repeated || (is_repeated && !(read.is_folded && statistics_.contains(value)));
+      need->is_repeated = need->is_repeated || read.is_repeated ||
+                          (is_repeated && !(read.is_folded && statistics_.contains(value)));
       // A small region may yet be left to its nodes.
       need->position = region.is_large ? region.position : position_;
     }
@@ -191,12 +206,14 @@ Group lowered(const Sketch& sketch, Fusible& fusible) {
   if (!rows) lowering.set_columns(0);
   Region job{writer.integer(rows.value_or(1)), writer.integer(rows ? columns : count), {}, is_by_rows};
   const Expr row = lowering.coordinate(Region::kRow, rows.value_or(1));
-  const Expr flat = is_by_rows ? row : row * columns + lowering.coordinate(Region::kColumn, rows ? columns : count);
+  const Expr flat =
+      is_by_rows ? row : row * columns + lowering.coordinate(Region::kColumn, rows ? columns : count);
   for (Value* result : sketch.results) {
     Scalar value = lowering.element(result, lowering.indices.unflatten(flat, result->shape()));
     // Storing rounds it anyway.
     const Op rounding = result->type() == DataType::kFloat16 ? Op::kToFloat16 : Op::kToBfloat16;
-    if (bit_width(result->type()) == 16 && writer.step(value).op == rounding) value = writer.step(value).operands[0];
+    if (bit_width(result->type()) == 16 && writer.step(value).op == rounding)
+      value = writer.step(value).operands[0];
     job.values.push_back(value);
     writer.program().results.push_back(writer.result(*result));
   }

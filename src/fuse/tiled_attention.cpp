@@ -22,7 +22,9 @@ class MaskRows {
     if (mask != nullptr && mask->producer != nullptr && mask->shape()[kQueries] == queries)
       pass_ = trace_axis(survey, plan_, *mask, kQueries);
     // Margins that vary would have to be assumed.
-    const auto varies = [&](const Part& part) { return !(part.cut.extent - pass_.value().units * part.step).constant(); };
+    const auto varies = [&](const Part& part) {
+      return !(part.cut.extent - pass_.value().units * part.step).constant();
+    };
     if (pass_ && std::ranges::any_of(pass_->parts, varies)) pass_.reset();
   }
 
@@ -32,7 +34,8 @@ class MaskRows {
     // Only the run may decide whether it has one row.
     const Expr rows = mask_->shape()[kQueries];
     const Expr length = rows == queries_ ? range.length : minimum(range.length, rows);
-    return build.slice(mask_, kQueries, rows == queries_ ? range.offset : minimum(range.offset, rows - length), length, token);
+    return build.slice(mask_, kQueries,
+                       rows == queries_ ? range.offset : minimum(range.offset, rows - length), length, token);
   }
 
  private:
@@ -49,7 +52,8 @@ Value* attend(Builder& build, const Attention& attention, Value* keys, Mask mask
   Shape shape = attention.scores();
   shape[kQueries] = range.length;
   Value* query = build.slice(attention.query, kQueries, range.offset, range.length, token);
-  if (attention.scale != 1) query = build.shaped("Mul", {query, build.real(type, attention.scale)}, {}, query->shape());
+  if (attention.scale != 1)
+    query = build.shaped("Mul", {query, build.real(type, attention.scale)}, {}, query->shape());
   // As in the kernel, a low bias must not swallow the scores.
   const DataType wide = mask.bias != nullptr || mask.keep != nullptr ? DataType::kFloat : type;
   Value* scores = build.cast(build.shaped("MatMul", {query, keys}, {}, shape), wide);
@@ -68,8 +72,11 @@ void spell_in_tiles(Model& model, Domain& domain, Graph& graph, int64_t max_scor
   const Shape scores = attention.scores();
   const Expr queries = scores[kQueries];
   const int64_t row = std::max<int64_t>(domain.ranges().upper(scores[0] * scores[1] * scores[3]), 1);
-  const auto tiles_within = [&](int64_t elements) { return ceil_div(domain.ranges().upper(queries), std::max<int64_t>(elements / row, 1)); };
-  const int64_t tiles = std::max({tiles_within(max_scores), std::min(tiles_within(kGoodScores), kManyTiles), int64_t{1}});
+  const auto tiles_within = [&](int64_t elements) {
+    return ceil_div(domain.ranges().upper(queries), std::max<int64_t>(elements / row, 1));
+  };
+  const int64_t tiles =
+      std::max({tiles_within(max_scores), std::min(tiles_within(kGoodScores), kManyTiles), int64_t{1}});
   // All tiles have one length and slide inward at the end, so that none is empty.
   const Expr length = ceil_div(queries, Expr(tiles));
 
@@ -85,7 +92,8 @@ void spell_in_tiles(Model& model, Domain& domain, Graph& graph, int64_t max_scor
   for (int64_t tile = 0; tile < tiles; ++tile) {
     // The first waits too, or a runtime would compute its mask as a constant, for each layer.
     Value* token = tiles > 1 ? build.zero_after({tile == 0 ? attention.query : pieces.back()}) : nullptr;
-    const Span range = {tile + 1 == tiles ? queries - length : minimum(length * tile, queries - length), length};
+    const Span range = {tile + 1 == tiles ? queries - length : minimum(length * tile, queries - length),
+                        length};
     Mask mask = attention.mask;
     mask.bias = bias.emit(build, range, token);
     mask.keep = keep.emit(build, range, token);
@@ -97,7 +105,8 @@ void spell_in_tiles(Model& model, Domain& domain, Graph& graph, int64_t max_scor
     pieces = {build.slice(build.concat(pieces, kQueries, covered), kQueries, 0, queries - length), last};
   }
   Value* result = build.concat(pieces, kQueries, queries);
-  graph.outputs = {build.transpose(constant_dims(result->shape()) ? result : build.restate(result), {0, 2, 1, 3})};
+  graph.outputs = {
+      build.transpose(constant_dims(result->shape()) ? result : build.restate(result), {0, 2, 1, 3})};
 }
 
 }  // namespace onnxfit

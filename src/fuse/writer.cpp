@@ -81,7 +81,8 @@ Scalar Writer::integer(Expr formula) {
   Scalar sizes = integer(0);
   Scalar positions = sizes;
   for (Term term : formula.terms()) {
-    const auto named = std::ranges::stable_partition(term.atoms, [&](const Atom* atom) { return !is_name(Expr::of(atom)); });
+    const auto named =
+        std::ranges::stable_partition(term.atoms, [&](const Atom* atom) { return !is_name(Expr::of(atom)); });
     Scalar product = integer(term.coefficient);
     for (const Atom* atom : term.atoms) product = apply(Op::kTimes, {integer(*atom), product});
     Scalar& sum = named.empty() ? sizes : positions;
@@ -92,7 +93,9 @@ Scalar Writer::integer(Expr formula) {
 
 Scalar Writer::integer(const Atom& atom) {
   if (atom.kind != Atom::Kind::kSymbol) {
-    const Op op = atom.kind == Atom::Kind::kMin ? Op::kLeast : atom.kind == Atom::Kind::kMax ? Op::kMost : Op::kFloorDiv;
+    const Op op = atom.kind == Atom::Kind::kMin   ? Op::kLeast
+                  : atom.kind == Atom::Kind::kMax ? Op::kMost
+                                                  : Op::kFloorDiv;
     return apply(op, {integer(atom.left), integer(atom.right)});
   }
   const Expr symbol = Expr::of(&atom);
@@ -139,7 +142,8 @@ std::optional<int64_t> Writer::constant(Scalar id) const {
 }
 
 bool Writer::has_real_at_most(double bound) const {
-  return std::ranges::any_of(program_.steps, [&](const program::Step& one) { return one.op == Op::kReal && real_in(one) <= bound; });
+  return std::ranges::any_of(
+      program_.steps, [&](const program::Step& one) { return one.op == Op::kReal && real_in(one) <= bound; });
 }
 
 }  // namespace onnxfit

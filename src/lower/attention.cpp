@@ -54,7 +54,8 @@ bool suits(const FusedAttention& form, const Attention& attention, int opset, co
 
 bool needs_padding(const FusedAttention& form, const Attention& attention) {
   const Shape scores = attention.scores();
-  return has_masks(attention.mask) && std::gcd(scores[2].content(), scores[3].content()) % form.masked_length_multiple != 0;
+  return has_masks(attention.mask) &&
+         std::gcd(scores[2].content(), scores[3].content()) % form.masked_length_multiple != 0;
 }
 
 // Whether the bias is only moved, scaled and added up from products, which are -inf only if they overflow.
@@ -64,12 +65,15 @@ bool is_of_activations(const Value* bias) {
   std::vector pending = {bias};
   for (size_t next = 0; next < pending.size(); ++next) {
     const Node* node = pending[next]->producer;
-    if (has_trait(node, Operator::kContracts) || std::isfinite(pending[next]->fact.constant_scalar().value_or(NAN))) continue;
+    if (has_trait(node, Operator::kContracts) ||
+        std::isfinite(pending[next]->fact.constant_scalar().value_or(NAN)))
+      continue;
     const Operator::Arithmetic arithmetic = arithmetic_of(node);
     const bool keeps = arithmetic == kAdd || arithmetic == kSubtract || arithmetic == kMultiply ||
                        (has_trait(node, Operator::kMoves) && !has_trait(node, Operator::kConverts));
     if (!keeps || pending.size() > kMaxVisits) return false;
-    std::ranges::copy_if(node->inputs, std::back_inserter(pending), [](const Value* one) { return one != nullptr && is_floating(one->type()); });
+    std::ranges::copy_if(node->inputs, std::back_inserter(pending),
+                         [](const Value* one) { return one != nullptr && is_floating(one->type()); });
   }
   return true;
 }
@@ -82,9 +86,10 @@ class Fuser {
   Value* emit(const FusedAttention& form, bool may_be_blind) {
     const bool is_multi_head = form.form == Form::kMultiHeadAttention;
     unite_masks(is_multi_head);
-    Value* result = is_multi_head ? (needs_padding(form, attention_) ? padded_multi_head(form) : multi_head(form.widens))
-                    : form.form == Form::kOnnxfit ? own()
-                                                  : standard();
+    Value* result =
+        is_multi_head ? (needs_padding(form, attention_) ? padded_multi_head(form) : multi_head(form.widens))
+        : form.form == Form::kOnnxfit ? own()
+                                      : standard();
     // The other two give such a query zeros, and this one's answer depends on the kernel.
     if (!may_be_blind || (attention_.mask.zeroes && !is_multi_head)) return result;
     const Shape shape = result->shape();
@@ -182,7 +187,9 @@ class Fuser {
       Shape pads(8, 0);
       shape[axis] = ceil_div(shape[axis], Expr(form.masked_length_multiple)) * form.masked_length_multiple;
       pads[4 + axis] = shape[axis] - value->shape()[axis];
-      return pads[4 + axis] == 0 ? value : build_.shaped("Pad", {value, build_.integers(pads), build_.real(type(), fill)}, {}, shape);
+      return pads[4 + axis] == 0
+                 ? value
+                 : build_.shaped("Pad", {value, build_.integers(pads), build_.real(type(), fill)}, {}, shape);
     };
     Attention longer = attention_;
     for (Value** operand : {&longer.query, &longer.key, &longer.value}) *operand = padded(*operand, 2, 0);
@@ -257,7 +264,8 @@ void fuse_attention(const Context& context, const Spellings& spellings,
   std::optional<Magnitudes> magnitudes;
   const auto may_be_blind = [&](const Mask& mask) {
     if (mask.keep != nullptr && std::isinf(mask.fill)) return true;
-    return mask.bias != nullptr && !is_of_activations(mask.bias) && std::isinf(magnitudes.value()(mask.bias).low);
+    return mask.bias != nullptr && !is_of_activations(mask.bias) &&
+           std::isinf(magnitudes.value()(mask.bias).low);
   };
   // Unless the user asks for a fused kernel, its rounding must not change the integers of a quantised model.
   const std::unordered_set<const Node*> quantized = nodes_before_quantization(context.model.graph());

@@ -14,7 +14,7 @@ FusedAttention own_attention();
 // Uses the first of `forms` that suits. One that the model already had is left as it was.
 void fuse_attention(const Context& context, const Spellings& spellings,
                     const std::vector<FusedAttention>& forms, int64_t max_elements,
- const std::function<bool(const Attention&)>& gets_program);
+                    const std::function<bool(const Attention&)>& gets_program);
 
 // The operator that the form was raised from, where that takes it; else null.
 Value* as_original_operator(const Node& form, Builder& build, const Target& target);

@@ -35,7 +35,10 @@ Value* from_channels_last(Builder& build, const Value& original, Value* twin) {
 
 void move_channels_last(const Context& context, Graph& graph, const std::vector<DataType>& types) {
   // Without such nodes, a tensor that seems to lie channels last is only a transposed one.
-  if (std::ranges::none_of(graph.nodes, [](const Node* node) { return has_trait(node, Operator::kRearranges | Operator::kOnlyCuda); })) return;
+  if (std::ranges::none_of(graph.nodes, [](const Node* node) {
+        return has_trait(node, Operator::kRearranges | Operator::kOnlyCuda);
+      }))
+    return;
   std::map<std::pair<const Value*, int>, Value*> twins;
   replace_nodes(context.model, context.domain, graph, [&](const Node& node, Builder& build) {
     const Operator& op = operator_of(node);

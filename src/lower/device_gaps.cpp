@@ -19,25 +19,33 @@ size_t data_operand(const Node& node) { return node.is("Where") ? 1 : 0; }
 
 Gap gap_of(const Node& node, const Model& model, const Domain& domain, const DeviceGaps& gaps) {
   const auto is_large = [&](const Value* value) {
-    return value != nullptr && value->fact.shape && elements_of(value->fact, over_profile(domain)) >= kLargeElements;
+    return value != nullptr && value->fact.shape &&
+           elements_of(value->fact, over_profile(domain)) >= kLargeElements;
   };
-  const auto is_weight = [&](const Value* value) { return value == nullptr || is_constant_weight(*value, model); };
+  const auto is_weight = [&](const Value* value) {
+    return value == nullptr || is_constant_weight(*value, model);
+  };
   const Value* data = node.input(data_operand(node));
-  if (!node.domain.empty() || data == nullptr || std::ranges::all_of(node.inputs, is_weight) || (!is_large(data) && !is_large(node.output())))
+  if (!node.domain.empty() || data == nullptr || std::ranges::all_of(node.inputs, is_weight) ||
+      (!is_large(data) && !is_large(node.output())))
     return Gap::kNone;
   if (std::ranges::count(gaps.absent, node.op) > 0) return Gap::kOperator;
-  if (const auto newest = gaps.max_opset.find(node.op); newest != gaps.max_opset.end() && node.opset > newest->second)
+  if (const auto newest = gaps.max_opset.find(node.op);
+      newest != gaps.max_opset.end() && node.opset > newest->second)
     return Gap::kOpset;
   const auto lacking = gaps.types.find(to_string(data->type()));
-  return lacking != gaps.types.end() && std::ranges::count(lacking->second, node.op) > 0 ? Gap::kType : Gap::kNone;
+  return lacking != gaps.types.end() && std::ranges::count(lacking->second, node.op) > 0 ? Gap::kType
+                                                                                         : Gap::kNone;
 }
 
 // Float32 holds each narrow type exactly, but only picking and comparing leave integers whole.
 bool may_widen(const Node& node) {
   const Operator& op = operator_of(node);
   const Value* result = node.output();
-  return shapes_known(node) && (is_floating(node.inputs[data_operand(node)]->type()) || (op.traits & (Operator::kMoves | Operator::kClamps)) != 0 ||
-                                op.fold.exact || ((op.traits & Operator::kElementwise) != 0 && result->type() == DataType::kBool));
+  return shapes_known(node) &&
+         (is_floating(node.inputs[data_operand(node)]->type()) ||
+          (op.traits & (Operator::kMoves | Operator::kClamps)) != 0 || op.fold.exact ||
+          ((op.traits & Operator::kElementwise) != 0 && result->type() == DataType::kBool));
 }
 
 Values in_float32(const Node& node, Builder& build) {
@@ -60,13 +68,17 @@ Values in_float32(const Node& node, Builder& build) {
 
 void bridge_device_gaps(const Context& context, const Target& target) {
   const auto gap = [&](const Node& node) {
-    return context.journal.room() > 0 ? gap_of(node, context.model, context.domain, target.device_gaps) : Gap::kNone;
+    return context.journal.room() > 0 ? gap_of(node, context.model, context.domain, target.device_gaps)
+                                      : Gap::kNone;
   };
   const auto note = [&](const Node& node, const char* what) {
-    context.journal.admit({"decomposition", fmt::format("{} {}, to keep it on the device", node.op, what), Numerics::kReassociated});
+    context.journal.admit({"decomposition", fmt::format("{} {}, to keep it on the device", node.op, what),
+                           Numerics::kReassociated});
   };
-  decompose(context.model, context.domain, [&](const Node& node) { return gap(node) == Gap::kOperator || gap(node) == Gap::kOpset; },
-            [&](const Node& node) { note(node, "spelled out"); });
+  decompose(
+      context.model, context.domain,
+      [&](const Node& node) { return gap(node) == Gap::kOperator || gap(node) == Gap::kOpset; },
+      [&](const Node& node) { note(node, "spelled out"); });
   for (Graph* graph : reachable_graphs(context.model.graph())) {
     replace_nodes(context.model, context.domain, *graph, [&](const Node& node, Builder& build) {
       if (gap(node) != Gap::kType || !may_widen(node)) return Values();
@@ -82,9 +94,12 @@ std::vector<std::string> left_to_the_host(const Model& model, const Domain& doma
     for (const Node* node : graph->nodes) {
       const Gap gap = gap_of(*node, model, domain, target.device_gaps);
       if (gap == Gap::kOperator) all.push_back(node->describe() + " has no kernel");
-      if (gap == Gap::kType) all.push_back(fmt::format("{} has no kernel for {}", node->describe(), to_string(node->inputs[data_operand(*node)]->type())));
+      if (gap == Gap::kType)
+        all.push_back(fmt::format("{} has no kernel for {}", node->describe(),
+                                  to_string(node->inputs[data_operand(*node)]->type())));
       if (gap == Gap::kOpset)
-        all.push_back(fmt::format("{} has a kernel up to opset {}, and the model has {}", node->describe(), target.device_gaps.max_opset.at(node->op), node->opset));
+        all.push_back(fmt::format("{} has a kernel up to opset {}, and the model has {}", node->describe(),
+                                  target.device_gaps.max_opset.at(node->op), node->opset));
     }
   }
   return all;

@@ -20,7 +20,8 @@ bool holds_equal_pairs(const Tensor& tensor, bool interleaved) {
 }
 
 bool joins_twins(const Node* node) {
-  return node != nullptr && node->is("Concat") && node->inputs.size() == 2 && node->inputs[0] == node->inputs[1] &&
+  return node != nullptr && node->is("Concat") && node->inputs.size() == 2 &&
+         node->inputs[0] == node->inputs[1] &&
          axis_attribute(*node, 0, node->output()->rank()) == node->output()->rank() - 1;
 }
 
@@ -28,8 +29,9 @@ bool joins_twins(const Node* node) {
 bool is_doubled(const Value& value) {
   const Node* node = value.producer;
   if (value.rank() == 0 || value.shape().back() != 2) return false;
-  return joins_twins(node) || (has_trait(node, Operator::kMoves) && (has_trait(node, Operator::kRepeats) || node->is("Tile")) &&
-                               node->inputs[0]->fact.shape && node->inputs[0]->rank() > 0 && node->inputs[0]->shape().back() == 1);
+  return joins_twins(node) ||
+         (has_trait(node, Operator::kMoves) && (has_trait(node, Operator::kRepeats) || node->is("Tile")) &&
+          node->inputs[0]->fact.shape && node->inputs[0]->rank() > 0 && node->inputs[0]->shape().back() == 1);
 }
 
 }  // namespace
@@ -48,7 +50,9 @@ bool has_equal_pairs(const Value& table, bool interleaved, const Model& model, D
     if (node == nullptr || why_opaque(*node) || !shapes_known(*node) || node->inputs.empty()) return false;
     const Value& first = *node->inputs[0];
     const bool reshapes = has_trait(node, Operator::kReshapes);
-    if (interleaved ? reshapes && is_doubled(first) && value.shape().back().content() % 2 == 0 : joins_twins(node)) continue;
+    if (interleaved ? reshapes && is_doubled(first) && value.shape().back().content() % 2 == 0
+                    : joins_twins(node))
+      continue;
     if (reshapes && first.rank() > 0 && first.shape().back() == value.shape().back()) {
       pending.push_back(&first);
       continue;

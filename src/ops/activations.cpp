@@ -113,7 +113,8 @@ Scalar swish_element(Evaluation& at) {
 }
 
 Scalar hard_gate(Evaluation& at, double slope, double offset) {
-  const Scalar line = at.apply(Op::kAdd, {at.apply(Op::kMultiply, {at.operand(0), at.real(slope)}), at.real(offset)});
+  const Scalar line =
+      at.apply(Op::kAdd, {at.apply(Op::kMultiply, {at.operand(0), at.real(slope)}), at.real(offset)});
   return at.apply(Op::kMin, {at.apply(Op::kMax, {line, at.real(0)}), at.real(1)});
 }
 
@@ -144,49 +145,70 @@ Operator of_runtime(Operator own) {
 
 void register_activations(Registry& registry) {
   constexpr auto kExact = sensitive<Sensitivity::kExact>;
-  registry.add({"Relu"}, elementwise({.traits = Operator::kClamps, .magnitude = of_rising<relu>, .element = relu_element}));
-  registry.add({"Sigmoid"}, elementwise({.magnitude = of_rising<sigmoid>, .element = real_element<Op::kSigmoid>}));
+  registry.add(
+      {"Relu"},
+      elementwise({.traits = Operator::kClamps, .magnitude = of_rising<relu>, .element = relu_element}));
+  registry.add({"Sigmoid"},
+               elementwise({.magnitude = of_rising<sigmoid>, .element = real_element<Op::kSigmoid>}));
   registry.add({"Softplus"}, elementwise({.magnitude = of_rising<softplus>}));
   registry.add({"Sqrt"}, elementwise({.magnitude = of_rising<root>, .element = real_element<Op::kSqrt>}));
-  registry.add({"Exp"}, elementwise({.magnitude = of_rising<exponential>, .element = real_element<Op::kExp>}));
+  registry.add({"Exp"},
+               elementwise({.magnitude = of_rising<exponential>, .element = real_element<Op::kExp>}));
   registry.add({"Erf"}, elementwise({.magnitude = of_rising<std::tanh>, .element = real_element<Op::kErf>}));
-  registry.add({"Tanh"}, elementwise({.magnitude = of_rising<std::tanh>, .element = real_element<Op::kTanh>}));
+  registry.add({"Tanh"},
+               elementwise({.magnitude = of_rising<std::tanh>, .element = real_element<Op::kTanh>}));
   registry.add({"Softsign"}, elementwise({.magnitude = of_rising<std::tanh>}));
   registry.add({"Asinh"}, elementwise({.magnitude = of_rising<std::asinh>}));
   registry.add({"Atan"}, elementwise({.magnitude = of_rising<std::atan>}));
-  registry.add({"HardSigmoid alpha beta"}, elementwise({.magnitude = within<0, 1>, .element = hard_sigmoid_element}));
+  registry.add({"HardSigmoid alpha beta"},
+               elementwise({.magnitude = within<0, 1>, .element = hard_sigmoid_element}));
   registry.add({"Sign"}, elementwise({.magnitude = within<-1, 1>}));
-  registry.add({"Cos"}, elementwise({.magnitude = within<-1, 1>, .sensitivity = kExact, .element = real_element<Op::kCos>}));
-  registry.add({"Sin"}, elementwise({.magnitude = within<-1, 1>, .sensitivity = kExact, .element = real_element<Op::kSin>}));
+  registry.add(
+      {"Cos"},
+      elementwise({.magnitude = within<-1, 1>, .sensitivity = kExact, .element = real_element<Op::kCos>}));
+  registry.add(
+      {"Sin"},
+      elementwise({.magnitude = within<-1, 1>, .sensitivity = kExact, .element = real_element<Op::kSin>}));
   registry.add({"Acos", "Asin"}, elementwise({.magnitude = within<-2, 4>, .sensitivity = kExact}));
   registry.add({"Acosh", "Atanh", "Tan"}, elementwise({.sensitivity = kExact}));
-  registry.add({"Ceil"}, elementwise({.magnitude = of_rising<std::ceil>, .sensitivity = kExact, .element = real_element<Op::kCeil>}));
-  registry.add({"Floor"}, elementwise({.magnitude = of_rising<std::floor>, .sensitivity = kExact, .element = real_element<Op::kFloor>}));
-  registry.add({"Round"}, elementwise({.magnitude = of_rising<std::nearbyint>, .sensitivity = kExact, .element = real_element<Op::kRound>}));
+  registry.add({"Ceil"}, elementwise({.magnitude = of_rising<std::ceil>,
+                                      .sensitivity = kExact,
+                                      .element = real_element<Op::kCeil>}));
+  registry.add({"Floor"}, elementwise({.magnitude = of_rising<std::floor>,
+                                       .sensitivity = kExact,
+                                       .element = real_element<Op::kFloor>}));
+  registry.add({"Round"}, elementwise({.magnitude = of_rising<std::nearbyint>,
+                                       .sensitivity = kExact,
+                                       .element = real_element<Op::kRound>}));
   registry.add({"Cosh", "Sinh"}, elementwise({.magnitude = of_hyperbolic}));
-  registry.add({"Log"},
-               elementwise({.magnitude = of_logarithm, .sensitivity = sensitive<Sensitivity::kLogarithm>, .element = real_element<Op::kLog>}));
+  registry.add({"Log"}, elementwise({.magnitude = of_logarithm,
+                                     .sensitivity = sensitive<Sensitivity::kLogarithm>,
+                                     .element = real_element<Op::kLog>}));
   registry.add({"HardSwish"}, elementwise({.magnitude = of_leaky, .element = hard_swish_element}));
   registry.add({"LeakyRelu alpha"}, elementwise({.magnitude = of_leaky, .element = leaky_element}));
-  registry.add({"Celu alpha", "Elu alpha", "Selu alpha gamma",
-                "Shrink bias lambd", "ThresholdedRelu alpha"},
+  registry.add({"Celu alpha", "Elu alpha", "Selu alpha gamma", "Shrink bias lambd", "ThresholdedRelu alpha"},
                elementwise({.magnitude = of_leaky}));
-  registry.add({"Gelu approximate=none|tanh"},
-               elementwise({.decompose = decompose_gelu, .raise = raise_gelu, .magnitude = of_gated, .element = gelu_rule}));
+  registry.add(
+      {"Gelu approximate=none|tanh"},
+      elementwise(
+          {.decompose = decompose_gelu, .raise = raise_gelu, .magnitude = of_gated, .element = gelu_rule}));
   registry.add(
       {"Mish"},
       elementwise({.workspace = copies_of_result<1>, .decompose = decompose_mish, .magnitude = of_gated}));
-  registry.add(
-      {"Swish alpha"},
-      elementwise({.workspace = copies_of_result<1>, .decompose = decompose_swish, .magnitude = of_gated, .element = swish_element}));
+  registry.add({"Swish alpha"}, elementwise({.workspace = copies_of_result<1>,
+                                             .decompose = decompose_swish,
+                                             .magnitude = of_gated,
+                                             .element = swish_element}));
 
   registry.add({"BiasGelu(2)", "FastGelu(2)", "Gelu"},
                of_runtime({.workspace = biased_workspace,
                            .decompose = decompose_gelu,
                            .raise = raise_gelu,
-                           .magnitude = of_gated, .element = gelu_rule}),
+                           .magnitude = of_gated,
+                           .element = gelu_rule}),
                kMicrosoftDomain);
-  registry.add({"QuickGelu alpha"}, of_runtime({.decompose = decompose_swish, .magnitude = of_gated, .element = swish_element}),
+  registry.add({"QuickGelu alpha"},
+               of_runtime({.decompose = decompose_swish, .magnitude = of_gated, .element = swish_element}),
                kMicrosoftDomain);
   registry.add({"BiasAdd(3)"},
                of_runtime({.magnitude = [](const Estimate& of) { return of[0] + of[1] + of[2]; }}),

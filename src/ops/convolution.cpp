@@ -197,7 +197,8 @@ Value* conv_channels_last(const Node& node, Builder& build, const MoveChannels& 
   Value* data = takes_patches && !is_pointwise ? patches_of(node, build) : moved(node.inputs[0]);
   Value* result = nullptr;
   if (is_pointwise || takes_patches) {
-    Value* matrix = build.transpose(build.reshape(weight, {weight->shape()[0], data->shape().back()}), {1, 0});
+    Value* matrix =
+        build.transpose(build.reshape(weight, {weight->shape()[0], data->shape().back()}), {1, 0});
     result = build.op("MatMul", {data, matrix});
   } else {
     build.model().opsets.try_emplace(kMicrosoftDomain, 1);

@@ -175,8 +175,9 @@ Scalar folded_element(Evaluation& at) {
 }
 
 Scalar negated(Evaluation& at, Scalar value) {
-  return has_real_operands(at) ? at.apply(Op::kNegate, {value})
-                               : at.confined(at.apply(Op::kTimes, {value, at.integer(-1)}), at.result().type());
+  return has_real_operands(at)
+             ? at.apply(Op::kNegate, {value})
+             : at.confined(at.apply(Op::kTimes, {value, at.integer(-1)}), at.result().type());
 }
 
 Scalar absolute_element(Evaluation& at) {
@@ -234,12 +235,15 @@ Scalar comparison_element(Evaluation& at) {
   return at.apply(kOnReals == Op::kLess ? Op::kBelow : Op::kSame, {a, b});
 }
 
-Scalar is_nan_element(Evaluation& at) { return at.negation(at.apply(Op::kEqual, {at.operand(0), at.operand(0)})); }
+Scalar is_nan_element(Evaluation& at) {
+  return at.negation(at.apply(Op::kEqual, {at.operand(0), at.operand(0)}));
+}
 
 Scalar is_inf_element(Evaluation& at) {
   const auto detects = [&](const char* attribute, double infinity) {
-    return at.node.get<int64_t>(attribute, 1) != 0 ? at.apply(Op::kEqual, {at.exact_operand(0), at.real(infinity)})
-                                                   : at.integer(0);
+    return at.node.get<int64_t>(attribute, 1) != 0
+               ? at.apply(Op::kEqual, {at.exact_operand(0), at.real(infinity)})
+               : at.integer(0);
   };
   return at.apply(Op::kOr, {detects("detect_negative", -INFINITY), detects("detect_positive", INFINITY)});
 }
@@ -250,7 +254,8 @@ Scalar cast_element(Evaluation& at) {
   const Scalar x = is_floating(to) ? at.operand(0) : at.exact_operand(0);
   if (to == DataType::kBool)
     return at.negation(is_real ? at.apply(Op::kEqual, {x, at.real(0)}) : at.negation(x));
-  return at.confined(is_real == is_floating(to) ? x : at.apply(is_real ? Op::kTruncate : Op::kToReal, {x}), to);
+  return at.confined(is_real == is_floating(to) ? x : at.apply(is_real ? Op::kTruncate : Op::kToReal, {x}),
+                     to);
 }
 
 Scalar where_element(Evaluation& at) {
@@ -281,44 +286,59 @@ void register_elementwise(Registry& registry) {
   registry.add({"BitwiseOr(2)", "Or(2)"}, elementwise({.element = folded_element<Op::kOr, Op::kOr>}));
   registry.add({"BitwiseXor(2)", "Xor(2)"}, elementwise({.element = folded_element<Op::kXor, Op::kXor>}));
   registry.add({"Not"}, elementwise({.element = [](Evaluation& at) { return at.negation(at.operand(0)); }}));
-  registry.add({"Identity"}, elementwise({.traits = kMoves, .magnitude = of_first, .arithmetic = kIdentity,
+  registry.add({"Identity"}, elementwise({.traits = kMoves,
+                                          .magnitude = of_first,
+                                          .arithmetic = kIdentity,
                                           .element = [](Evaluation& at) { return at.operand(0); }}));
-  registry.add({"Abs"}, elementwise({.magnitude = [](const Estimate& of) { return absolute(of[0]); }, .element = absolute_element}));
-  registry.add({"Neg"},
-               elementwise({.magnitude = [](const Estimate& of) { return -of[0]; }, .arithmetic = kNegate,
-                            .element = [](Evaluation& at) { return negated(at, at.operand(0)); }}));
+  registry.add({"Abs"}, elementwise({.magnitude = [](const Estimate& of) { return absolute(of[0]); },
+                                     .element = absolute_element}));
+  registry.add({"Neg"}, elementwise({.magnitude = [](const Estimate& of) { return -of[0]; },
+                                     .arithmetic = kNegate,
+                                     .element = [](Evaluation& at) { return negated(at, at.operand(0)); }}));
   constexpr auto kAdds = folded_element<Op::kAdd, Op::kPlus>;
   registry.add({"Add(2)"}, elementwise({.magnitude = of_sum, .arithmetic = kAdd, .element = kAdds}));
   constexpr auto kOfMany = [](const Estimate& of) { return either(of_sum(of), of_any(of)); };
   registry.add({"Mean(N)"}, elementwise({.magnitude = kOfMany}));
   registry.add({"Sum(N)"}, elementwise({.magnitude = kOfMany, .element = kAdds}));
   registry.add({"Sub(2)"}, elementwise({.magnitude = [](const Estimate& of) { return of[0] + -of[1]; },
-                                        .arithmetic = kSubtract, .element = difference_element}));
-  registry.add({"Mul(2)"}, elementwise({.magnitude = of_product, .arithmetic = kMultiply,
+                                        .arithmetic = kSubtract,
+                                        .element = difference_element}));
+  registry.add({"Mul(2)"}, elementwise({.magnitude = of_product,
+                                        .arithmetic = kMultiply,
                                         .element = folded_element<Op::kMultiply, Op::kTimes>}));
   registry.add({"Div(2)"},
                elementwise({.magnitude = [](const Estimate& of) { return of[0] * reciprocal(of[1]); },
                             .sensitivity = sensitive<Sensitivity::kDivisor, 1>,
-                            .arithmetic = kDivide, .element = quotient_element}));
+                            .arithmetic = kDivide,
+                            .element = quotient_element}));
   registry.add({"Reciprocal"}, elementwise({.magnitude = [](const Estimate& of) { return reciprocal(of[0]); },
                                             .sensitivity = sensitive<Sensitivity::kDivisor>,
-                                            .element = [](Evaluation& at) { return at.apply(Op::kDivide, {at.real(1), at.operand(0)}); }}));
-  registry.add({"Pow(2)"}, elementwise({.magnitude = of_power, .sensitivity = sensitivity_of_power, .element = power_element}));
+                                            .element =
+                                                [](Evaluation& at) {
+                                                  return at.apply(Op::kDivide, {at.real(1), at.operand(0)});
+                                                }}));
+  registry.add(
+      {"Pow(2)"},
+      elementwise({.magnitude = of_power, .sensitivity = sensitivity_of_power, .element = power_element}));
   registry.add({"Mod(2) fmod"},
                elementwise({.magnitude = [](const Estimate& of) { return either(of[1], -of[1]); },
-                            .sensitivity = sensitive<Sensitivity::kExact>, .element = modulo_element}));
+                            .sensitivity = sensitive<Sensitivity::kExact>,
+                            .element = modulo_element}));
   registry.add({"PRelu(2)"}, elementwise({.magnitude = [](const Estimate& of) {
                  return either(rising(of[0], [](double x) { return std::max(x, 0.0); }), of[0] * of[1]);
                }}));
+  registry.add({"Max(N)"}, elementwise({.traits = kMoves,
+                                        .magnitude = [](const Estimate& of) { return combined(of, larger); },
+                                        .element = folded_element<Op::kMax, Op::kMost>}));
+  registry.add({"Min(N)"}, elementwise({.traits = kMoves,
+                                        .magnitude = [](const Estimate& of) { return combined(of, smaller); },
+                                        .element = folded_element<Op::kMin, Op::kLeast>}));
   registry.add(
-      {"Max(N)"},
-      elementwise({.traits = kMoves, .magnitude = [](const Estimate& of) { return combined(of, larger); }, .element = folded_element<Op::kMax, Op::kMost>}));
-  registry.add(
-      {"Min(N)"},
-      elementwise({.traits = kMoves, .magnitude = [](const Estimate& of) { return combined(of, smaller); }, .element = folded_element<Op::kMin, Op::kLeast>}));
-  registry.add({"Clip(3)"}, elementwise({.traits = kMoves | Operator::kClamps, .magnitude = of_clip, .element = clip_element}));
+      {"Clip(3)"},
+      elementwise({.traits = kMoves | Operator::kClamps, .magnitude = of_clip, .element = clip_element}));
   const auto add_predicate = [&](const std::string& text, Scalar (*element)(Evaluation&)) {
-    registry.add({text}, elementwise({.infer = infer_predicate, .magnitude = of_no_reals, .element = element}));
+    registry.add({text},
+                 elementwise({.infer = infer_predicate, .magnitude = of_no_reals, .element = element}));
   };
   add_predicate("Equal(2)", comparison_element<Op::kEqual, false>);
   add_predicate("Greater(2)", comparison_element<Op::kLess, true>);
@@ -331,13 +351,15 @@ void register_elementwise(Registry& registry) {
   registry.add({"Where(3)"}, elementwise({.infer = infer_typed_by_second,
                                           .traits = kMoves,
                                           .workspace = where_workspace,
-                                          .magnitude = of_any, .element = where_element}));
+                                          .magnitude = of_any,
+                                          .element = where_element}));
   registry.add({"BitCast to"},
                elementwise({.infer = infer_cast, .sensitivity = sensitive<Sensitivity::kExact>}));
   Operator cast = elementwise({.infer = infer_cast,
                                .traits = kMoves | Operator::kConverts,
                                .magnitude = of_cast,
-                               .sensitivity = sensitivity_of_cast, .element = cast_element});
+                               .sensitivity = sensitivity_of_cast,
+                               .element = cast_element});
   registry.add({"Cast round_mode saturate to"}, cast);
   cast.infer = infer_typed_by_second;
   cast.decompose = decompose_cast_like;

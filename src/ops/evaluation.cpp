@@ -12,9 +12,10 @@ Scalar Evaluation::operand(size_t input) {
   for (size_t axis = shape.size() - own.size(); axis < shape.size(); ++axis) {
     const Expr size = own[at.size()];
     // Where only the run decides whether an axis is broadcast, its last position serves either way.
-    at.push_back(size == 1             ? 0
-                 : size == shape[axis] ? index[axis]
-                                       : position(apply(Op::kLeast, {integer(index[axis]), integer(size - 1)}), size));
+    at.push_back(size == 1 ? 0
+                 : size == shape[axis]
+                     ? index[axis]
+                     : position(apply(Op::kLeast, {integer(index[axis]), integer(size - 1)}), size));
   }
   return read(input, at);
 }
@@ -42,7 +43,8 @@ Scalar stretched_element(Evaluation& at) {
   for (const Stretch& stretch : stretches) {
     const size_t axis = from.size();
     const Expr moved = stretch.start + at.index[axis] * stretch.step;
-    from.push_back(stretch.step > 0 ? moved : at.position(at.integer(moved), at.node.inputs[0]->shape()[axis]));
+    from.push_back(stretch.step > 0 ? moved
+                                    : at.position(at.integer(moved), at.node.inputs[0]->shape()[axis]));
   }
   return at.read(0, from);
 }

@@ -11,7 +11,9 @@ namespace {
 std::vector<std::optional<Expr>> formulas_of(const program::Program& program, const Shape& sizes) {
   std::vector<std::optional<Expr>> all;
   for (const program::Step& step : program.steps) {
-    const auto operand = [&](size_t i) { return step.operands.at(i) >= 0 ? all[step.operands.at(i)] : std::nullopt; };
+    const auto operand = [&](size_t i) {
+      return step.operands.at(i) >= 0 ? all[step.operands.at(i)] : std::nullopt;
+    };
     const std::optional<Expr> a = operand(0);
     const std::optional<Expr> b = operand(1);
     std::optional<Expr>& formula = all.emplace_back();

@@ -119,7 +119,8 @@ Scalar filled_element(Evaluation& at) {
   if (value == nullptr) return at.real(0);
   const Fact fill = fact_of(*value);
   if (!fill.constant_scalar()) throw NotExpressible();
-  return is_floating(fill.type) ? at.real(*fill.constant_scalar()) : at.integer(fill.contents->at(0).numerator);
+  return is_floating(fill.type) ? at.real(*fill.constant_scalar())
+                                : at.integer(fill.contents->at(0).numerator);
 }
 
 Scalar triangle_element(Evaluation& at) {
@@ -130,7 +131,8 @@ Scalar triangle_element(Evaluation& at) {
   if (shift != nullptr) diagonal = at.apply(Op::kPlus, {diagonal, at.read(1, Shape(shift->rank(), 0))});
   const Scalar column = at.integer(at.index[rank - 1]);
   const bool is_upper = at.node.get<int64_t>("upper", 1) != 0;
-  const Scalar is_dropped = at.apply(Op::kBelow, {is_upper ? column : diagonal, is_upper ? diagonal : column});
+  const Scalar is_dropped =
+      at.apply(Op::kBelow, {is_upper ? column : diagonal, is_upper ? diagonal : column});
   return at.apply(Op::kSelect, {is_dropped, at.number(0, at.result().type()), at.operand(0)});
 }
 
@@ -221,20 +223,23 @@ void register_generators(Registry& registry) {
   registry.add({"ConstantOfShape value"}, {.infer = infer_constant_of_shape,
                                            .signature = free_factors,
                                            .retile = retile_constant_of_shape,
-                                           .magnitude = of_filled, .element = filled_element});
+                                           .magnitude = of_filled,
+                                           .element = filled_element});
   registry.add(
       {"Range(3)"},
       {.infer = infer_range,
        .signature = range_factors,
        .retile = retile_range,
        .magnitude = [](const Estimate& of) { return either(either(of[0], of[1]), Magnitude::exactly(0)); },
-       .sensitivity = [](const Node&, size_t) { return Sensitivity::kExact; }, .element = range_element});
+       .sensitivity = [](const Node&, size_t) { return Sensitivity::kExact; },
+       .element = range_element});
   registry.add({"Trilu(2) upper"}, {.infer = infer_same_shape,
                                     .signature = matrix_factors,
                                     .retile = retile_trilu,
                                     .traits = Operator::kMoves,
                                     .decompose = decompose_trilu,
-                                    .magnitude = of_any_or_zero, .element = triangle_element});
+                                    .magnitude = of_any_or_zero,
+                                    .element = triangle_element});
   registry.add({"EyeLike dtype k"}, {.infer = infer_like,
                                      .signature = matrix_factors,
                                      .retile = retile_eye,

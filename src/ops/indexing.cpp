@@ -64,11 +64,14 @@ Scalar gather_element(Evaluation& at) {
   const Shape& data = at.node.inputs[0]->shape();
   const int axis = axis_attribute(at.node, 0, at.node.inputs[0]->rank());
   const int end = axis + at.node.inputs[1]->rank();
-  const std::optional<int64_t> fixed = end == axis ? at.node.inputs[1]->fact.integers().value_or(Shape{kUnbounded})[0].constant() : std::nullopt;
+  const std::optional<int64_t> fixed =
+      end == axis ? at.node.inputs[1]->fact.integers().value_or(Shape{kUnbounded})[0].constant()
+                  : std::nullopt;
   const Expr row = fixed >= 0 && always_at_most(*fixed, data[axis] - 1)
                        ? Expr(*fixed)
                        : at.looked_up(at.read(1, dims_between(at.index, axis, end)), data[axis]);
-  return at.read(0, joined(joined(dims_between(at.index, 0, axis), {row}), dims_between(at.index, end, at.result().rank())));
+  return at.read(0, joined(joined(dims_between(at.index, 0, axis), {row}),
+                           dims_between(at.index, end, at.result().rank())));
 }
 
 Scalar gather_elements_element(Evaluation& at) {
@@ -277,14 +280,18 @@ void register_indexing(Registry& registry) {
                                     .traits = kMoves,
                                     .stretches = gather_stretches,
                                     .selections = gather_selections,
-                                    .magnitude = of_gathered, .element = gather_element});
+                                    .magnitude = of_gathered,
+                                    .element = gather_element});
   registry.add({"GatherElements(2) axis"}, {.infer = infer_gather_elements,
                                             .signature = gather_elements_factors,
                                             .traits = kMoves,
-                                            .magnitude = of_gathered, .element = gather_elements_element});
-  registry.add(
-      {"GatherND(2) batch_dims"},
-      {.infer = infer_gather_nd, .signature = gather_nd_factors, .traits = kMoves, .magnitude = of_gathered, .element = gather_nd_element});
+                                            .magnitude = of_gathered,
+                                            .element = gather_elements_element});
+  registry.add({"GatherND(2) batch_dims"}, {.infer = infer_gather_nd,
+                                            .signature = gather_nd_factors,
+                                            .traits = kMoves,
+                                            .magnitude = of_gathered,
+                                            .element = gather_nd_element});
   registry.add({"Scatter(3) axis", "ScatterElements(3) axis" + reduction},
                {.infer = infer_scatter_elements,
                 .signature = scatter_elements_factors,

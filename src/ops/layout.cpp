@@ -238,7 +238,8 @@ Operator reshaping(void (*infer)(Infer&)) {
   return {.infer = infer,
           .retile = retile_reshape,
           .traits = Operator::kReshapes | Operator::kMoves,
-          .magnitude = of_first, .element = reshaped_element};
+          .magnitude = of_first,
+          .element = reshaped_element};
 }
 
 }  // namespace
@@ -252,19 +253,22 @@ void register_layouts(Registry& registry) {
   registry.add({"Transpose perm"}, {.infer = infer_transpose,
                                     .signature = transpose_factors,
                                     .traits = kMoves | Operator::kPermutes,
-                                    .magnitude = of_first, .element = transposed_element});
+                                    .magnitude = of_first,
+                                    .element = transposed_element});
   registry.add(
       {"Expand(2)"},
       {.infer = infer_expand,
        .signature = expand_factors,
        .retile = [](Tile& tile) { return Values{tile.build.expand(tile.inputs[0], tile.shapes[0])}; },
        .traits = kMoves | Operator::kRepeats,
-       .magnitude = of_first, .element = [](Evaluation& at) { return at.operand(0); }});
+       .magnitude = of_first,
+       .element = [](Evaluation& at) { return at.operand(0); }});
   registry.add({"Tile(2)"}, {.infer = infer_tile,
                              .signature = tile_factors,
                              .retile = retile_tile,
                              .traits = kMoves,
-                             .magnitude = of_first, .element = tiled_element});
+                             .magnitude = of_first,
+                             .element = tiled_element});
   registry.add({"DepthToSpace blocksize mode=CRD|DCR"}, {.infer = infer_blocks<true>,
                                                          .signature = block_factors<true>,
                                                          .traits = kMoves,

@@ -16,7 +16,8 @@ std::optional<Progression> progression_in(const Tensor& tensor) {
   if (!std::ranges::all_of(all, is_moderate)) return std::nullopt;
   const int64_t step = all.size() > 1 ? all[1] - all[0] : 0;
   const auto breaks = [&](int64_t a, int64_t b) { return b - a != step; };
-  return std::ranges::adjacent_find(all, breaks) == all.end() ? std::optional(Progression{all[0], step}) : std::nullopt;
+  return std::ranges::adjacent_find(all, breaks) == all.end() ? std::optional(Progression{all[0], step})
+                                                              : std::nullopt;
 }
 
 std::optional<Expr> only_integer(const Value& value) {
@@ -27,7 +28,8 @@ std::optional<Expr> only_integer(const Value& value) {
 std::optional<Progression> follow(const Value& value, const Model& model, Domain& domain, int depth) {
   if (is_constant_weight(value, model)) return progression_in(value.initializer.value());
   const Node* node = value.producer;
-  if (depth == kMaxDepth || node == nullptr || why_opaque(*node) || !shapes_known(*node) || node->outputs.size() != 1)
+  if (depth == kMaxDepth || node == nullptr || why_opaque(*node) || !shapes_known(*node) ||
+      node->outputs.size() != 1)
     return std::nullopt;
   if (node->is("Range")) {
     const std::optional<Expr> start = only_integer(*node->inputs[0]);
@@ -42,9 +44,11 @@ std::optional<Progression> follow(const Value& value, const Model& model, Domain
     const std::optional<Progression> before = added ? first() : std::nullopt;
     return before && added ? std::optional(Progression{before->start + *added, before->step}) : std::nullopt;
   }
-  const std::optional<Progression> whole = op.stretches != nullptr && node->inputs[0]->rank() == 1 ? first() : std::nullopt;
+  const std::optional<Progression> whole =
+      op.stretches != nullptr && node->inputs[0]->rank() == 1 ? first() : std::nullopt;
   const std::vector<Stretch> taken = whole ? op.stretches(*node, 0, domain) : std::vector<Stretch>();
-  if (!whole || taken.empty() || !is_moderate(taken[0].step) || !is_moderate(whole->step * taken[0].step)) return std::nullopt;
+  if (!whole || taken.empty() || !is_moderate(taken[0].step) || !is_moderate(whole->step * taken[0].step))
+    return std::nullopt;
   return Progression{whole->start + taken[0].start * whole->step, whole->step * taken[0].step};
 }
 

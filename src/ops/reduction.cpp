@@ -65,7 +65,8 @@ Scalar folded_row(Evaluation& at, Op op, int power = 1) {
   const Integers axes = reduced_axes(at.node);
   const int rank = at.node.inputs[0]->rank();
   const int first = rank - static_cast<int>(axes.size());
-  if (axes.empty() || std::ranges::min(axes) != first || std::ranges::max(axes) != rank - 1) throw NotExpressible();
+  if (axes.empty() || std::ranges::min(axes) != first || std::ranges::max(axes) != rank - 1)
+    throw NotExpressible();
   return at.reduce(op, at.index, first, [&](const Shape& index) {
     const Scalar x = at.read(0, index);
     return power == 1 ? x : at.apply(Op::kMultiply, {x, x});
@@ -287,25 +288,39 @@ void register_reductions(Registry& registry) {
   const Fold recipe = {fold_recipe, finish_recipe, neutral_sum};
   const Fold mean = {fold_mean, finish_narrowed, neutral_sum};
   registry.add({over_axes("ReduceL1")}, reduction({.fold = recipe, .traits = kWide, .magnitude = of_sum<1>}));
-  registry.add({over_axes("ReduceL2")},
-               reduction({.fold = recipe, .traits = kWide, .magnitude = of_sum<2, true>, .element = [](Evaluation& at) { return at.apply(Op::kSqrt, {folded_row(at, Op::kRowSum, 2)}); }}));
-  registry.add({over_axes("ReduceSumSquare")},
-               reduction({.fold = recipe, .traits = kWide, .magnitude = of_sum<2>, .element = [](Evaluation& at) { return folded_row(at, Op::kRowSum, 2); }}));
+  registry.add(
+      {over_axes("ReduceL2")},
+      reduction(
+          {.fold = recipe, .traits = kWide, .magnitude = of_sum<2, true>, .element = [](Evaluation& at) {
+             return at.apply(Op::kSqrt, {folded_row(at, Op::kRowSum, 2)});
+           }}));
+  registry.add(
+      {over_axes("ReduceSumSquare")},
+      reduction({.fold = recipe, .traits = kWide, .magnitude = of_sum<2>, .element = [](Evaluation& at) {
+                   return folded_row(at, Op::kRowSum, 2);
+                 }}));
   registry.add({over_axes("ReduceLogSum")}, reduction({.fold = recipe,
                                                        .traits = kWide,
                                                        .magnitude = of_logarithm,
                                                        .sensitivity = sensitive<Sensitivity::kLogarithm>}));
   registry.add({over_axes("ReduceProd")}, reduction({.infer = infer_reduce_with_contents, .fold = recipe}));
-  registry.add({over_axes("ReduceSum")}, reduction({.infer = infer_reduce_with_contents,
-                                                    .fold = recipe,
-                                                    .traits = kWide,
-                                                    .magnitude = of_sum<0>,
-                                                    .arithmetic = kSum, .element = [](Evaluation& at) { return folded_row(at, Op::kRowSum); }}));
-  registry.add({over_axes("ReduceMean")},
-               reduction({.fold = mean, .traits = kWide, .magnitude = of_mean, .arithmetic = kMean, .element = mean_element}));
-  registry.add(
-      {over_axes("ReduceMax")},
-      reduction({.infer = infer_reduce_with_contents, .fold = extremum<true>(), .magnitude = of_extremum, .element = [](Evaluation& at) { return folded_row(at, Op::kRowMax); }}));
+  registry.add({over_axes("ReduceSum")},
+               reduction({.infer = infer_reduce_with_contents,
+                          .fold = recipe,
+                          .traits = kWide,
+                          .magnitude = of_sum<0>,
+                          .arithmetic = kSum,
+                          .element = [](Evaluation& at) { return folded_row(at, Op::kRowSum); }}));
+  registry.add({over_axes("ReduceMean")}, reduction({.fold = mean,
+                                                     .traits = kWide,
+                                                     .magnitude = of_mean,
+                                                     .arithmetic = kMean,
+                                                     .element = mean_element}));
+  registry.add({over_axes("ReduceMax")},
+               reduction({.infer = infer_reduce_with_contents,
+                          .fold = extremum<true>(),
+                          .magnitude = of_extremum,
+                          .element = [](Evaluation& at) { return folded_row(at, Op::kRowMax); }}));
   registry.add(
       {over_axes("ReduceMin")},
       reduction({.infer = infer_reduce_with_contents, .fold = extremum<false>(), .magnitude = of_extremum}));

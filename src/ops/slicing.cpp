@@ -378,14 +378,17 @@ Scalar pad_element(Evaluation& at) {
   const Shape pads = pads_of(Infer(at.node, at.domain));
   if (!std::ranges::all_of(pads, [](Expr pad) { return always_at_most(0, pad); })) throw NotExpressible();
   const Value* given = at.node.input(2);
-  const Scalar fill = given != nullptr ? at.read(2, Shape(given->rank(), 0)) : at.number(0, at.result().type());
+  const Scalar fill =
+      given != nullptr ? at.read(2, Shape(given->rank(), 0)) : at.number(0, at.result().type());
   const auto filled = [&](Expr) { return fill; };
   const size_t rank = at.index.size();
   const std::function<Scalar(Shape)> within = [&](Shape from) {
     const size_t axis = from.size();
     if (axis == rank) return at.read(0, from);
     const auto inside = [&](Expr position) { return within(joined(from, {position})); };
-    return at.piecewise(at.index[axis], {{pads[axis], filled}, {at.node.inputs[0]->shape()[axis], inside}, {pads[axis + rank], filled}});
+    return at.piecewise(
+        at.index[axis],
+        {{pads[axis], filled}, {at.node.inputs[0]->shape()[axis], inside}, {pads[axis + rank], filled}});
   };
   return within({});
 }
@@ -410,7 +413,8 @@ void register_slicing(Registry& registry) {
                               .traits = kMoves,
                               .stretches = slice_stretches,
                               .selections = slice_selections,
-                              .magnitude = of_first, .element = stretched_element});
+                              .magnitude = of_first,
+                              .element = stretched_element});
   registry.add({"Split(2->N) axis num_outputs split"}, {.infer = infer_split,
                                                         .signature = split_factors,
                                                         .traits = kMoves,
@@ -418,15 +422,20 @@ void register_slicing(Registry& registry) {
                                                         // It cannot be cut along its own axis.
                                                         .open = decompose_split,
                                                         .stretches = split_stretches,
-                                                        .magnitude = of_first, .element = stretched_element});
+                                                        .magnitude = of_first,
+                                                        .element = stretched_element});
   registry.add({"Concat(N) axis"}, {.infer = infer_concat,
                                     .signature = concat_factors,
                                     .retile = retile_concat,
                                     .traits = kMoves,
                                     .channels_last = concat_channels_last,
-                                    .magnitude = of_any, .element = concat_element});
-  registry.add({"Pad(4) mode=constant|edge|reflect|wrap"},
-               {.infer = infer_pad, .signature = pad_factors, .traits = kMoves, .magnitude = of_any_or_zero, .element = pad_element});
+                                    .magnitude = of_any,
+                                    .element = concat_element});
+  registry.add({"Pad(4) mode=constant|edge|reflect|wrap"}, {.infer = infer_pad,
+                                                            .signature = pad_factors,
+                                                            .traits = kMoves,
+                                                            .magnitude = of_any_or_zero,
+                                                            .element = pad_element});
   registry.add({"CenterCropPad(2) axes"},
                {.infer = infer_center_crop_pad, .traits = kMoves, .magnitude = of_any_or_zero});
 }

@@ -41,7 +41,8 @@ Scalar softmax_element(Evaluation& at) {
   const Integers axes = softmax_axes(at.node);
   if (axes.back() + 1 != at.result().rank()) throw NotExpressible();
   const auto first = static_cast<int>(axes.front());
-  const Scalar top = at.reduce(Op::kRowMax, at.index, first, [&](const Shape& index) { return at.read(0, index); });
+  const Scalar top =
+      at.reduce(Op::kRowMax, at.index, first, [&](const Shape& index) { return at.read(0, index); });
   const auto weight = [&](const Shape& index) {
     return at.apply(Op::kExp, {at.apply(Op::kSubtract, {at.read(0, index), top})});
   };

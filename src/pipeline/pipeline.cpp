@@ -4,13 +4,13 @@
 
 #include <algorithm>
 
-#include "analysis/least_shapes.h"
 #include "analysis/inference.h"
+#include "analysis/least_shapes.h"
 #include "io/onnx_checker.h"
 #include "io/read.h"
 #include "io/write.h"
-#include "ops/operator.h"
 #include "lower/device_gaps.h"
+#include "ops/operator.h"
 #include "pipeline/advice.h"
 #include "pipeline/trtexec.h"
 #include "profile/parse.h"
@@ -138,10 +138,13 @@ Fitted rewrite(ModelFile& source, const Profile& given, const FitResult& result,
 
 void warn_of_the_host(Model& model, FitResult& result) {
   if (result.limits.target.device_gaps.absent.empty()) return;
-  const std::vector<std::string> nodes = left_to_the_host(model, infer(model, result.profile), result.limits.target);
+  const std::vector<std::string> nodes =
+      left_to_the_host(model, infer(model, result.profile), result.limits.target);
   if (nodes.empty()) return;
-  result.warnings.push_back(fmt::format("in {}, {}, so a large tensor is copied to the host{}; export it in other operators",
-                                        result.limits.target.name, nodes.front(), nodes.size() > 1 ? fmt::format(", as for {} more", nodes.size() - 1) : ""));
+  result.warnings.push_back(
+      fmt::format("in {}, {}, so a large tensor is copied to the host{}; export it in other operators",
+                  result.limits.target.name, nodes.front(),
+                  nodes.size() > 1 ? fmt::format(", as for {} more", nodes.size() - 1) : ""));
 }
 
 void warn_of_one_shape(const Model& model, FitResult& result) {

@@ -76,18 +76,17 @@ struct OpInfo {
   std::string_view expression = {};
 };
 
-inline constexpr std::array kOps = {
-    OpInfo{"integer", 0, Class::kOwn, Class::kInteger, true},
-    OpInfo{"real", 0, Class::kOwn, Class::kReal, true},
-    OpInfo{"size", 0, Class::kOwn, Class::kInteger, true},
-    OpInfo{"coordinate", 0, Class::kOwn, Class::kInteger, true},
-    OpInfo{"load", 2, Class::kInteger, Class::kOwn, true},
-    OpInfo{"select", 3, Class::kOwn, Class::kOwn},
-    OpInfo{"row_sum", 1, Class::kReal, Class::kReal},
-    OpInfo{"row_max", 1, Class::kOwn, Class::kOwn},
+inline constexpr std::array kOps = {OpInfo{"integer", 0, Class::kOwn, Class::kInteger, true},
+                                    OpInfo{"real", 0, Class::kOwn, Class::kReal, true},
+                                    OpInfo{"size", 0, Class::kOwn, Class::kInteger, true},
+                                    OpInfo{"coordinate", 0, Class::kOwn, Class::kInteger, true},
+                                    OpInfo{"load", 2, Class::kInteger, Class::kOwn, true},
+                                    OpInfo{"select", 3, Class::kOwn, Class::kOwn},
+                                    OpInfo{"row_sum", 1, Class::kReal, Class::kReal},
+                                    OpInfo{"row_max", 1, Class::kOwn, Class::kOwn},
 #define ONNXFIT_INFO(op, name, operands, takes, gives, expression) \
   OpInfo{name, operands, Class::k##takes, Class::k##gives, false, #expression},
-    ONNXFIT_ARITHMETIC(ONNXFIT_INFO)
+                                    ONNXFIT_ARITHMETIC(ONNXFIT_INFO)
 #undef ONNXFIT_INFO
 };
 

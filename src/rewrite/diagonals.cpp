@@ -20,7 +20,8 @@ struct Distances {
 };
 
 std::optional<Distances> distances_in(const Node& node, const Context& context) {
-  if (arithmetic_of(&node) != Operator::Arithmetic::kSubtract || !shapes_known(node) || node.output()->type() != DataType::kInt64)
+  if (arithmetic_of(&node) != Operator::Arithmetic::kSubtract || !shapes_known(node) ||
+      node.output()->type() != DataType::kInt64)
     return std::nullopt;
   const Expr first = product(node.inputs[0]->shape());
   const Expr second = product(node.inputs[1]->shape());
@@ -37,26 +38,38 @@ Value* single(Value* value) {
   return value->fact.shape && product(value->shape()) == 1 ? value : nullptr;
 }
 
-bool is_lookup(const Node& node) { return node.is("Gather") && node.get<int64_t>("axis") == 0 && node.inputs[0]->rank() == 2; }
+bool is_lookup(const Node& node) {
+  return node.is("Gather") && node.get<int64_t>("axis") == 0 && node.inputs[0]->rank() == 2;
+}
 
 }  // namespace
 
-void tabulate_diagonals(const Context& context, Graph& graph, const std::function<bool(const Value&)>& is_wanted) {
+void tabulate_diagonals(const Context& context, Graph& graph,
+                        const std::function<bool(const Value&)>& is_wanted) {
   std::deque<Distances> all;
   std::unordered_map<const Value*, Distances*> roots;
   for (const Node* node : graph.nodes) {
-    if (why_opaque(*node) || !shapes_known(*node) || node->outputs.size() != 1 || node->inputs.empty()) continue;
-    const auto known = std::ranges::find_if(node->inputs, [&](const Value* input) { return roots.contains(input); });
+    if (why_opaque(*node) || !shapes_known(*node) || node->outputs.size() != 1 || node->inputs.empty())
+      continue;
+    const auto known =
+        std::ranges::find_if(node->inputs, [&](const Value* input) { return roots.contains(input); });
     if (known == node->inputs.end()) {
-      const std::optional<Distances> found = is_wanted(*node->output()) ? distances_in(*node, context) : std::nullopt;
+      const std::optional<Distances> found =
+          is_wanted(*node->output()) ? distances_in(*node, context) : std::nullopt;
       if (found) roots[node->output()] = &all.emplace_back(*found);
       continue;
     }
     Distances* root = roots.at(*known);
-    const auto is_inside = [&](const Value* input) { return roots.contains(input) && roots.at(input) == root && input->shape() == root->matrix->shape(); };
-    const auto is_plain = [&](Value* input) { return input == nullptr || is_inside(input) || single(input) != nullptr; };
+    const auto is_inside = [&](const Value* input) {
+      return roots.contains(input) && roots.at(input) == root && input->shape() == root->matrix->shape();
+    };
+    const auto is_plain = [&](Value* input) {
+      return input == nullptr || is_inside(input) || single(input) != nullptr;
+    };
     const bool follows = is_lookup(*node) ? is_inside(node->inputs[1]) && !roots.contains(node->inputs[0])
-                                          : has_trait(node, Operator::kElementwise) && node->output()->shape() == root->matrix->shape() && std::ranges::all_of(node->inputs, is_plain);
+                                          : has_trait(node, Operator::kElementwise) &&
+                                                node->output()->shape() == root->matrix->shape() &&
+                                                std::ranges::all_of(node->inputs, is_plain);
     if (!follows) continue;
     roots[node->output()] = root;
     root->nodes.push_back(node);
@@ -66,23 +79,33 @@ void tabulate_diagonals(const Context& context, Graph& graph, const std::functio
   for (const Distances& root : all) {
     const int64_t elements = elements_of(root.matrix->fact, over_profile(context.domain));
     if (std::ssize(root.nodes) >= kLeastNodes &&
-        context.journal.admit({"algebra", "computed a matrix once for each diagonal", Numerics::kSameArithmetic, root.matrix->name, elements, context.domain.ranges().upper(root.count)}))
+        context.journal.admit({"algebra", "computed a matrix once for each diagonal",
+                               Numerics::kSameArithmetic, root.matrix->name, elements,
+                               context.domain.ranges().upper(root.count)}))
       tables[root.matrix] = nullptr;
   }
   if (tables.empty()) return;
   const Uses uses(graph);
   replace_nodes(context.model, context.domain, graph, [&](const Node& node, Builder& build) {
     const auto found = roots.find(node.output());
-    if (found == roots.end() || found->second->matrix == node.output() || !tables.contains(found->second->matrix)) return Values();
+    if (found == roots.end() || found->second->matrix == node.output() ||
+        !tables.contains(found->second->matrix))
+      return Values();
     const Distances& root = *found->second;
     if (tables.at(root.matrix) == nullptr) tables[root.matrix] = build.range(root.least, root.count);
     Values inputs = node.inputs;
     for (Value*& input : inputs) {
-      if (input != nullptr) input = tables.contains(input) ? tables.at(input) : is_lookup(node) ? input : build.reshape(single(input), {});
+      if (input != nullptr)
+        input = tables.contains(input) ? tables.at(input)
+                : is_lookup(node)      ? input
+                                       : build.reshape(single(input), {});
     }
     Value* table = tables[node.output()] = build.clone(node, inputs)[0];
-    Value* places = build.once({root.matrix}, "diagonals", [&] { return Values{build.op("Sub", {root.matrix, build.scalar(root.least)})}; })[0];
-    if (!is_lookup(node) || !has_trait(uses.only(node.output()), Operator::kPermutes)) return Values{build.op("Gather", {table, places})};
+    Value* places = build.once({root.matrix}, "diagonals", [&] {
+      return Values{build.op("Sub", {root.matrix, build.scalar(root.least)})};
+    })[0];
+    if (!is_lookup(node) || !has_trait(uses.only(node.output()), Operator::kPermutes))
+      return Values{build.op("Gather", {table, places})};
     // The reader's transpose then cancels.
     Value* by_column = build.op("Gather", {build.transpose(table, {1, 0}), places}, {{"axis", int64_t{1}}});
     Integers order = axes_between(1, by_column->rank());

@@ -6,6 +6,7 @@
 
 namespace onnxfit {
 
-void tabulate_diagonals(const Context& context, Graph& graph, const std::function<bool(const Value&)>& is_wanted);
+void tabulate_diagonals(const Context& context, Graph& graph,
+                        const std::function<bool(const Value&)>& is_wanted);
 
 }  // namespace onnxfit

@@ -20,18 +20,23 @@ struct Assignment {
 };
 
 std::optional<Assignment> assignment_of(const Node* node, const Context& context) {
-  if (!has_trait(node, Operator::kScatters) || !shapes_known(*node) || node->get<std::string>("reduction", "none") != "none")
+  if (!has_trait(node, Operator::kScatters) || !shapes_known(*node) ||
+      node->get<std::string>("reduction", "none") != "none")
     return std::nullopt;
   const Shape& indices = node->inputs[1]->shape();
-  if (indices.size() != 2 || indices[1] != 1 || node->inputs[0]->rank() != node->inputs[2]->rank()) return std::nullopt;
+  if (indices.size() != 2 || indices[1] != 1 || node->inputs[0]->rank() != node->inputs[2]->rank())
+    return std::nullopt;
   const std::optional<Progression> places = progression_of(*node->inputs[1], context.model, context.domain);
   if (!places) return std::nullopt;
-  const Assignment found = {node->inputs[0], node->inputs[2], places->start, indices[0], indices[0] == 1 ? 1 : places->step};
+  const Assignment found = {node->inputs[0], node->inputs[2], places->start, indices[0],
+                            indices[0] == 1 ? 1 : places->step};
   const Expr size = found.data->shape().at(0);
   Domain& domain = context.domain;
-  const bool is_regular = found.step == 1 ? domain.assume_at_most(0, found.start) && domain.assume_at_most(found.start + found.count, size)
-                                          : found.step > 1 && found.step <= kMaxStep && found.start.constant() >= 0 &&
-                                                found.start.constant() < found.step && domain.assume_equal(found.count * found.step, size);
+  const bool is_regular =
+      found.step == 1
+          ? domain.assume_at_most(0, found.start) && domain.assume_at_most(found.start + found.count, size)
+          : found.step > 1 && found.step <= kMaxStep && found.start.constant() >= 0 &&
+                found.start.constant() < found.step && domain.assume_equal(found.count * found.step, size);
   return is_regular ? std::optional(found) : std::nullopt;
 }
 
@@ -39,7 +44,8 @@ std::optional<Assignment> assignment_of(const Node* node, const Context& context
 Integers order_of(const Value& updates, Domain& domain) {
   Integers order = axes_between(0, updates.rank());
   if (!has_trait(updates.producer, Operator::kPermutes)) return order;
-  for (const Factor& factor : signature_of(*updates.producer, domain)) order[factor.input(0)] = factor.output();
+  for (const Factor& factor : signature_of(*updates.producer, domain))
+    order[factor.input(0)] = factor.output();
   return order;
 }
 
@@ -72,7 +78,8 @@ Value* joined_pieces(Builder& build, const Assignment& last, const Assignments& 
     Shape whole = grouped;
     whole[axis + 1] = last.step;
     for (int64_t i = 0; i < last.step; ++i) {
-      if (slots[i] == nullptr) slots[i] = build.slice(build.reshape(build.transpose(data, order), whole), axis + 1, i, 1);
+      if (slots[i] == nullptr)
+        slots[i] = build.slice(build.reshape(build.transpose(data, order), whole), axis + 1, i, 1);
     }
     whole.erase(whole.begin() + axis + 1);
     whole[axis] = size;
@@ -85,13 +92,16 @@ Value* joined_pieces(Builder& build, const Assignment& last, const Assignments& 
 
 }  // namespace
 
-void join_regular_scatters(const Context& context, Graph& graph, const std::function<bool(const Value&)>& is_wanted) {
+void join_regular_scatters(const Context& context, Graph& graph,
+                           const std::function<bool(const Value&)>& is_wanted) {
   Assignments found;
   for (const Node* node : graph.nodes) {
     if (!has_trait(node, Operator::kScatters) || !is_wanted(*node->output())) continue;
     const std::optional<Assignment> assignment = assignment_of(node, context);
     const int64_t elements = elements_of(node->output()->fact, over_profile(context.domain));
-    if (assignment && context.journal.admit({"layout", "turned a scatter into slices", Numerics::kSameArithmetic, node->output()->name, elements, elements}))
+    if (assignment &&
+        context.journal.admit({"layout", "turned a scatter into slices", Numerics::kSameArithmetic,
+                               node->output()->name, elements, elements}))
       found.emplace(node->output(), *assignment);
   }
   if (found.empty()) return;

@@ -6,6 +6,7 @@
 namespace onnxfit {
 
 // Turns the scatters that are `wanted`, and whose indices count in equal steps, into slices and joins.
-void join_regular_scatters(const Context& context, Graph& graph, const std::function<bool(const Value&)>& is_wanted);
+void join_regular_scatters(const Context& context, Graph& graph,
+                           const std::function<bool(const Value&)>& is_wanted);
 
 }  // namespace onnxfit

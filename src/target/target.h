@@ -29,8 +29,8 @@ struct FusedAttention {
   bool causal = false;
   bool masks = false;
   int64_t masked_length_multiple = 1;  // with a mask, it avoids the scores only for such numbers of queries
-  bool widens = false;  // it has a kernel only for float32, so the other types are cast
-  bool faster = false;  // than the plain operators, so it is used even where they fit
+  bool widens = false;                 // it has a kernel only for float32, so the other types are cast
+  bool faster = false;                 // than the plain operators, so it is used even where they fit
 };
 
 // What a parser demands of one operator. A bound of 0 is no bound.
@@ -61,7 +61,8 @@ struct TensorRt {
 struct DeviceGaps {
   std::vector<std::string> absent;
   std::map<std::string, int> max_opset;
-  std::map<std::string, std::vector<std::string>> types;  // by type: the operators that lack it, but have float32
+  std::map<std::string, std::vector<std::string>>
+      types;  // by type: the operators that lack it, but have float32
 };
 
 struct Target {

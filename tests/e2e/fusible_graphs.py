@@ -235,7 +235,9 @@ def segments(g, q, k, keys, heads):
 
 
 def slopes(g, q, k, keys, heads):
-    return g.Mul(g.real(g.Min(g.Abs(distances(g, q, k)), np.int64(64))), -(0.5 ** np.arange(3, heads + 3))[:, None, None])
+    return g.Mul(
+        g.real(g.Min(g.Abs(distances(g, q, k)), np.int64(64))), -(0.5 ** np.arange(3, heads + 3))[:, None, None]
+    )
 
 
 def row_and_column(g, q, k, keys, heads):
@@ -244,7 +246,9 @@ def row_and_column(g, q, k, keys, heads):
 
 def table(g, q, k, keys, heads):
     apart = distances(g, q, k)
-    near = g.Where(g.Less(g.Abs(apart), np.int64(4)), g.Abs(apart), g.Add(g.Div(g.Abs(apart), np.int64(9)), np.int64(4)))
+    near = g.Where(
+        g.Less(g.Abs(apart), np.int64(4)), g.Abs(apart), g.Add(g.Div(g.Abs(apart), np.int64(9)), np.int64(4))
+    )
     side = g.Mul(g.Cast(g.Greater(apart, np.int64(0)), to=TensorProto.INT64), np.int64(16))
     return g.Transpose(g.Gather(g.noise(32, heads), g.Add(g.Min(near, np.int64(15)), side)), perm=[2, 0, 1])
 

@@ -19,7 +19,11 @@ COMPILER = Path(os.environ.get("ONNXFIT_COMPILE_PROGRAMS", ROOT / "build/kernels
 TOLERANCES = {np.float32: 2e-5, np.float16: 4e-3, ml_dtypes.bfloat16: 3e-2}
 FAMILIES = {
     "regions": (add_region, 8, [{"b": 1, "n": 1, "m": 2}, {"b": 3, "n": 37, "m": 16}]),
-    "attention": (add_attention, 3, [{"b": 2, "n": 3, "m": 1100}, {"b": 2, "n": 450, "m": 333}]),
+    "attention": (
+        add_attention,
+        3,
+        [{"b": 2, "n": 3, "m": 1100}, {"b": 2, "n": 450, "m": 333}, {"b": 1, "n": 21, "m": 40}],
+    ),
 }
 
 
@@ -58,7 +62,9 @@ def relative_error(got, want):
 @pytest.fixture(scope="session", params=["cpu", "cuda"])
 def provider(request, cli):
     if request.param == "cuda":
-        probe = cli("bench", example("netvlad"), "--shapes=x:1x512x32x32", "--provider", "cuda", "--runs", 1, status=None)
+        probe = cli(
+            "bench", example("netvlad"), "--shapes=x:1x512x32x32", "--provider", "cuda", "--runs", 1, status=None
+        )
         if probe.returncode != 0:
             pytest.skip("needs a CUDA card, and ONNX Runtime's provider for it")
     return request.param
@@ -89,7 +95,9 @@ def test_kernels_and_fallbacks_agree_with_float64(cli, tmp_path, provider, famil
 
 
 @pytest.mark.skipif(not COMPILER.exists(), reason="needs the CUDA toolkit")
-@pytest.mark.parametrize(("family", "seed", "capability"), [("regions", 2, 80), ("attention", 0, 90), ("attention", 3, 86)])
+@pytest.mark.parametrize(
+    ("family", "seed", "capability"), [("regions", 2, 80), ("attention", 0, 90), ("attention", 3, 86)]
+)
 def test_generated_kernels_compile_without_a_card(cli, tmp_path, family, seed, capability):
     programs = programs_in(fit(cli, build(family, seed), tmp_path, "--target", "ort-cuda"))
     done = subprocess.run([COMPILER, str(capability)], input=b"\n".join(programs), capture_output=True)

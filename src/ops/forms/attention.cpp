@@ -113,7 +113,9 @@ Signature kernel_attention_factors(const Node& node, Domain& domain) {
   Signature usable;
   for (Factor& factor : factors) {
     for (const Value* mask : {attention.mask.bias, attention.mask.keep}) {
-      const auto axis = mask != nullptr ? broadcast_axis(mask->shape(), attention.scores(), factor.input(0), domain) : kNoAxis;
+      const auto axis = mask != nullptr
+                            ? broadcast_axis(mask->shape(), attention.scores(), factor.input(0), domain)
+                            : kNoAxis;
       if (axis) factor.inputs.push_back(*axis);
     }
     if (factor.inputs.size() == kSources) usable.push_back(factor);
@@ -168,7 +170,8 @@ Value* Attention::blind_queries(Builder& build) const {
 std::optional<KernelAttention> KernelAttention::of(const Node* node) {
   if (!is_form(node, "KernelAttention")) return std::nullopt;
   const auto sources = std::span(node->inputs).subspan(std::min(kSources, node->inputs.size()));
-  return KernelAttention{attention_in(*node), node->get<int64_t>("recipe", -1), {sources.begin(), sources.end()}};
+  return KernelAttention{
+      attention_in(*node), node->get<int64_t>("recipe", -1), {sources.begin(), sources.end()}};
 }
 
 Value* KernelAttention::emit(Builder& build) const {
@@ -185,7 +188,8 @@ Value* KernelAttention::emit(Builder& build) const {
 void register_attention_form(Registry& registry) {
   constexpr auto kWork = [](const Node& node, Domain&) { return 2 * node.inputs[1]->shape()[2]; };
   registry.add({"KernelAttention(N) causal fill recipe scale zeroes"},
-               {.infer = infer_kernel_attention, .signature = kernel_attention_factors, .work = kWork}, kFormDomain);
+               {.infer = infer_kernel_attention, .signature = kernel_attention_factors, .work = kWork},
+               kFormDomain);
   registry.add({"Attention(5) causal fill origin scale softcap softmax_type zeroes"},
                {.infer = infer_attention,
                 .work = kWork,

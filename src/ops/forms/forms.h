@@ -86,7 +86,8 @@ struct KernelAttention {
   Value* emit(Builder& build) const;
 
   Attention attention;
-  // If not negative, it has no mask yet: this says which nodes compute that from `sources`, to whoever made it.
+  // If not negative, it has no mask yet: this says which nodes compute that from `sources`, to whoever made
+  // it.
   int64_t recipe = -1;
   Values sources = {};
 };

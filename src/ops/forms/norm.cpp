@@ -81,9 +81,11 @@ Scalar Norm::element(Evaluation& at) const {
   const auto count = product(dims_between(x->shape(), first, x->rank())).constant();
   if (!count || axes != axes_between(first, x->rank())) throw NotExpressible();
   const auto mean_of = [&](const std::function<Scalar(const Shape&)>& value) {
-    return at.apply(Op::kDivide, {at.reduce(Op::kRowSum, at.index, first, value), at.real(static_cast<double>(*count))});
+    return at.apply(Op::kDivide,
+                    {at.reduce(Op::kRowSum, at.index, first, value), at.real(static_cast<double>(*count))});
   };
-  const Scalar mean = centred ? mean_of([&](const Shape& index) { return at.read(0, index); }) : program::kNone;
+  const Scalar mean =
+      centred ? mean_of([&](const Shape& index) { return at.read(0, index); }) : program::kNone;
   const auto deviation = [&](const Shape& index) {
     return centred ? at.apply(Op::kSubtract, {at.read(0, index), mean}) : at.read(0, index);
   };
