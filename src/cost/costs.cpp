@@ -42,6 +42,7 @@ Costs::Costs(const Graph& graph, const Target& target)
       runtime_(target.runtime),
       ends_(graph.outputs.begin(), graph.outputs.end()),
       scores_(fused_scores(graph, runtime_.fuses_attention)) {
+  if (runtime_.repacks_weights) repacked_ = repacked_convolutions(graph);
   if (!runtime_.fuses_elementwise) return;
   elements_ = fused_elements(graph);
   for (const Node* node : graph.nodes) {

@@ -25,6 +25,8 @@ class Costs {
   // Whether the value lives only inside a kernel that the runtime makes of several nodes.
   bool is_fused(const Value* value) const { return scores_.contains(value) || elements_.contains(value); }
   bool is_fused_score(const Value* value) const { return scores_.contains(value); }
+  // Whether the runtime copies the node's filters, if they are constants of its own graph.
+  bool repacks(const Node& node) const { return repacked_.contains(&node); }
   // Whether the node's result is its first operand's memory.
   bool is_view(const Node& node) const;
   // As the runtime holds it.
@@ -47,6 +49,7 @@ class Costs {
   const RuntimeModel& runtime_;
   std::unordered_set<const Value*> ends_;  // the graph's inputs and outputs
   std::unordered_set<const Value*> scores_, elements_, read_as_they_are_;
+  std::unordered_set<const Node*> repacked_;
 };
 
 }  // namespace onnxfit

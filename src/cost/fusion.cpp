@@ -41,6 +41,11 @@ const Node* follow(std::vector<const Value*>& chain, const Uses& uses) {
   return next;
 }
 
+bool is_per_channel(const Value* value) {
+  const auto is_long = [](Expr dim) { return dim != 1; };
+  return value != nullptr && value->fact.shape && std::ranges::count_if(value->shape(), is_long) <= 1;
+}
+
 }  // namespace
 
 std::optional<int64_t> fused_head_size(Expr size) {
@@ -86,6 +91,25 @@ std::unordered_set<const Value*> fused_scores(const Graph& graph, const std::vec
       fused.insert(chain.begin(), chain.end());
   }
   return fused;
+}
+
+std::unordered_set<const Node*> repacked_convolutions(const Graph& graph) {
+  std::unordered_set<const Node*> repacked;
+  std::unordered_set<const Value*> scaled;
+  for (const Node* node : graph.nodes | std::views::reverse) {
+    const bool passes_scale = node->is("Add") && scaled.contains(node->output());
+    if (node->is("BatchNormalization")) {
+      scaled.insert(node->input(0));
+    } else if ((node->is("Mul") || passes_scale) && is_per_channel(node->input(1))) {
+      scaled.insert(node->input(0));
+    } else if (has_trait(node, Operator::kPrepared)) {
+      const Value* filter = node->input(1);
+      const bool stays = (node->is("Conv") || node->op == "FusedConv") && filter != nullptr &&
+                         filter->initializer && filter->type() == DataType::kFloat && filter->rank() != 4;
+      if (!stays || scaled.contains(node->output())) repacked.insert(node);
+    }
+  }
+  return repacked;
 }
 
 }  // namespace onnxfit

@@ -1,4 +1,4 @@
-// The values that a compiler such as TensorRT never stores, because it runs their nodes as one kernel.
+// What a runtime makes of neighbouring nodes: values that it never stores, and weights that it rewrites.
 #pragma once
 
 #include <unordered_set>
@@ -16,5 +16,9 @@ std::unordered_set<const Value*> fused_scores(const Graph& graph, const std::vec
 
 // Those that are computed element by element for one reader, which is elementwise too or a sum.
 std::unordered_set<const Value*> fused_elements(const Graph& graph);
+
+// The convolutions whose filters a runtime on a host copies as it loads. A plain one of a signal or a volume
+// reads them where they are, unless a scale after it is folded into them.
+std::unordered_set<const Node*> repacked_convolutions(const Graph& graph);
 
 }  // namespace onnxfit

@@ -161,7 +161,7 @@ class Frame {
     for (const Value* input : node.inputs) hold_if_constant(input);
     if (!has_trait(&node, Operator::kPrepared)) return note_matrices(node);
     const Value* filter = node.input(1);
-    if (filter == nullptr || !is_own_constant(filter) || !run_.filters.insert(filter).second) return;
+    if (!costs_.repacks(node) || !is_own_constant(filter) || !run_.filters.insert(filter).second) return;
     int64_t& filters = run_.timeline.weights.filters;
     filters = saturating_add(filters, costs_.bytes(filter->fact, run_.measure));
   }

@@ -76,9 +76,8 @@ void add_routes(Draft& draft, std::vector<Offer>& all) {
                               : 0;
   const double outputs = planner.ledger().width(planner.ledger().count());
   std::set<double> seen;
-  const bool loops_are_dear =
-      limits.has_budget() && limits.target.has_loops(compilation.model.opset()) &&
-      (runtime.subgraph_bytes > 0 || (runtime.repacks_weights && weights.filters > 0));
+  const bool loops_are_dear = limits.has_budget() && limits.target.has_loops(compilation.model.opset()) &&
+                              (runtime.subgraph_bytes > 0 || weights.filters > 0);
   std::vector goals = {Goal(), Goal{.may_cut_again = true}};
   if (loops_are_dear) goals.push_back({.is_frugal = true});
   const double least = planner.least_bytes(false);

@@ -234,7 +234,7 @@ class Sizer {
       const bool maps = step.transfer->factor.kind == Factor::Kind::kMap;
       nodes_ += step.outputs.empty() ? kNodesOfFold : maps ? 1 : kNodesOfNormalization;
       prepared_ += entry.is_prepared ? 1 : 0;
-      prepared_seconds_ += entry.is_prepared ? entry.seconds : 0;
+      repacked_seconds_ += costs.repacks(node) ? entry.seconds : 0;
       repeated_seconds_ += entry.seconds + (!maps && !entry.is_costly ? 3 * copy(node.inputs[0]) : 0);
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         if (node.inputs[i] != nullptr && step.inputs[i] == kWholeValue)
@@ -289,9 +289,9 @@ class Sizer {
       unrolled.seconds = std::max(unrolled.seconds, kNegligible * usual.seconds);
       return unrolled;
     }
-    if (usual.is_loop && target_.runtime.repacks_weights)
+    if (usual.is_loop)
       usual.seconds +=
-          kCostOfSharing * prepared_seconds_ * repeats(tiles, true, ledger_.usual(pass_.units)).first;
+          kCostOfSharing * repacked_seconds_ * repeats(tiles, true, ledger_.usual(pass_.units)).first;
     return usual;
   }
 
@@ -346,7 +346,7 @@ class Sizer {
   double longest_of_ends_ = INFINITY;  // the same, for what a second cut leaves whole
   double longest_stack_ = INFINITY;    // and for the stacked results of a Loop
   double held_ = 0, stitched_ = 0;
-  double repeated_seconds_ = 0, tile_seconds_ = 0, joining_seconds_ = 0, prepared_seconds_ = 0;
+  double repeated_seconds_ = 0, tile_seconds_ = 0, joining_seconds_ = 0, repacked_seconds_ = 0;
   int64_t nodes_ = 0, prepared_ = 0;  // in each tile
   bool may_loop_ = false;
 };
@@ -356,8 +356,9 @@ class Sizer {
 std::unordered_set<const Value*> weights_of(const Pass& pass, Ledger& ledger) {
   std::unordered_set<const Value*> weights;
   for (const Step& step : pass.steps) {
-    const Values& inputs = ledger.survey().node(step.position).inputs;
-    for (size_t i = 0; i < inputs.size() && ledger.entry(step.position).is_prepared; ++i) {
+    const Node& node = ledger.survey().node(step.position);
+    const Values& inputs = node.inputs;
+    for (size_t i = 0; i < inputs.size() && ledger.costs().repacks(node); ++i) {
       if (step.inputs[i] == kWholeValue && inputs[i] != nullptr &&
           is_constant_weight(*inputs[i], ledger.rules().model))
         weights.insert(inputs[i]);
@@ -379,7 +380,7 @@ Pass with_rung(Pass pass, const Rung& rung, bool is_frugal, Ledger& ledger, cons
   const RuntimeModel& runtime = ledger.rules().limits.target.runtime;
   pass.uses_sequences = uses_sequences(ledger.rules());
   pass.avoids_pattern = may_carry_sequences(ledger.rules()) && runtime.memory_pattern;
-  if (runtime.repacks_weights && !is_frugal) pass.own_weights = weights_of(pass, ledger);
+  if (!is_frugal) pass.own_weights = weights_of(pass, ledger);
   if (pass.uses_sequences && can_be_ragged(pass) && !rung.is_cut_again)
     Sizer(pass, ledger, plan).let_length_follow(pass);
   return pass;
