@@ -24,6 +24,7 @@ namespace {
 namespace nb = nanobind;
 using Path = std::filesystem::path;
 using Words = std::vector<std::string>;
+using Flags = std::map<std::string, bool>;
 using NumpyArrays = std::map<std::string, std::tuple<std::string, Dims, nb::bytes>>;
 
 // Names in a model need not be valid UTF-8.
@@ -101,48 +102,68 @@ Arrays arrays_of(const NumpyArrays& given) {
   return arrays;
 }
 
+// Those that `fit` and `split` share.
+FitOptions options_of(const Flags& flags, const Words& keep_nodes, const Words& keep_ops) {
+  FitOptions options{
+      .kernels = flags.at("kernels"), .exact_only = flags.at("exact_only"), .progress = stop_on_signal()};
+  if (flags.at("fp16") || flags.at("bf16")) {
+    options.precision = {flags.at("fp16") ? DataType::kFloat16 : DataType::kBfloat16, flags.at("convert_io"),
+                         keep_nodes, keep_ops};
+  }
+  return options;
+}
+
 void define(nb::module_& module) {
   add_exception<InputError>(module, "InputError", PyExc_ValueError);
   add_exception<std::filesystem::filesystem_error>(module, "_FileError", module.attr("InputError"));
   add_exception<DoesNotFit>(module, "DoesNotFit", PyExc_RuntimeError);
 
   using Word = std::optional<std::string>;
+  using Lists = std::tuple<Words, Words, Words, Words>;
   nb::class_<Job>(module, "Job")
-      .def(
-          "__init__",
-          [](Job* job, const std::tuple<Words, Words, Words, Words>& shapes,
-             const std::tuple<Words, Words, Words, Words>& named, const Word& log, const Word& target,
-             const Word& max_elements, const Word& memory, const Word& html) {
-            const auto& [min, opt, max, run] = shapes;
-            const auto& [dimensions, bounds, sliced, dropped] = named;
-            new (job) Job{{min, opt, max, run}, log,    target, max_elements, memory, html,
-                          dimensions,           bounds, sliced, dropped};
-          },
-          nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none(),
-          nb::arg().none());
+      .def("__init__", [](Job* job, const Lists& shapes, const Lists& named,
+                          const std::tuple<Word, Word, Word, Word, Word>& words, bool stream_weights) {
+        const auto& [min, opt, max, run] = shapes;
+        const auto& [dimensions, bounds, sliced, dropped] = named;
+        const auto& [log, target, max_elements, memory, html] = words;
+        new (job) Job{{min, opt, max, run}, log,    target, max_elements, memory,        html,
+                      dimensions,           bounds, sliced, dropped,      stream_weights};
+      });
 
   module.def("inspect", [](nb::handle model, const Job& job, const NumpyArrays& inputs) {
     const Arrays sample = arrays_of(inputs);
+    if (Path folder; !nb::isinstance<nb::bytes>(model) && is_folder(folder = nb::cast<Path>(model)))
+      return report_of([&] { return inspect_stages_job(folder, job, sample); });
     return report_of([&, load = loader_of(model)] { return inspect_job(load(), job, sample); });
   });
-  module.def("fit", [](nb::handle model, const Path& output, const Job& job,
-                       const std::map<std::string, bool>& flags, const Words& keep_nodes,
-                       const Words& keep_ops, const NumpyArrays& inputs, const Words& dump_after,
-                       int64_t stop_after) {
-    FitOptions options{.kernels = flags.at("kernels"),
-                       .exact_only = flags.at("exact_only"),
-                       .attention_operator = flags.at("attention_operator"),
-                       .reuse_data = flags.at("reuse_data"),
-                       .external_data = flags.at("external_data"),
-                       .debugging = {dump_after, to_standard_error,
-                                     stop_after < 0 ? std::nullopt : std::optional(stop_after)},
-                       .progress = stop_on_signal()};
+  module.def("fit", [](nb::handle model, const Path& output, const Job& job, const Flags& flags,
+                       const Words& keep_nodes, const Words& keep_ops, const NumpyArrays& inputs,
+                       const Words& dump_after, int64_t stop_after) {
+    FitOptions options = options_of(flags, keep_nodes, keep_ops);
+    options.attention_operator = flags.at("attention_operator");
+    options.reuse_data = flags.at("reuse_data");
+    options.external_data = flags.at("external_data");
+    options.debugging = {dump_after, to_standard_error,
+                         stop_after < 0 ? std::nullopt : std::optional(stop_after)};
     const Arrays sample = arrays_of(inputs);
-    if (flags.at("fp16") || flags.at("bf16")) {
-      options.precision = {flags.at("fp16") ? DataType::kFloat16 : DataType::kBfloat16,
-                           flags.at("convert_io"), keep_nodes, keep_ops};
-    }
     return report_of([&, load = loader_of(model)] { return fit_job(load(), output, job, options, sample); });
+  });
+  module.def(
+      "split",
+      [](nb::handle model, const Path& folder, const Job& job, const Flags& flags, const Words& keep_nodes,
+         const Words& keep_ops, const NumpyArrays& inputs, std::optional<int64_t> devices) {
+        const FitOptions options = options_of(flags, keep_nodes, keep_ops);
+        const Arrays sample = arrays_of(inputs);
+        return report_of([&, load = loader_of(model)] {
+          return split_job(load(), folder, job, options, {devices, flags.at("triton")}, sample);
+        });
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def("manifest", [](const Path& folder) {
+    const Manifest manifest = read_manifest(folder);
+    std::vector<std::pair<std::string, bool>> stages;
+    for (const StageSummary& stage : manifest.stages) stages.emplace_back(stage.file, stage.calls_kernels);
+    return std::tuple(manifest.interface.inputs, manifest.interface.outputs, stages, manifest.provider);
   });
   module.def("verify", [](const Path& original, const Path& fitted, const Job& job, const NumpyArrays& inputs,
                           const NumpyArrays& expected, const std::string& provider) {

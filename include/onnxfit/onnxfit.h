@@ -18,6 +18,9 @@ struct Options {
   std::vector<std::string> dims = {}, bounds = {};
   std::vector<std::string> slice_outputs = {}, drop_outputs = {};
   std::filesystem::path inputs = {};  // an .npz file
+  bool stream_weights = false;
+  int devices = 0;  // this and the next are for split
+  bool triton = false;
 };
 
 struct Report {
@@ -32,6 +35,10 @@ struct Report {
 // Writes nothing unless the report is ok.
 [[gnu::visibility("default")]] Report fit(const std::filesystem::path& model,
                                           const std::filesystem::path& output, const Options& options = {});
+
+// Likewise. The other two take its folder in the place of a model.
+[[gnu::visibility("default")]] Report split(const std::filesystem::path& model,
+                                            const std::filesystem::path& folder, const Options& options);
 
 // Uses the shapes, the memory, the inputs and the changes of outputs in the options.
 [[gnu::visibility("default")]] Report verify(const std::filesystem::path& original,

@@ -2,9 +2,11 @@
 
 from importlib.metadata import version
 
-from onnxfit._commands import fit, inspect, kernels_library, verify
+from onnxfit._commands import fit, inspect, kernels_library, split, verify
 from onnxfit._native import DoesNotFit, InputError
-from onnxfit._results import FitResult, Inspection, Verification
+from onnxfit._pipeline import Pipeline
+from onnxfit._results import FitResult, Inspection, SplitResult, Verification
+from onnxfit._stage import PipelineError
 
 __version__ = version("onnxfit")
 __all__ = [
@@ -12,9 +14,13 @@ __all__ = [
     "FitResult",
     "InputError",
     "Inspection",
+    "Pipeline",
+    "PipelineError",
+    "SplitResult",
     "Verification",
     "fit",
     "inspect",
     "kernels_library",
+    "split",
     "verify",
 ]

@@ -57,13 +57,14 @@ def job_of(
     target: File | None = None,
     max_elements: int | None = None,
     html: File | None = None,
+    stream_weights: bool = False,
 ) -> _native.Job:
     given = (log, target, max_elements, f"{memory}B" if isinstance(memory, int) else memory, html)
-    words = (
+    words = tuple(
         None if item is None else os.fspath(item) if isinstance(item, os.PathLike) else str(item) for item in given
     )
     named = (*map(range_lists, ranges), *map(name_list, outputs))
-    return _native.Job(tuple(map(shape_lists, profile)), named, *words)
+    return _native.Job(tuple(map(shape_lists, profile)), named, words, stream_weights)
 
 
 def packed(arrays: Arrays | None) -> dict[str, tuple[str, tuple[int, ...], bytes]]:

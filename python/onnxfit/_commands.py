@@ -19,7 +19,7 @@ from onnxfit._arguments import (
     packed,
     path_or_bytes,
 )
-from onnxfit._results import FitResult, Inspection, R, Verification, result_of
+from onnxfit._results import FitResult, Inspection, R, SplitResult, Verification, result_of
 
 
 def _warned(result: R) -> R:
@@ -45,11 +45,21 @@ def inspect(
     memory: Size | None = None,
     html: File | None = None,
     inputs: Arrays | None = None,
+    stream_weights: bool = False,
 ) -> Inspection:
-    """Find the tensors that are too large, and the peak memory. Raises InputError."""
+    """Find the tensors that are too large, and the peak memory, of a model or a folder of stages. Raises InputError."""
     profile = min_shapes, opt_shapes, max_shapes, shapes
-    job = job_of(profile, (dims, bounds), (slice_outputs, drop_outputs), from_log, memory, target, max_elements, html)
+    outputs = slice_outputs, drop_outputs
+    job = job_of(profile, (dims, bounds), outputs, from_log, memory, target, max_elements, html, stream_weights)
     return _warned(result_of(Inspection, _native.inspect(path_or_bytes(model), job, packed(inputs))))
+
+
+def _precision(fp16: bool, bf16: bool, convert_io: bool, keep_nodes: Names, keep_ops: Names) -> dict[str, bool]:
+    if fp16 and bf16:
+        raise _native.InputError("fp16 excludes bf16; drop one")
+    if (convert_io or keep_nodes or keep_ops) and not (fp16 or bf16):
+        raise _native.InputError("convert_io, keep_nodes and keep_ops need fp16 or bf16")
+    return dict(fp16=fp16, bf16=bf16, convert_io=convert_io)
 
 
 def fit(
@@ -82,15 +92,13 @@ def fit(
     external_data: bool = False,
     dump_after: Sequence[str] = (),
     stop_after: int | None = None,
+    stream_weights: bool = False,
 ) -> FitResult:
     """Write a model that keeps the limits. Raises DoesNotFit or InputError, and then has written nothing."""
-    if fp16 and bf16:
-        raise _native.InputError("fp16 excludes bf16; drop one")
-    if (convert_io or keep_nodes or keep_ops) and not (fp16 or bf16):
-        raise _native.InputError("convert_io, keep_nodes and keep_ops need fp16 or bf16")
+    flags = _precision(fp16, bf16, convert_io, keep_nodes, keep_ops) | dict(kernels=kernels, exact_only=exact_only)
     profile = min_shapes, opt_shapes, max_shapes, shapes
-    job = job_of(profile, (dims, bounds), (slice_outputs, drop_outputs), from_log, memory, target, max_elements, html)
-    flags = dict(fp16=fp16, bf16=bf16, convert_io=convert_io, kernels=kernels, exact_only=exact_only)
+    outputs = slice_outputs, drop_outputs
+    job = job_of(profile, (dims, bounds), outputs, from_log, memory, target, max_elements, html, stream_weights)
     flags |= dict(attention_operator=attention_operator, reuse_data=reuse_data, external_data=external_data)
     if stop_after is not None and stop_after < 0:
         raise _native.InputError(f"stop_after is {stop_after}, but must be 0 or more")
@@ -98,6 +106,43 @@ def fit(
     most = -1 if stop_after is None else stop_after
     report = _native.fit(path_or_bytes(model), Path(output), job, flags, nodes, ops, packed(inputs), dumps, most)
     return _warned(result_of(FitResult, report))
+
+
+def split(
+    model: Model,
+    folder: File,
+    *,
+    memory: Size | None = None,
+    devices: int | None = None,
+    triton: bool = False,
+    target: File | None = None,
+    max_elements: int | None = None,
+    min_shapes: Shapes | None = None,
+    opt_shapes: Shapes | None = None,
+    max_shapes: Shapes | None = None,
+    shapes: Shapes | None = None,
+    dims: Ranges | None = None,
+    bounds: Ranges | None = None,
+    inputs: Arrays | None = None,
+    from_log: File | None = None,
+    slice_outputs: Names = (),
+    drop_outputs: Names = (),
+    kernels: bool = False,
+    exact_only: bool = False,
+    fp16: bool = False,
+    bf16: bool = False,
+    convert_io: bool = False,
+    keep_nodes: Names = (),
+    keep_ops: Names = (),
+) -> SplitResult:
+    """Write stages that each keep the limits. Raises DoesNotFit or InputError, and then has written nothing."""
+    flags = _precision(fp16, bf16, convert_io, keep_nodes, keep_ops)
+    flags |= dict(kernels=kernels, exact_only=exact_only, triton=triton)
+    profile = min_shapes, opt_shapes, max_shapes, shapes
+    job = job_of(profile, (dims, bounds), (slice_outputs, drop_outputs), from_log, memory, target, max_elements)
+    nodes, ops = map(name_list, (keep_nodes, keep_ops))
+    report = _native.split(path_or_bytes(model), Path(folder), job, flags, nodes, ops, packed(inputs), devices)
+    return _warned(result_of(SplitResult, report))
 
 
 def _on_disk(model: Model, spare: Path) -> Path:

@@ -10,11 +10,8 @@ class Job:
         self,
         shapes: tuple[list[str], ...],
         named: tuple[list[str], ...],
-        log: str | None,
-        target: str | None,
-        max_elements: str | None,
-        memory: str | None,
-        html: str | None,
+        words: tuple[str | None, ...],
+        stream_weights: bool,
         /,
     ) -> None: ...
 
@@ -31,6 +28,18 @@ def fit(
     stop_after: int,
     /,
 ) -> tuple[str, str]: ...
+def split(
+    model: Path | bytes,
+    folder: Path,
+    job: Job,
+    flags: dict[str, bool],
+    keep_nodes: list[str],
+    keep_ops: list[str],
+    inputs: _Arrays,
+    devices: int | None,
+    /,
+) -> tuple[str, str]: ...
+def manifest(folder: Path, /) -> tuple[list[str], list[str], list[tuple[str, bool]], str]: ...
 def verify(
     original: Path, fitted: Path, job: Job, inputs: _Arrays, expected: _Arrays, provider: str, /
 ) -> tuple[str, str]: ...

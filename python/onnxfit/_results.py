@@ -49,6 +49,16 @@ class FitResult(Result):
 
 
 @dataclass(frozen=True, repr=False)
+class SplitResult(Result):
+    """`runtime_bytes` are those of the largest stage."""
+
+    files: list[str]
+    runtime_bytes: int
+    stages: list[Entry]
+    rewrites: list[Entry]
+
+
+@dataclass(frozen=True, repr=False)
 class Verification(Result):
     """True if the models agree."""
 

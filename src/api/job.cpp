@@ -4,6 +4,8 @@
 
 #include "analysis/bounds.h"
 #include "analysis/dimensions.h"
+#include "analysis/least_shapes.h"
+#include "driver/streaming.h"
 #include "html/page.h"
 #include "io/file.h"
 #include "io/read.h"
@@ -13,6 +15,7 @@
 #include "verify/inputs.h"
 #include "verify/measure.h"
 #include "verify/observe.h"
+#include "verify/subject.h"
 
 namespace onnxfit {
 namespace {
@@ -60,9 +63,43 @@ Reading read_profile(const Job& job, Model& model, const Arrays& sample) {
   return reading;
 }
 
-Profile profile_for(const std::filesystem::path& path, const Job& job) {
-  Model model = read_model(path);
+bool speaks_of_shapes(const Job& job) {
+  return job.log || !job.dimensions.empty() || !parse_profile(job.profile).max.empty();
+}
+
+// With the shapes and bounds for which the stages were made, unless it has its own.
+Job with_profile(Job job, const Manifest& manifest, bool has_sample) {
+  const Profile& made = manifest.profile;
+  const auto listed = [](const InputShapes& shapes) {
+    InputShapes quoted;
+    for (const auto& [name, dims] : shapes) quoted["'" + name + "'"] = dims;
+    return std::vector{format_shapes(quoted)};
+  };
+  if (!speaks_of_shapes(job) && !has_sample && !made.max.empty())
+    job.profile = {listed(made.min), listed(made.opt), listed(made.max)};
+  const NamedRanges own = parse_bounds(job.bounds);
+  for (const auto& [name, range] : made.bounds) {
+    if (!own.contains(name)) job.bounds.push_back(format_bound(name, range));
+  }
+  return job;
+}
+
+// Of the first of the models.
+Profile profile_for(const std::vector<fs::path>& models, Job job, bool has_sample) {
+  if (const auto folder = std::ranges::find_if(models, is_folder); folder != models.end())
+    job = with_profile(job, read_manifest(*folder), has_sample);
+  Model model = read_as_run(models.at(0));
   return read_profile(job, model, {}).profile;
+}
+
+void stream_weights(Limits& limits) {
+  if (const std::optional<std::string> reason = why_no_streaming(limits.target)) {
+    throw InputError(
+        "the target '{}' cannot stream weights: {}; try --target tensorrt or ort-cpu, or `onnxfit split`",
+        limits.target.name, *reason);
+  }
+  if (!limits.has_budget()) throw InputError("--stream-weights needs a budget; add --memory SIZE");
+  limits.target.runtime.streams_weights = true;
 }
 
 // Changes the model's outputs last, since the log and the sample are about the model as it was.
@@ -93,13 +130,18 @@ Reading read_job(const Job& job, ModelFile& source, const Arrays& inputs, const 
   limits.least_memory = job.memory == kLeastMemory;
   if (job.memory)
     limits.memory = limits.least_memory ? std::nullopt : std::optional(parse_bytes(*job.memory));
+  if (job.stream_weights) stream_weights(limits);
   source.changes = change_outputs(model, changes);
   return reading;
 }
 
 bool speaks_of_sizes(const Job& job) {
-  return job.memory || job.max_elements || job.log || !job.dimensions.empty() || !job.bounds.empty() ||
-         !parse_profile(job.profile).max.empty();
+  return job.memory || job.max_elements || !job.bounds.empty() || speaks_of_shapes(job);
+}
+
+void require_size(const Limits& limits) {
+  if (limits.least_memory)
+    throw InputError("--memory min asks `fit` for its smallest plan; give `inspect` a size, as in 8GiB");
 }
 
 // The files that the job reads.
@@ -130,8 +172,7 @@ void prepare_page(OutputFile* page, const Result& result) {
 InspectResult inspect_job(ModelFile source, const Job& job, const Arrays& inputs) {
   const auto page = open_page(source, job);
   const Reading reading = read_job(job, source, inputs, ignore_progress);
-  if (reading.limits.least_memory)
-    throw InputError("--memory min asks `fit` for its smallest plan; give `inspect` a size, as in 8GiB");
+  require_size(reading.limits);
   InspectResult result = run_inspect(source, reading.profile, reading.limits,
                                      job.html ? Detail::kGrowth : Detail::kLargestFitting);
   result.diagnosis = reading.diagnosis;
@@ -174,15 +215,48 @@ FitResult fit_job(ModelFile source, const fs::path& output, const Job& job, FitO
   return result;
 }
 
+StagesResult split_job(ModelFile source, const fs::path& folder, const Job& job, FitOptions options,
+                       const SplitOptions& splitting, const Arrays& inputs) {
+  options.debugging.check_facts = std::getenv("ONNXFIT_CHECK_PASSES") != nullptr;
+  const Reading reading = read_job(job, source, inputs, options.progress);
+  options.builder_float16 = reading.log.float16;
+  if (!inputs.empty() && options.precision)
+    options.precision->observed = observe(source.model, inputs, options.progress);
+  StagesResult result =
+      run_split(std::move(source), folder, reading.profile, reading.limits, options, splitting);
+  result.warnings.insert(result.warnings.begin(), reading.warnings.begin(), reading.warnings.end());
+  return result;
+}
+
+StagesResult inspect_stages_job(const fs::path& folder, Job job, const Arrays& inputs) {
+  const StageFiles files = read_stages(folder, [](const fs::path& file) { return read_model(file); });
+  if (job.html || job.stream_weights || !output_changes(job).empty()) {
+    throw InputError(
+        "--html, --stream-weights, --slice-output and --drop-output are for one model, and '{}' is a "
+        "folder of stages; drop the flag",
+        folder.string());
+  }
+  const Manifest& manifest = files.manifest;
+  job = with_profile(job, manifest, !inputs.empty());
+  if (!job.target) job.target = manifest.target;
+  ModelFile whole{std::move(files.joined().whole())};
+  Reading reading = read_job(job, whole, inputs, ignore_progress);
+  Limits& limits = reading.limits;
+  require_size(limits);
+  if (!limits.memory) limits.memory = manifest.memory;
+  if (!limits.max_elements) limits.max_elements = manifest.max_elements;
+  return inspect_stages(folder, files, with_least_shapes(whole.model, reading.profile), limits);
+}
+
 Verification verify_job(VerifySettings settings, const Job& job) {
-  settings.profile = profile_for(settings.original, job);
+  settings.profile = profile_for({settings.original, settings.fitted}, job, !settings.inputs.empty());
   settings.outputs = output_changes(job);
   if (job.memory) settings.memory = parse_bytes(*job.memory);
   return verify(settings);
 }
 
 Benchmark bench_job(BenchSettings settings, const Job& job) {
-  settings.profile = profile_for(settings.models.at(0), job);
+  settings.profile = profile_for(settings.models, job, !settings.inputs.empty());
   settings.outputs = output_changes(job);
   if (job.memory) settings.device_limit = parse_bytes(*job.memory);
   return bench(settings);

@@ -9,6 +9,7 @@ namespace onnxfit {
 
 void add_inspect_command(CLI::App& program, Console& console);
 void add_fit_command(CLI::App& program, Console& console);
+void add_split_command(CLI::App& program, Console& console);
 void add_verify_command(CLI::App& program, Console& console);
 void add_bench_command(CLI::App& program, Console& console);
 void add_targets_command(CLI::App& program, Console& console);

@@ -23,9 +23,16 @@ struct ModelFlags {
             "--inputs", inputs,
             "A sample, saved with numpy.savez. It gives shapes and bounds, and shows what --fp16 may convert")
         ->type_name("FILE.npz");
+    add_json_flag(command, console);
+  }
+
+  void add_for_one_file(CLI::App& command) {
+    command
+        .add_flag("--stream-weights", job.stream_weights,
+                  "Let weights stay outside --memory until they are read")
+        ->group("Limits");
     command.add_option("--html", job.html, "Also write a page that shows where the memory goes")
         ->type_name("FILE");
-    add_json_flag(command, console);
   }
 
   Arrays sample() const { return inputs ? read_npz(*inputs) : Arrays(); }
@@ -70,9 +77,24 @@ struct PrecisionFlags {
 };
 
 struct FitFlags : ModelFlags {
+  void add_rewrites(CLI::App& command) {
+    precision.add_to(command);
+    command.add_flag("--kernels", options.kernels, "Call onnxfit's own attention kernel, with a fallback");
+    command.add_flag("--exact-only", options.exact_only,
+                     "Allow only rewrites that keep the order of every sum");
+  }
+
+  FitOptions chosen(Console& console) {
+    options.precision = precision.precision();
+    options.progress = console.progress();
+    options.debugging.dump = [&](const std::string& text) { console.note(text); };
+    return options;
+  }
+
   PrecisionFlags precision;
   std::string output;
   FitOptions options;
+  SplitOptions splitting;
 };
 
 template <typename Result>
@@ -89,7 +111,13 @@ void add_inspect_command(CLI::App& program, Console& console) {
   command.footer("Example:\n  onnxfit inspect unet.onnx --maxShapes=sample:2x4x128x128 --memory 8GiB");
   const auto flags = std::make_shared<ModelFlags>();
   flags->add_to(command, console);
+  flags->add_for_one_file(command);
+  command.get_option("MODEL")->description("The .onnx file, or a folder that `split` wrote");
   command.callback([flags, &console] {
+    if (is_folder(flags->model)) {
+      const StagesResult result = inspect_stages_job(flags->model, flags->job, flags->sample());
+      return show(console, result, result.whole.fits);
+    }
     const InspectResult result = inspect_job(load_model(flags->model), flags->job, flags->sample());
     show(console, result, result.inspection.fits);
   });
@@ -104,12 +132,10 @@ void add_fit_command(CLI::App& program, Console& console) {
   FitOptions& options = flags->options;
   command.add_option("-o,--output", flags->output, "Where to write the model")->required()->type_name("OUT");
   flags->add_to(command, console);
-  flags->precision.add_to(command);
-  command.add_flag("--kernels", options.kernels, "Call onnxfit's own attention kernel, with a fallback");
+  flags->add_for_one_file(command);
+  flags->add_rewrites(command);
   command.add_flag("--attention-operator", options.attention_operator,
                    "Use the Attention operator of opset 23, for TensorRT 10.14 and later");
-  command.add_flag("--exact-only", options.exact_only,
-                   "Allow only rewrites that keep the order of every sum");
   command.add_flag("--reuse-data", options.reuse_data,
                    "Refer to the input's data file instead of copying it");
   command.add_flag("--external-data", options.external_data, "Put the weights in OUT.data even below 2 GB");
@@ -127,13 +153,34 @@ void add_fit_command(CLI::App& program, Console& console) {
       ->type_name("N")
       ->group("Debugging");
   command.callback([flags, &console] {
-    FitOptions& chosen = flags->options;
-    chosen.precision = flags->precision.precision();
-    chosen.progress = console.progress();
-    chosen.debugging.dump = [&](const std::string& text) { console.note(text); };
+    const FitOptions chosen = flags->chosen(console);
     const Arrays inputs = flags->sample();
     const FitResult result = fit_job(load_model(flags->model), flags->output, flags->job, chosen, inputs);
     show(console, result, result.after.fits || !chosen.debugging.stop_after);
+  });
+}
+
+void add_split_command(CLI::App& program, Console& console) {
+  CLI::App& command = *program.add_subcommand("split", "Cut a model into stages, one for each device");
+  command.footer(
+      "Example:\n  onnxfit split unet.onnx -o stages --target ort-cuda --memory 8GiB --devices 4 \\\n"
+      "    --maxShapes=sample:2x4x128x128");
+  const auto flags = std::make_shared<FitFlags>();
+  command.add_option("-o,--output", flags->output, "The folder to write")->required()->type_name("DIR");
+  flags->add_to(command, console);
+  command.get_option("--memory")
+      ->description("All that each stage may take, as in 8GiB; with --devices also min");
+  command.add_option("--devices", flags->splitting.devices, "The number of stages; by default as few as fit")
+      ->type_name("N")
+      ->group("Limits");
+  command.add_flag("--triton", flags->splitting.triton, "Write the folder as a Triton model repository");
+  flags->add_rewrites(command);
+  command.callback([flags, &console] {
+    const FitOptions chosen = flags->chosen(console);
+    const Arrays inputs = flags->sample();
+    show(console,
+         split_job(load_model(flags->model), flags->output, flags->job, chosen, flags->splitting, inputs),
+         true);
   });
 }
 

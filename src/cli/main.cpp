@@ -30,6 +30,7 @@ void run(std::vector<std::string> arguments, Console& console) {
   program.get_formatter()->column_width(26);
   add_inspect_command(program, console);
   add_fit_command(program, console);
+  add_split_command(program, console);
   add_verify_command(program, console);
   add_bench_command(program, console);
   add_targets_command(program, console);

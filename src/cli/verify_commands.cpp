@@ -51,7 +51,9 @@ void add_verify_command(CLI::App& program, Console& console) {
   command.add_option("ORIGINAL", settings->original, "The model as it was exported")
       ->required()
       ->type_name("");
-  command.add_option("FITTED", settings->fitted, "The model that `fit` wrote")->required()->type_name("");
+  command.add_option("FITTED", settings->fitted, "The model that `fit` wrote, or the folder of `split`")
+      ->required()
+      ->type_name("");
   command.add_option("--memory", flags->job.memory, "The most to use; by default, what is free")
       ->type_name("SIZE");
   flags->add_to(command, console);
@@ -70,7 +72,9 @@ void add_bench_command(CLI::App& program, Console& console) {
       "Example:\n  onnxfit bench unet.onnx unet.fit.onnx --shapes=sample:2x4x64x64 --provider cuda");
   const auto flags = std::make_shared<RunFlags>();
   const auto settings = std::make_shared<BenchSettings>();
-  command.add_option("MODEL", settings->models, "Models with the same inputs")->required()->type_name("");
+  command.add_option("MODEL", settings->models, "Models with the same inputs, or folders of stages")
+      ->required()
+      ->type_name("");
   command.add_option("--runs", settings->runs, "Timed runs after the first; 5 by default")
       ->check(CLI::Range(1, 1000000).description(""))
       ->type_name("N");

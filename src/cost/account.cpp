@@ -60,7 +60,7 @@ RuntimeUse with_weights(const Timeline& timeline, int64_t buffers, const Runtime
   const int64_t apart = std::max(sum({running, weights.filters, inner_matrices}), loading);
   const int64_t parsed =
       std::min(weights.stored, sum({weights.largest, weights.largest, weights.stored / 4}));
-  return {sum({apart, parsed, weights.filters / 4}), apart};
+  return {sum({apart, parsed, weights.filters / 4, weights.mapped, weights.mapped / 4}), apart};
 }
 
 }  // namespace

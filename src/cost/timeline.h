@@ -36,6 +36,7 @@ struct Timeline {
   struct Weights {
     int64_t stored = 0;   // in the file
     int64_t held = 0;     // by the runtime while it runs, with the constants that it has folded
+    int64_t mapped = 0;   // streamed from a data file, and in no other figure
     int64_t folded = 0;   // all that it computes while it loads
     int64_t filters = 0;  // those that it repacks
     Matrices of_main_graph, of_subgraphs;  // by where they are read

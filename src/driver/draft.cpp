@@ -8,7 +8,7 @@
 #include "driver/inspect.h"
 #include "driver/packing.h"
 #include "driver/passes.h"
-#include "io/read.h"
+#include "driver/streaming.h"
 #include "ir/check.h"
 #include "ir/text.h"
 
@@ -69,11 +69,11 @@ std::optional<Price> Draft::price(const Goal& goal, int64_t most_bytes) {
   Compilation& compilation = finish(goal);
   const Limits& limits = compilation.settings.limits;
   // The facts that emission gave are quick to add up, but only what a reader of the file can infer counts.
-  const int64_t hoped =
-      limits.has_budget() ? hoped_bytes(compilation.model, compilation.domain, limits.target) : 0;
+  const bool has_hope = limits.has_budget() && !maps_weights(limits.target.runtime);
+  const int64_t hoped = has_hope ? hoped_bytes(compilation.model, compilation.domain, limits.target) : 0;
   too_dear_.emplace_back(goal, hoped);
   if (hoped > most_bytes) return std::nullopt;
-  Model written = upgraded(compilation.model, compilation.model.opset());
+  Model written = as_written(compilation.model, compilation.settings);
   const Domain domain = infer(written, compilation.settings.profile);
   if (!keeps_element_limits(written, domain, limits) ||
       (has_unknown_sizes(written, domain) && !has_unknown_sizes(compilation.model, compilation.domain)))

@@ -10,6 +10,7 @@
 #include "driver/passes.h"
 #include "driver/refusal.h"
 #include "driver/select.h"
+#include "driver/streaming.h"
 #include "io/read.h"
 
 namespace onnxfit {
@@ -106,11 +107,13 @@ class Fitter {
   Fitted pack() {
     Packing packing{.shield = was_shielded_ && limits_.target.may_avoid_pattern(model_.opset())};
     if (fitted_.memory && !settings_.debugging.stop_after) {
+      stream_within(*fitted_.memory, model_, settings_, fitted_.rewrites);
       Model written = upgraded(model_, model_.opset());
       packing = packing_within(*fitted_.memory, written, infer(written, settings_.profile), limits_.target);
     }
     model_.avoids_memory_pattern = packing.shield;
-    fitted_.needs_external_data = packing.external_data || packing.shield;
+    fitted_.needs_external_data =
+        packing.external_data || packing.shield || maps_weights(limits_.target.runtime);
     if (packing.shield && !was_shielded_)
       fitted_.rewrites.push_back(
           {"shield", "put the graph in an If, for which the runtime takes no second block"});

@@ -1,5 +1,6 @@
 #include "driver/passes.h"
 
+#include "driver/streaming.h"
 #include "driver/tiles.h"
 #include "lower/attention.h"
 #include "lower/channels_last.h"
@@ -192,6 +193,8 @@ constexpr CompilerPass kDraftingPasses[] = {
     {"layout", layout},
     // On the final layout, and before tiles, which need not cut what is never computed.
     {"selections", selections},
+    // On the weights as they will be stored, and after selections, which need each reader whole.
+    {"weights", prepare_streaming},
     // After every pass that looks for a pattern.
     {"weld", weld},
     // Last before the plan, since any other pass might join its twins again.

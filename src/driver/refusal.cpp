@@ -5,6 +5,7 @@
 
 #include "cost/timeline.h"
 #include "driver/select.h"
+#include "driver/streaming.h"
 #include "plan/explain.h"
 #include "support/units.h"
 
@@ -47,12 +48,12 @@ int64_t least_working_limit(const Model& original, FitSettings settings, int64_t
   return working;
 }
 
+}  // namespace
+
 std::string memory_flag(int64_t bytes) {
   return bytes < (1 << 24) ? fmt::format("--memory {}KiB", ceil_div(bytes, 1 << 10))
                            : fmt::format("--memory {}MiB", ceil_div(bytes, 1 << 20));
 }
-
-}  // namespace
 
 DoesNotFit refusal(const Model& original, const FitSettings& settings, Offers& offers,
                    std::optional<int64_t> least_bytes) {
@@ -67,15 +68,24 @@ DoesNotFit refusal(const Model& original, const FitSettings& settings, Offers& o
                                    least_working_limit(original, settings, largest_elements(compilation))));
   }
   const int64_t budget = settings.limits.memory.value_or(0);
-  if (const int64_t weights = weight_bytes(compilation.model.graph()); weights >= budget) {
-    return with_advice(fmt::format("the weights alone take {}, and the budget is {}; --fp16 would halve them",
-                                   format_bytes(weights), format_bytes(budget)),
-                       memory_flag(*least_bytes));
+  const Target& target = settings.limits.target;
+  const int64_t weights = target.runtime.streams_weights ? 0 : weight_bytes(compilation.model.graph());
+  const std::string elsewhere =
+      fmt::format("{}`onnxfit split` spreads them over several devices",
+                  why_no_streaming(target) ? "" : "--stream-weights leaves them outside the budget, and ");
+  if (weights >= budget) {
+    return with_advice(
+        fmt::format("the weights alone take {}, and the budget is {}; --fp16 would halve them, {}",
+                    format_bytes(weights), format_bytes(budget), elsewhere),
+        memory_flag(*least_bytes));
   }
-  return with_advice(fmt::format("the nearest plan found needs {} in {}, over the budget of {}; {}",
-                                 format_bytes(*least_bytes), settings.limits.target.name,
-                                 format_bytes(budget), explain_peak(*compilation.planner)),
-                     memory_flag(*least_bytes));
+  return with_advice(
+      fmt::format(
+          "the nearest plan found needs {} in {}, over the budget of {}; {}{}", format_bytes(*least_bytes),
+          target.name, format_bytes(budget), explain_peak(*compilation.planner),
+          weights > budget / 2 ? fmt::format("\nThe weights take {}: {}.", format_bytes(weights), elsewhere)
+                               : ""),
+      memory_flag(*least_bytes));
 }
 
 }  // namespace onnxfit

@@ -9,4 +9,6 @@ namespace onnxfit {
 DoesNotFit refusal(const Model& original, const FitSettings& settings, Offers& offers,
                    std::optional<int64_t> least_bytes);
 
+std::string memory_flag(int64_t bytes);  // "--memory 512MiB", rounded up
+
 }  // namespace onnxfit

@@ -5,7 +5,7 @@ namespace {
 
 class Copier {
  public:
-  explicit Copier(Model& into) : model_(into) {}
+  Copier(Model& into, Twins& twins) : model_(into), twins_(twins) {}
 
   void copy(const Graph& from, Graph& to) {
     to = {from.name, twins(from.inputs), twins(from.outputs), twins(from.initializers),
@@ -43,12 +43,16 @@ class Copier {
   }
 
   Model& model_;
-  std::unordered_map<const Value*, Value*> twins_;
+  Twins& twins_;
 };
 
 }  // namespace
 
-Model copy_of(const Model& model) {
+Graph* copy_into(Model& model, const Graph& graph, Twins& twins) { return Copier(model, twins).copy(graph); }
+
+Model copy_of(const Model& model) { return copy_of(model, model.graph()); }
+
+Model copy_of(const Model& model, const Graph& part) {
   Model copy;
   copy.ir_version = model.ir_version;
   copy.opsets = model.opsets;
@@ -57,8 +61,9 @@ Model copy_of(const Model& model) {
   copy.has_external_data = model.has_external_data;
   copy.avoids_memory_pattern = model.avoids_memory_pattern;
   copy.functions = model.functions;
-  Copier copier(copy);
-  copier.copy(model.graph(), copy.graph());
+  Twins twins;
+  Copier copier(copy, twins);
+  copier.copy(part, copy.graph());
   for (Function& function : copy.functions) function.body = copier.copy(*function.body);
   return copy;
 }

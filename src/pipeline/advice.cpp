@@ -49,7 +49,8 @@ std::string advice_on_outputs(const Inspection& inspection, const Limits& limits
   int64_t bytes = 0;
   for (const TensorSize& output : outputs)
     bytes = saturating_add(bytes, matches(family, output.name) ? output.bytes : 0);
-  const int64_t room = limits.memory.value_or(kUnbounded) - inspection.weight_bytes;
+  const int64_t room = limits.memory.value_or(kUnbounded) -
+                       (limits.target.runtime.streams_weights ? 0 : inspection.weight_bytes);
   if (largest.elements <= largest.limit &&
       (room <= 0 || bytes < room / (is_sliced ? kShareToSlice : kShareToDrop)))
     return "";

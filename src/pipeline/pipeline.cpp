@@ -1,29 +1,19 @@
 #include "pipeline/pipeline.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 #include "analysis/least_shapes.h"
-#include "io/onnx_checker.h"
 #include "io/read.h"
 #include "io/write.h"
 #include "ops/operator.h"
 #include "pipeline/advice.h"
+#include "pipeline/checks.h"
 #include "pipeline/trtexec.h"
 #include "profile/parse.h"
 #include "support/units.h"
 
 namespace onnxfit {
 namespace {
-
-void warn_of_declared_sizes(const Inspection& inspection, std::vector<std::string>& warnings) {
-  if (inspection.declared.empty()) return;
-  warnings.push_back(fmt::format(
-      "the size of '{}'{} is taken from the file, unchecked, because onnxfit cannot infer it",
-      inspection.declared.front(),
-      inspection.declared.size() > 1 ? fmt::format(" and {} more", inspection.declared.size() - 1) : ""));
-}
 
 void warn_of_slow_start(const Model& model, FitResult& result) {
   constexpr int64_t kManyConvolutions = 1000;
@@ -48,78 +38,6 @@ bool has_heavy_loops(const std::vector<RewriteRecord>& rewrites) {
   return bytes >= kHeavyBytes;
 }
 
-void check_options(const FitOptions& options, const Target& target) {
-  if (options.exact_only && options.precision) {
-    throw InputError("--exact-only forbids the change of precision that --fp16 or --bf16 asks for; drop one");
-  }
-  if (options.attention_operator && target.attention_on_request.empty()) {
-    throw InputError("the target '{}' has no use for --attention-operator; try --target tensorrt",
-                     target.name);
-  }
-  if (options.kernels && target.tensorrt && !target.tensorrt->local_functions) {
-    throw InputError("--kernels needs TensorRT 10 or later, not the target '{}'; drop the flag", target.name);
-  }
-}
-
-FitSettings settings_for(const ModelFile& source, const Profile& profile, const Limits& limits,
-                         const FitOptions& options) {
-  FitSettings settings{
-      profile,           limits,          options.kernels, options.exact_only, options.precision,
-      options.debugging, options.progress};
-  for (const RewriteRecord& change : source.changes) {
-    if (!change.tensor.empty()) settings.sliced.push_back(change.tensor);
-  }
-  if (options.attention_operator) {
-    std::vector<FusedAttention>& forms = settings.limits.target.attention;
-    const std::vector<FusedAttention>& requested = limits.target.attention_on_request;
-    forms.insert(forms.begin(), requested.begin(), requested.end());
-  }
-  return settings;
-}
-
-DoesNotFit unknown_size(const Inspection& inspection, const Inspection& original) {
-  std::string cause;
-  if (!inspection.opaque.empty())
-    cause = fmt::format(" ({} {})", inspection.opaque.front().node, inspection.opaque.front().reason);
-  std::string advice = advice_on_bounds(original);
-  if (advice.empty() || !cause.empty())
-    advice = "declare its shape in the model's value_info" + (advice.empty() ? "" : ", or " + advice);
-  return DoesNotFit(fmt::format("the size of '{}' is unknown{}, so no limit can be promised for it; {}",
-                                inspection.unknown.front(), cause, advice));
-}
-
-void require_loadable(const FitResult& result) {
-  if (result.after.refusals.empty()) return;
-  const Refusal& refusal = result.after.refusals.front();
-  throw DoesNotFit(
-      fmt::format("in {}, {}; {}", result.limits.target.name, to_string(refusal), refusal.advice));
-}
-
-// The planner works on the model in memory; this is the check on what was really written.
-void require_fit(const FitResult& result) {
-  const Inspection& after = result.after;
-  if (after.fits) return;
-  if (!after.oversize.empty()) {
-    const TensorSize& tensor = after.oversize.front();
-    throw DoesNotFit(fmt::format("after rewriting, {} '{}' still has {} elements, over the limit of {}",
-                                 tensor.op, tensor.name, format_count(tensor.elements),
-                                 format_count(tensor.limit)));
-  }
-  if (!after.unknown.empty()) throw unknown_size(after, result.before);
-  throw DoesNotFit(fmt::format("after rewriting, the runtime would still take {}, over the budget of {}",
-                               format_bytes(after.runtime_bytes),
-                               format_bytes(result.limits.memory.value_or(0))));
-}
-
-// A fault that the original has too is a warning. Any other would be our own doing.
-void require_valid(const Bytes& written, const Bytes& original, FitResult& result) {
-  const std::optional<std::string> fault = onnx_checker_fault(written);
-  if (!fault) return;
-  if (!onnx_checker_fault(original))
-    throw InternalError("ONNX's checker refuses the rewritten model: {}", *fault);
-  result.warnings.push_back("ONNX's checker refuses this model, as it does the original: " + *fault);
-}
-
 Fitted rewrite(ModelFile& source, const Profile& given, const FitResult& result, const FitOptions& options) {
   try {
     return fit_model(source.model, settings_for(source, result.profile, result.limits, options));
@@ -132,6 +50,16 @@ Fitted rewrite(ModelFile& source, const Profile& given, const FitResult& result,
     const std::string advice = advice_on_outputs(result.before, result.limits);
     throw DoesNotFit(advice.empty() ? message : message + "\n" + advice);
   }
+}
+
+// What the budget leaves for the weights, unless all of them fit.
+std::optional<int64_t> resident_bytes(Model& model, const FitResult& result) {
+  Limits limits = result.limits;
+  if (!std::exchange(limits.target.runtime.streams_weights, false) ||
+      inspect_model(model, result.profile, limits, Detail::kProfile).runtime_bytes <= limits.memory)
+    return std::nullopt;
+  // To TensorRT 10.0, a budget of 0 means no streaming.
+  return std::max<int64_t>(limits.memory.value_or(0) - result.after.runtime_bytes, 1);
 }
 
 void warn_of_one_shape(const Model& model, FitResult& result) {
@@ -185,25 +113,10 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
                     "for one of its operators, or may not load its int8 there",
                     FusedAttention::kOpsetOfStandard, source.model.opset()));
   }
-  const auto& inputs = result.before.unprofiled_inputs;
   // Without a profile or a limit, there is nothing to promise about sizes.
   const bool only_converts = options.precision && !result.before.unknown.empty() && profile.max.empty() &&
                              !limits.max_elements && !limits.has_budget();
-  if (!inputs.empty() && !only_converts) {
-    constexpr size_t kShown = 8;
-    const std::string by_name = advice_on_dimensions(profile);
-    throw InputError(
-        "these inputs are dynamic but have no shape: '{}'{}; give their largest with "
-        "--maxShapes={}:AxBx...{}",
-        fmt::join(std::span(inputs).first(std::min(inputs.size(), kShown)), "', '"),
-        inputs.size() > kShown ? " and more" : "", inputs.front(),
-        by_name.empty() ? "" : ", or add " + by_name);
-  }
-  // No rewrite gives an output a size, so there is no use in planning.
-  for (const Value* value : source.model.graph().outputs) {
-    if (!only_converts && std::ranges::count(result.before.unknown, value->name) > 0)
-      throw unknown_size(result.before, result.before);
-  }
+  if (!only_converts) require_sizes(source.model, result.before, profile);
   Fitted fitted = rewrite(source, given, result, options);
   result.rewrites = std::move(fitted.rewrites);
   result.plans = std::move(fitted.plans);
@@ -216,10 +129,11 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
                       options.reuse_data, source.files, options.progress});
   source.model = staged.read_back();
   result.after = inspect_model(source.model, profile, result.limits, options.detail);
-  if (!options.debugging.stop_after) require_loadable(result);
-  if (!only_converts && !options.debugging.stop_after) require_fit(result);
+  if (!options.debugging.stop_after) require_loadable(result.after, limits.target);
+  if (!only_converts && !options.debugging.stop_after)
+    require_fit(result.after, result.before, result.limits);
   result.files = staged.files();
-  require_valid(*staged.bytes(), *source.bytes, result);
+  require_valid(*staged.bytes(), *source.bytes, result.warnings);
   if (only_converts) {
     result.warnings.emplace_back("the model was converted but not fitted; give --maxShapes to fit it too");
   }
@@ -229,7 +143,8 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
   result.rewrites.insert(result.rewrites.begin(), source.changes.begin(), source.changes.end());
   if (const auto& version = limits.target.tensorrt) {
     result.trtexec =
-        trtexec_command(source.model, output, given, *version, {calls_kernel, options.builder_float16});
+        trtexec_command(source.model, output, given, *version,
+                        {calls_kernel, options.builder_float16, resident_bytes(source.model, result)});
   }
   before_commit(result);
   staged.commit();

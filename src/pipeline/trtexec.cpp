@@ -43,8 +43,14 @@ std::vector<std::string> trtexec_command(const Model& model, const std::filesyst
     return node->output() != nullptr && is_floating(node->output()->type()) &&
            bit_width(node->output()->type()) == 16;
   });
-  if (!version.float16_flag.empty() && (has_halves || options.float16))
-    words.push_back(has_halves ? version.float16_flag : "--fp16");
+  // From TensorRT 10 that flag makes the network strongly typed, which streaming needs too.
+  const bool keeps_types = has_halves || options.resident_bytes;
+  if (!version.float16_flag.empty() && (keeps_types || options.float16))
+    words.push_back(keeps_types ? version.float16_flag : "--fp16");
+  if (options.resident_bytes) {
+    words.emplace_back("--allowWeightStreaming");
+    words.push_back(fmt::format("--weightStreamingBudget={}", *options.resident_bytes));
+  }
   if (options.plugin && !version.plugin_flag.empty())
     words.push_back(version.plugin_flag + "=libonnxfit_tensorrt.so");
   // Without this, the build fails on a card that has no fused kernel for the node.

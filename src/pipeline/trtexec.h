@@ -10,8 +10,9 @@
 namespace onnxfit {
 
 struct EngineOptions {
-  bool plugin = false;   // the model calls onnxfit's kernel
-  bool float16 = false;  // the builder may lower precision
+  bool plugin = false;                                   // the model calls onnxfit's kernel
+  bool float16 = false;                                  // the builder may lower precision
+  std::optional<int64_t> resident_bytes = std::nullopt;  // of the weights, if the others are streamed
 };
 
 // Its words, not yet quoted for a shell. Needs the model's facts.

@@ -60,6 +60,21 @@ Json inspection_json(const Inspection& inspection) {
           {"refused", reasons_json(inspection.refusals)}};
 }
 
+Json rewrites_json(const std::vector<RewriteRecord>& rewrites) {
+  Json list = Json::array();
+  for (const RewriteRecord& rewrite : rewrites) {
+    list.push_back({{"kind", rewrite.kind},
+                    {"description", rewrite.description},
+                    {"numerics", to_string(rewrite.numerics)},
+                    {"tensor", rewrite.tensor},
+                    {"elements_before", rewrite.elements_before},
+                    {"elements_after", rewrite.elements_after},
+                    {"tiles", rewrite.tiles},
+                    {"extra_work", rewrite.extra_work}});
+  }
+  return list;
+}
+
 // What a log may have supplied.
 void add_settings(Json& json, const Profile& profile, const Limits& limits,
                   const std::optional<Diagnosis>& diagnosis) {
@@ -93,20 +108,34 @@ std::string to_json(const FitResult& result) {
   for (const auto& file : result.files) json["files"].push_back(file.string());
   json["before"] = inspection_json(result.before);
   json["estimated_seconds"] = result.estimated_seconds;
-  json["rewrites"] = Json::array();
-  for (const RewriteRecord& rewrite : result.rewrites) {
-    json["rewrites"].push_back({{"kind", rewrite.kind},
-                                {"description", rewrite.description},
-                                {"numerics", to_string(rewrite.numerics)},
-                                {"tensor", rewrite.tensor},
-                                {"elements_before", rewrite.elements_before},
-                                {"elements_after", rewrite.elements_after},
-                                {"tiles", rewrite.tiles},
-                                {"extra_work", rewrite.extra_work}});
-  }
+  json["rewrites"] = rewrites_json(result.rewrites);
   json["warnings"] = result.warnings;
   add_settings(json, result.profile, result.limits, result.diagnosis);
   if (!result.trtexec.empty()) json["trtexec"] = result.trtexec;
+  return dump(json);
+}
+
+std::string to_json(const StagesResult& result) {
+  Json json = inspection_json(result.whole);
+  const std::filesystem::path folder = result.folder;
+  for (size_t i = 0; i < result.manifest.stages.size(); ++i) {
+    const StageSummary& stage = result.manifest.stages[i];
+    json["stages"].push_back({{"file", (folder / stage.file).string()},
+                              {"weight_bytes", stage.weight_bytes},
+                              {"peak_bytes", stage.peak_bytes},
+                              {"runtime_bytes", stage.runtime_bytes},
+                              {"received_bytes", stage.received_bytes},
+                              {"estimated_seconds", stage.seconds}});
+    if (!result.trtexec.empty()) json["stages"].back()["trtexec"] = result.trtexec[i];
+  }
+  if (!result.model.empty()) {
+    json["files"].push_back((folder / kManifestName).string());
+    for (const std::string& file : result.manifest.files) json["files"].push_back((folder / file).string());
+    json["rewrites"] = rewrites_json(result.rewrites);
+  }
+  if (!result.ensemble.empty()) json["ensemble"] = result.ensemble;
+  json["warnings"] = result.warnings;
+  add_settings(json, result.manifest.profile, result.limits, std::nullopt);
   return dump(json);
 }
 

@@ -84,9 +84,7 @@ void show_size(Page& page, const std::vector<const TensorSize*>& group) {
   page.line("       from {}", origin(group));
 }
 
-std::string verdict(const InspectResult& result) {
-  const Inspection& inspection = result.inspection;
-  const Limits& limits = result.limits;
+std::string verdict(const Inspection& inspection, const Limits& limits) {
   if (inspection.fits) return fmt::format("fits the target {}.", limits.target.name);
   std::vector<std::string> reasons;
   if (!inspection.oversize.empty()) {
@@ -138,6 +136,7 @@ std::string fit_command(const InspectResult& result) {
   if (limits.target.name != "portable") words.push_back("--target=" + limits.target.name);
   if (limits.max_elements) words.push_back(fmt::format("--max-elements={}", *limits.max_elements));
   if (limits.memory) words.push_back("--memory=" + exact_bytes(*limits.memory));
+  if (limits.target.runtime.streams_weights) words.emplace_back("--stream-weights");
   return shell_command(words);
 }
 
@@ -178,6 +177,11 @@ void show_opaque(Page& page, const Inspection& inspection) {
               one.count > 1 ? fmt::format(", like {} more", one.count - 1) : "");
 }
 
+void show_refusals(Page& page, const Inspection& inspection, const Target& target) {
+  if (!inspection.refusals.empty()) page.heading(fmt::format("The target {} would refuse:", target.name));
+  for (const Refusal& refusal : inspection.refusals) page.line("  {}", to_string(refusal));
+}
+
 void show_rewrites(Page& page, const std::vector<RewriteRecord>& rewrites) {
   const auto groups = grouped(rewrites, [](const RewriteRecord& rewrite) { return rewrite.description; });
   size_t left = rewrites.size();
@@ -216,6 +220,25 @@ void show_change(Page& page, const FitResult& result) {
   if (extra_work >= 0.005) row("time, estimated", "100%", fmt::format("{:.0f}%", 100 * (1 + extra_work)));
 }
 
+void show_stages(Page& page, const std::vector<StageSummary>& stages) {
+  size_t width = 0;
+  double seconds = 0;
+  for (const StageSummary& stage : stages) {
+    width = std::max(width, stage.file.size());
+    seconds += stage.seconds;
+  }
+  const auto row = [&](const auto&... cells) {
+    page.line("  {1:<{0}}{2:>12}{3:>16}{4:>12}{5:>17}", width, cells...);
+  };
+  page.line("");
+  row("", "weights", "in the runtime", "receives", "time, estimated");
+  for (const StageSummary& stage : stages) {
+    row(stage.file, format_bytes(stage.weight_bytes), format_bytes(stage.runtime_bytes),
+        format_bytes(stage.received_bytes),
+        fmt::format("{:.0f}%", seconds > 0 ? 100 * stage.seconds / seconds : 0));
+  }
+}
+
 }  // namespace
 
 std::string_view to_string(Numerics numerics) {
@@ -226,7 +249,7 @@ std::string_view to_string(Numerics numerics) {
 std::string to_text(const InspectResult& result) {
   const Inspection& inspection = result.inspection;
   Page page;
-  page.line("{} {}", result.model, verdict(result));
+  page.line("{} {}", result.model, verdict(inspection, result.limits));
   if (result.diagnosis) page.heading(result.diagnosis->explanation);
   if (!inspection.unprofiled_inputs.empty()) {
     page.heading(fmt::format("These inputs are dynamic but have no shape: {}.",
@@ -249,9 +272,7 @@ std::string to_text(const InspectResult& result) {
       page.line("To fit it, {}.", advice);
   }
   show_opaque(page, inspection);
-  if (!inspection.refusals.empty())
-    page.heading(fmt::format("The target {} would refuse:", result.limits.target.name));
-  for (const Refusal& refusal : inspection.refusals) page.line("  {}", to_string(refusal));
+  show_refusals(page, inspection, result.limits.target);
   if (inspection.largest_fitting_shapes) {
     page.heading("Unchanged, it fits up to " +
                  shortened(format_shapes(*inspection.largest_fitting_shapes), kLongestShapes));
@@ -291,6 +312,36 @@ std::string to_text(const FitResult& result) {
     page.heading("To build it:");
     page.line("  {}", shell_command(result.trtexec));
   }
+  return page.text();
+}
+
+std::string to_text(const StagesResult& result) {
+  const Inspection& whole = result.whole;
+  const std::string stages = counted(result.manifest.stages.size(), "stage");
+  Page page;
+  if (result.model.empty()) {
+    page.line("{}, with {}, {}", result.folder, stages, verdict(whole, result.limits));
+  } else {
+    page.line("Split {} into {}{}", result.model, stages,
+              result.rewrites.empty() ? "." : ", after these rewrites:");
+    show_rewrites(page, result.rewrites);
+  }
+  show_stages(page, result.manifest.stages);
+  if (!whole.oversize.empty()) page.heading("Too large:");
+  list_tensors(page, whole.oversize, [&](const auto& group) { show_size(page, group); });
+  if (!whole.unknown.empty())
+    page.heading(fmt::format("Nothing bounds the size of {}.", some_names(whole.unknown)));
+  show_opaque(page, whole);
+  show_refusals(page, whole, result.limits.target);
+  if (result.model.empty()) return page.text();
+  page.heading(fmt::format("Wrote {}. Read back, each stage fits the target {}.", result.folder,
+                           result.limits.target.name));
+  if (!result.ensemble.empty()) {
+    page.heading(fmt::format("To serve it as the model '{}':", result.ensemble));
+    page.line("  {}", shell_command({"tritonserver", "--model-repository=" + result.folder}));
+  }
+  if (!result.trtexec.empty()) page.heading("To build them:");
+  for (const std::vector<std::string>& words : result.trtexec) page.line("  {}", shell_command(words));
   return page.text();
 }
 

@@ -31,6 +31,7 @@ struct RuntimeModel {
   bool memory_pattern = false;
   bool repacks_weights = false;  // on the host, so a Loop's body must hold those of its convolutions
   bool orders_by_data = false;   // it works out every size before it schedules anything
+  bool streams_weights = false;  // the user's choice and no key of a file; see cost/streaming.h
   int64_t base_bytes = 0;
   int64_t node_bytes = 0;
   int64_t subgraph_bytes = 0;  // on CUDA each has a stream of its own, with cuBLAS's and cuDNN's handles

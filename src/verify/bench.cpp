@@ -12,6 +12,7 @@
 #include "analysis/inference.h"
 #include "cost/account.h"
 #include "runtime/host_memory.h"
+#include "split/folder.h"
 #include "support/units.h"
 #include "verify/agreement.h"
 #include "verify/inputs.h"
@@ -101,6 +102,23 @@ Arrays measure_in_child(const Session::Options& options, const Arrays& inputs, i
   return outputs;
 }
 
+// Each stage has a process of its own, as it would have a device.
+Arrays measure_stages(Session::Options options, const Arrays& inputs, int runs, BenchRow& row) {
+  const std::string trace = options.trace;
+  Arrays outputs = run_stages(row.model, inputs, [&](const std::filesystem::path& file, const Arrays& own) {
+    if (!row.failure.empty()) return Arrays();
+    if (!trace.empty()) options.trace = fmt::format("{}_stage_{}", trace, row.stages.size());
+    BenchRow& stage = row.stages.emplace_back(BenchRow{file});
+    Arrays results = measure_in_child(options, own, runs, stage);
+    if (!stage.failure.empty()) row.failure = fmt::format("in {}, {}", file.string(), stage.failure);
+    row.seconds += stage.seconds;
+    row.first_seconds += stage.first_seconds;
+    row.peak_bytes = std::max(row.peak_bytes, stage.peak_bytes);
+    return results;
+  });
+  return row.failure.empty() ? outputs : Arrays();
+}
+
 std::optional<double> largest_error(const Arrays& want, const Arrays& got) {
   std::optional<double> largest;
   for (const auto& [name, array] : want) {
@@ -139,7 +157,7 @@ Benchmark bench(const BenchSettings& settings) {
     BenchRow& row = benchmark.rows.emplace_back(BenchRow{settings.models[i]});
     const int64_t needed =
         memory_use(models[i].graph(), at_point(infer_at(models[i], benchmark.shapes))).peak_bytes();
-    if (settings.runtime.provider == Provider::kCpu && needed > free_host_bytes()) {
+    if (settings.runtime.provider == Provider::kCpu && !is_folder(row.model) && needed > free_host_bytes()) {
       row.failure = fmt::format("needs {} of memory, and {} is free", format_bytes(needed),
                                 format_bytes(free_host_bytes()));
       continue;
@@ -149,7 +167,9 @@ Benchmark bench(const BenchSettings& settings) {
                              .host_arena = settings.host_arena,
                              .device_limit = settings.device_limit};
     if (!settings.trace.empty()) options.trace = std::filesystem::path(settings.trace) / row.model.stem();
-    Arrays outputs = measure_in_child(options, as_inputs_of(models[i], inputs), settings.runs, row);
+    const Arrays own = as_inputs_of(models[i], inputs);
+    Arrays outputs = is_folder(row.model) ? measure_stages(options, own, settings.runs, row)
+                                          : measure_in_child(options, own, settings.runs, row);
     row.error = largest_error(parts_of(reference, settings.outputs, outputs),
                               parts_of(outputs, settings.outputs, reference));
     if (reference.empty()) reference = std::move(outputs);

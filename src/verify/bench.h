@@ -25,7 +25,8 @@ struct BenchRow {
   double seconds = 0;        // the median
   double first_seconds = 0;  // of the run before those, in which a runtime chooses its kernels
   int64_t peak_bytes = 0;    // with the weights: resident beyond the idle runtime, or in the device's arena
-  std::optional<double> error;  // the largest relative RMS difference of an output; infinite for NaN
+  std::optional<double> error;        // the largest relative RMS difference of an output; infinite for NaN
+  std::vector<BenchRow> stages = {};  // of a folder, whose times are their sums and whose peak is the largest
 };
 
 struct Benchmark {

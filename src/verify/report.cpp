@@ -68,7 +68,10 @@ std::string to_json(const Verification& verification) {
 
 std::string to_text(const Benchmark& benchmark) {
   size_t width = std::string_view("model").size();
-  for (const BenchRow& row : benchmark.rows) width = std::max(width, row.model.string().size());
+  for (const BenchRow& row : benchmark.rows) {
+    width = std::max(width, row.model.string().size());
+    for (const BenchRow& stage : row.stages) width = std::max(width, stage.model.string().size());
+  }
   std::string text = printable("At " + format_shapes(benchmark.shapes)) + "\n\n";
   constexpr auto kRow = "{:<{}}{:>13}{:>8}{:>14}{:>8}{:>12}\n";
   text += fmt::format(kRow, "model", width, "time", "ratio", "peak memory", "ratio", "difference");
@@ -85,6 +88,10 @@ std::string to_text(const Benchmark& benchmark) {
         fmt::format(kRow, name, width, fmt::format("{:.1f} ms", 1000 * row.seconds),
                     fmt::format("{:.2f}", row.seconds / first->seconds), format_bytes(row.peak_bytes),
                     fmt::format("{:.2f}", memory_ratio), row.error ? fmt::format("{:.1e}", *row.error) : "-");
+    for (const BenchRow& stage : row.stages) {
+      text += fmt::format("{:<{}}{:>13}{:>22}\n", printable(stage.model.string()), width,
+                          fmt::format("{:.1f} ms", 1000 * stage.seconds), format_bytes(stage.peak_bytes));
+    }
   }
   return text;
 }
@@ -99,6 +106,10 @@ std::string to_json(const Benchmark& benchmark) {
                     {"peak_bytes", row.peak_bytes},
                     {"error", nullptr}});
       if (row.error) entry["error"] = std::isfinite(*row.error) ? Json(*row.error) : Json("inf");
+      for (const BenchRow& stage : row.stages) {
+        entry["stages"].push_back(
+            {{"model", stage.model.string()}, {"seconds", stage.seconds}, {"peak_bytes", stage.peak_bytes}});
+      }
     } else {
       entry["failure"] = row.failure;
     }

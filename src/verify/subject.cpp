@@ -9,12 +9,17 @@
 #include "rewrite/decompose.h"
 #include "rewrite/outputs.h"
 #include "runtime/libraries.h"
+#include "split/folder.h"
 #include "verify/halves.h"
 #include "verify/inputs.h"
 #include "verify/regions.h"
 
 namespace onnxfit {
 namespace {
+
+Model read_file(const std::filesystem::path& path) {
+  return kernels_library() ? read_model_for_kernels(path) : read_model(path);
+}
 
 // Before any operator is spelled out, since a fused kernel rounds only its results.
 Model prepared(Model model, Subject::Halves halves) {
@@ -27,7 +32,26 @@ Model prepared(Model model, Subject::Halves halves) {
 }  // namespace
 
 Model read_as_run(const std::filesystem::path& path) {
-  return kernels_library() ? read_model_for_kernels(path) : read_model(path);
+  return is_folder(path) ? std::move(read_stages(path, read_file).joined().whole()) : read_file(path);
+}
+
+Arrays run_stages(const std::filesystem::path& folder, Arrays inputs, const RunStage& run) {
+  const auto [manifest, stages] = read_stages(folder, read_file);
+  std::map<std::string, size_t> last_readers;
+  for (size_t i = 0; i < stages.size(); ++i) {
+    for (const Value* input : stages[i].graph().inputs) last_readers[input->name] = i;
+  }
+  for (const std::string& name : manifest.interface.outputs) last_readers[name] = stages.size();
+  Arrays arrays = std::move(inputs);
+  for (size_t i = 0; i < stages.size(); ++i) {
+    Arrays own;
+    for (const Value* input : stages[i].graph().inputs) {
+      if (const auto found = arrays.find(input->name); found != arrays.end()) own.insert(*found);
+    }
+    arrays.merge(run(folder / manifest.stages[i].file, own));
+    std::erase_if(arrays, [&](const auto& entry) { return last_readers[entry.first] <= i; });
+  }
+  return arrays;
 }
 
 Subject::Subject(std::filesystem::path path, Runtime runtime, Progress progress, const OutputChanges& changes,
@@ -69,7 +93,11 @@ void Subject::set_shapes(const InputShapes& shapes) {
 Arrays Subject::run(const Arrays& inputs) {
   if (!spelled_out_.empty() || has_changed_outputs_ || halves_ == Halves::kConfined)
     return run_in_memory(model_.graph().outputs, inputs);
-  return Session(path_, options_).run(as_inputs_of(model_, inputs), progress_);
+  const auto run = [&](const std::filesystem::path& file, const Arrays& arrays) {
+    return Session(file, options_).run(arrays, progress_);
+  };
+  const Arrays converted = as_inputs_of(model_, inputs);
+  return is_folder(path_) ? run_stages(path_, converted, run) : run(path_, converted);
 }
 
 Arrays Subject::run_unoptimized(const Arrays& inputs) {

@@ -10,7 +10,12 @@
 namespace onnxfit {
 
 // The model as ONNX Runtime will run it: with onnxfit's kernels if they were built, or else their fallbacks.
+// Of a folder, the stages joined.
 Model read_as_run(const std::filesystem::path& path);
+
+// Gives each stage of a folder in turn, with its inputs, to `run`. Returns the outputs of the whole.
+using RunStage = std::function<Arrays(const std::filesystem::path& file, const Arrays& inputs)>;
+Arrays run_stages(const std::filesystem::path& folder, Arrays inputs, const RunStage& run);
 
 class Subject {
  public:

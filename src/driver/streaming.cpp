@@ -1,0 +1,81 @@
+#include "driver/streaming.h"
+
+#include <algorithm>
+
+#include "analysis/inference.h"
+#include "driver/packing.h"
+#include "io/read.h"
+#include "ir/copy.h"
+#include "stream/mapped.h"
+#include "stream/split_weights.h"
+#include "support/units.h"
+
+namespace onnxfit {
+namespace {
+
+constexpr const char* kKind = "stream";
+constexpr int kBisections = 6;
+// Of a weight that a host converts or transposes on each run, and of any that goes to a device.
+constexpr int64_t kMostCopiedBytes = 32 << 20;
+constexpr int64_t kMostSentBytes = 128 << 20;
+
+Residency stream(Model& model, const FitSettings& settings, int64_t room) {
+  Domain domain = infer(model, settings.profile);
+  Residency residency = choose_residency(streamable_weights(model, domain, settings.limits), room);
+  keep_mapped(model, domain, residency);
+  return residency;
+}
+
+}  // namespace
+
+std::optional<std::string> why_no_streaming(const Target& target) {
+  if (target.runtime.repacks_weights) return std::nullopt;
+  if (!target.tensorrt) return "its runtime loads every weight onto the device";
+  // It needs a strongly typed network, which came with the same release.
+  return target.tensorrt->local_functions ? std::nullopt : std::optional("that needs TensorRT 10 or later");
+}
+
+void prepare_streaming(Compilation& compilation) {
+  const Limits& limits = compilation.settings.limits;
+  const RuntimeModel& runtime = limits.target.runtime;
+  if (!runtime.streams_weights || compilation.fits) return;
+  const auto limit = [&](const Value& weight, bool is_direct) {
+    if (!is_floating(weight.type())) return kUnbounded;
+    if (streams_by_itself(runtime)) return kMostSentBytes / byte_size(weight.type(), 1);
+    const bool is_copied = !is_direct || (runtime.widens_float16 && weight.type() == DataType::kFloat16);
+    return std::min(limits.element_limit(""),
+                    is_copied ? kMostCopiedBytes / byte_size(DataType::kFloat, 1) : kUnbounded);
+  };
+  split_weights(compilation.context(), limit, compilation.settings.exact_only);
+  if (maps_weights(runtime)) compilation.journal.admit({kKind});
+}
+
+Model as_written(const Model& model, const FitSettings& settings, int64_t room) {
+  if (!maps_weights(settings.limits.target.runtime)) return upgraded(model, model.opset());
+  Model copy = copy_of(model);
+  stream(copy, settings, room);
+  return upgraded(copy, copy.opset());
+}
+
+void stream_within(int64_t budget, Model& model, const FitSettings& settings,
+                   std::vector<RewriteRecord>& rewrites) {
+  const auto record = std::ranges::find(rewrites, kKind, &RewriteRecord::kind);
+  if (record == rewrites.end()) return;
+  const auto fits = [&](int64_t room) {
+    settings.progress("choosing resident weights", 0, 0);
+    Model written = as_written(model, settings, room);
+    return least_bytes(written, infer(written, settings.profile), settings.limits.target, budget) <= budget;
+  };
+  const int64_t most = std::min(budget, weight_bytes(model.graph()));
+  int64_t room = most < budget && fits(most) ? most : 0;
+  for (int64_t step = 0, over = most; step < kBisections && room < over; ++step) {
+    const int64_t middle = room + (over - room) / 2;
+    (fits(middle) ? room : over) = middle;
+  }
+  const Residency residency = stream(model, settings, room);
+  record->description = fmt::format("left {} of weights mapped from the data file, outside the budget",
+                                    format_bytes(total_bytes(residency.streamed)));
+  if (residency.streamed.empty()) rewrites.erase(record);
+}
+
+}  // namespace onnxfit

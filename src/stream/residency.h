@@ -1,0 +1,35 @@
+// Which weights stay in the device's memory, as data. An emitter for the target streams the others.
+#pragma once
+
+#include <vector>
+
+#include "ops/domain.h"
+#include "stream/constants.h"
+#include "target/target.h"
+
+namespace onnxfit {
+
+struct StreamableWeight {
+  Value* weight;
+  int64_t bytes;
+  double seconds;  // of the nodes that read it, at the opt shapes
+};
+
+struct Residency {
+  std::vector<StreamableWeight> resident, streamed;  // each in the order of their first readers
+};
+
+// The large floating weights whose readers can wait for them, in the order of their first readers. Those of
+// quantised operators are left out, since runtimes have fast kernels only for constant ones. Needs the facts.
+std::vector<StreamableWeight> streamable_weights(Model& model, Domain& domain, const Limits& limits);
+
+// At most `room` bytes stay: those with most work for each byte, and of like ones an even spread. More room
+// only adds to them.
+Residency choose_residency(const std::vector<StreamableWeight>& weights, int64_t room);
+
+int64_t total_bytes(const std::vector<StreamableWeight>& weights);
+
+// An operand that is there only shortly before the node runs, or null.
+Value* awaited_operand(const Node& node, const Constants& constants);
+
+}  // namespace onnxfit
