@@ -11,6 +11,7 @@ import pytest
 BUILT = Path(__file__).parent / "build" / "onnxfit"
 os.environ["ONNXFIT"] = os.path.abspath(os.environ.get("ONNXFIT") or shutil.which("onnxfit") or BUILT)
 os.environ["ONNXFIT_CHECK_PASSES"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 class Program:

@@ -33,8 +33,9 @@ def on_loopback() -> Iterator[None]:
     server probes the metadata addresses of three clouds even with the dashboard and usage statistics off, and has
     no switch. Actors do not need it. If Ray renames what is patched here, this raises before anything starts.
     """
+    quiet = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0", "ORT_DISABLE_TELEMETRY": "1"}
     with (
-        mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"),
+        mock.patch.dict(os.environ, quiet),
         mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
         mock.patch("ray._private.node.Node.start_api_server"),
     ):

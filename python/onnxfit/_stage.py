@@ -1,13 +1,20 @@
 """One stage in ONNX Runtime, in whichever process runs it."""
 
+from __future__ import annotations
+
 import ctypes
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import onnxruntime
+
+from onnxfit._commands import kernels_library
+
+# ONNX Runtime is imported only by a process that runs a stage.
+if TYPE_CHECKING:
+    import onnxruntime
 
 Provider = str | tuple[str, dict[str, Any]]
 Values = Mapping[str, Any]
@@ -42,6 +49,8 @@ class Bfloat16:
 
 
 def _to_runtime(value: Any) -> onnxruntime.OrtValue:
+    import onnxruntime
+
     if isinstance(value, Bfloat16):
         return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(value.bits, BFLOAT16)
     return value if isinstance(value, onnxruntime.OrtValue) else onnxruntime.OrtValue.ortvalue_from_numpy(value)
@@ -66,7 +75,7 @@ class Stage:
 
     @cached_property
     def _session(self) -> onnxruntime.InferenceSession:
-        from onnxfit._commands import kernels_library
+        import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self.threads or 0

@@ -25,7 +25,9 @@ void keep_mapped(Model& model, Domain& domain, const Residency& residency) {
           if (!is_streamed(value)) return value;
           if (value->initializer) {
             build.set_prefix(value->name + "/streamed");
-            return build.after(value, zero);
+            Value* view = build.after(value, zero);
+            // ONNX Runtime would run a lone float16 node in float32, and widen its weight as it loads.
+            return value->type() == DataType::kFloat16 ? build.after(view, zero) : view;
           }
           Values operands = value->producer->inputs;
           std::ranges::transform(operands, operands.begin(), late);

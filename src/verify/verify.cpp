@@ -237,7 +237,10 @@ class Verifier {
       if (!result_.agrees || picker.min() == picker.max()) return;
       reached = {0, picker.min()};
       const auto awkward = picker.between(kAwkward * largest(picker, original_, 0.6).fraction);
-      if (awkward && awkward != picker.min() && !whole_model("awkward", *awkward))
+      // Sizes that only broadcast against each other have no tie that the picker could keep.
+      refusal_ = "the original cannot run there.";
+      if (awkward && awkward != picker.min() &&
+          !(can_run(original_, *awkward, 1) && whole_model("awkward", *awkward)))
         skip("The whole model", *awkward);
       if (!result_.agrees) return;
       reached = at_largest(picker, original_, reached,

@@ -22,6 +22,12 @@ def test_random_graphs_keep_their_limits_and_their_results(first):
     assert totals["missed"] + totals["rejected"] + totals["unsure"] <= 0.04 * BATCH, totals
 
 
+def test_random_graphs_keep_them_in_stages():
+    verdicts = list(try_seeds(range(BATCH), splits=True))
+    assert [f"seed {seed}: {reason}" for seed, outcome, reason in verdicts if outcome == "failed"] == []
+    assert Counter(outcome for _, outcome, _ in verdicts)["fitted"] >= 0.75 * BATCH
+
+
 def test_seeds_that_meet_quirks_of_onnx_and_its_runtime():
     """One for each row of the table in docs/passes.md, and for masks, empty scales and tiles for TensorRT."""
     verdicts = list(try_seeds([17, 15861, 4758, 4910, 19622, 11415, 722, 15593, 1946, 5027, 7701]))

@@ -82,7 +82,7 @@ with onnxfit.Pipeline(sys.argv[1], ray=True) as pipeline:
     import psutil  # Ray brings it
     assert pipeline.run(None, {"x": numpy.zeros((3, 256), "f")})[0].shape == (3, 256)
     family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    assert not any("dashboard.py" in " ".join(process.cmdline()) for process in family)
+    assert not any("dashboard.py" in " ".join(process.cmdline()) for process in family[1:])
     ends = [end.ip for process in family for one in process.net_connections() for end in (one.laddr, one.raddr) if end]
     addresses = [ipaddress.ip_address(end.removeprefix("::ffff:")) for end in ends]
     assert addresses and all(address.is_loopback for address in addresses), ends

@@ -8,8 +8,9 @@ import shutil
 import socket
 import subprocess
 import sys
+import sysconfig
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -37,23 +38,28 @@ def ask(port, path, body=None):
 def serving(folder, log):
     home = Path(PACKAGE.origin).parent / "tritonserver"
     stub = home / "python_backend_stubs" / f"3.{sys.version_info.minor}" / "triton_python_backend_stub"
+    backend = log.with_name("backends") / "python"
+    backend.mkdir(parents=True)
+    for file in (stub, *(home / "backends" / "python").iterdir()):
+        (backend / file.name).symlink_to(file)
     for model in folder.glob("*/1/model.onnx"):
         config = model.parents[1] / "config.pbtxt"
         config.write_text(config.read_text().replace('backend: "onnxruntime"', 'backend: "python"'))
         shutil.copy(Path(__file__).with_name("triton_stage.py"), model.with_name("model.py"))
-        config.with_name(stub.name).symlink_to(stub)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = [home / "bin" / "tritonserver", f"--model-repository={folder}", f"--backend-directory={home}/backends"]
+    command = [home / "bin" / "tritonserver", f"--model-repository={folder}", f"--backend-directory={backend.parent}"]
     command += ["--http-address=127.0.0.1", f"--http-port={port}", "--allow-grpc=false", "--allow-metrics=false"]
     command += ["--disable-auto-complete-config", "--exit-timeout-secs=5"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "AWS_EC2_METADATA_DISABLED": "true"}
+    environment["LD_LIBRARY_PATH"] = f"{home.parents[1]}/nvidia_pytriton.libs:{sysconfig.get_config_var('LIBDIR')}"
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output, env=environment) as server:
         try:
             for _ in range(600):
-                assert server.poll() is None, log.read_text()
-                if "Started HTTPService" in log.read_text():
-                    break
+                assert server.poll() is None, log.read_text()[:4000]
+                with suppress(ConnectionError):
+                    if "Started HTTPService" in log.read_text() and ask(port, "/v2/health/ready")[0] == 200:
+                        break
                 time.sleep(0.2)
             yield port
         finally:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import onnxruntime
 import triton_python_backend_utils as triton
 
@@ -14,9 +15,11 @@ class TritonPythonModel:
         return [self.answer(request) for request in requests]
 
     def answer(self, request):
+        # Through DLPack, since the backend was built for NumPy 1.
         feeds = {}
         for port in self.session.get_inputs():
-            array = triton.get_input_tensor_by_name(request, port.name).as_numpy()
+            array = np.from_dlpack(triton.get_input_tensor_by_name(request, port.name))
             feeds[port.name] = array if port.shape else array.reshape(())
         results = zip(self.session.get_outputs(), self.session.run(None, feeds), strict=True)
-        return triton.InferenceResponse([triton.Tensor(port.name, array.reshape(array.shape or 1)) for port, array in results])
+        tensors = [triton.Tensor.from_dlpack(port.name, np.array(array, ndmin=1)) for port, array in results]
+        return triton.InferenceResponse(tensors)

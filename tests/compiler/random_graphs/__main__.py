@@ -15,13 +15,14 @@ parser.add_argument("count", type=int, nargs="?", default=1)
 parser.add_argument("--processes", type=int, default=os.cpu_count())
 parser.add_argument("--show", nargs="+", choices=OUTCOMES, default=[], help="print these seeds as well as the failed")
 parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the last seed's models, inputs and job there")
+parser.add_argument("--split", action="store_true", help="cut them into stages too")
 arguments = parser.parse_args()
 if arguments.keep:
     arguments.keep.mkdir(parents=True, exist_ok=True)
 
 totals = Counter()
 seeds = range(arguments.first, arguments.first + arguments.count)
-for seed, outcome, reason in try_seeds(seeds, arguments.processes, arguments.keep):
+for seed, outcome, reason in try_seeds(seeds, arguments.processes, arguments.keep, arguments.split):
     totals[outcome] += 1
     if outcome == "failed" or outcome in arguments.show or arguments.keep:
         print(f"seed {seed} {outcome}: {reason}", flush=True)

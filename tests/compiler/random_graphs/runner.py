@@ -16,12 +16,12 @@ NOISE = re.compile(
 )
 
 
-def work(pipe, folder, keep):
+def work(pipe, folder, keep, splits):
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     for seed, is_wary in iter(pipe.recv, (None, False)):
         signal.alarm(PATIENCE)
         try:
-            outcome, reason = try_seed(seed, folder, keep, is_wary, on_trust=lambda: pipe.send(None))
+            outcome, reason = try_seed(seed, folder, keep, is_wary, lambda: pipe.send(None), splits)
         except Exception as error:
             outcome, reason = "failed", f"{type(error).__name__}: {error}"
         signal.alarm(0)
@@ -29,14 +29,14 @@ def work(pipe, folder, keep):
 
 
 class Worker:
-    def __init__(self, folder, keep):
-        self.folder, self.keep = folder, keep
+    def __init__(self, folder, keep, splits):
+        self.arguments = folder, keep, splits
         self.start()
 
     def start(self):
         self.pipe, theirs = multiprocessing.Pipe()
         context = multiprocessing.get_context("fork")
-        self.process = context.Process(target=work, args=(theirs, self.folder, self.keep), daemon=True)
+        self.process = context.Process(target=work, args=(theirs, *self.arguments), daemon=True)
         self.process.start()
         theirs.close()
 
@@ -59,12 +59,12 @@ class Worker:
         return message
 
 
-def try_seeds(seeds, processes=1, keep=None):
+def try_seeds(seeds, processes=1, keep=None, splits=False):
     """Yields each seed with its outcome and the reason. `keep` is a folder for the files of the last one."""
     left = deque(seeds)
     with tempfile.TemporaryDirectory() as scratch:
         folders = [keep] if keep else [Path(tempfile.mkdtemp(dir=scratch)) for _ in range(processes)]
-        busy = [Worker(folder, bool(keep)) for folder in folders[: len(left)]]
+        busy = [Worker(folder, bool(keep), splits) for folder in folders[: len(left)]]
         for worker in busy:
             worker.give(left.popleft())
         while busy:

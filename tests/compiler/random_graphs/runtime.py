@@ -1,5 +1,8 @@
 """ONNX Runtime's sessions."""
 
+import json
+from pathlib import Path
+
 import onnxfit
 import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as state
@@ -8,8 +11,23 @@ FAILURES = (RuntimeError, state.Fail, state.InvalidArgument, state.InvalidGraph,
 FAILURES += (state.RuntimeException, state.EPFail)
 
 
+class Stages:
+    def __init__(self, folder, *options):
+        self.manifest = json.loads((folder / "manifest.json").read_text())
+        self.sessions = [session(folder / stage["file"], *options) for stage in self.manifest["stages"]]
+
+    def run(self, _, feeds):
+        values = dict(feeds)
+        for stage in self.sessions:
+            results = stage.run(None, {port.name: values[port.name] for port in stage.get_inputs()})
+            values |= zip((port.name for port in stage.get_outputs()), results, strict=True)
+        return [values[name] for name in self.manifest["outputs"]]
+
+
 def session(model, optimized=False, kernels=False):
-    """Of a path or a ModelProto."""
+    """Of a path, a folder of stages or a ModelProto."""
+    if isinstance(model, Path) and model.is_dir():
+        return Stages(model, optimized, kernels)
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     if not optimized:

@@ -32,7 +32,8 @@ def complaint(path):
 
 
 def keep_job(g, job, folder):
-    words = ["onnxfit", "fit", folder / "original.onnx", "-o", folder / "fitted.onnx", *flags_of(job)]
+    command, output = ("split", "stages") if "devices" in job else ("fit", "fitted.onnx")
+    words = ["onnxfit", command, folder / "original.onnx", "-o", folder / output, *flags_of(job)]
     (folder / "job.sh").write_text(shlex.join(map(str, words)) + "\n")
     for point in range(g.points):
         np.savez(folder / f"inputs{point}.npz", **g.feeds(point))
@@ -52,13 +53,13 @@ def judge(oracle, fitted, job):
             raise Wrong(f"{notes}{wrong}") from wrong
 
 
-def try_seed(seed, folder, keep=False, is_wary=False, on_trust=lambda: None):
+def try_seed(seed, folder, keep=False, is_wary=False, on_trust=lambda: None, splits=False):
     """Returns one of OUTCOMES and the reason.
 
     `on_trust` is called once the original is known to run: under the optimizer too, if `is_wary`.
     """
     g, model = generate(seed)
-    original, fitted = folder / "original.onnx", folder / "fitted.onnx"
+    original, fitted = folder / "original.onnx", folder / ("stages" if splits else "fitted.onnx")
     onnx.save(model, original)
     try:
         oracle = Oracle(g, model)
@@ -71,9 +72,12 @@ def try_seed(seed, folder, keep=False, is_wary=False, on_trust=lambda: None):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # budgets this small leave no room
             job = choose_job(g, model, original)
+            if splits:
+                job.pop("attention_operator", None)
+                job["devices"] = g.pick(2, 3, 5, 12)
             if keep:
                 keep_job(g, job, folder)
-            result = onnxfit.fit(original, fitted, **job)
+            result = (onnxfit.split if splits else onnxfit.fit)(original, fitted, **job)
     except onnxfit.InputError as error:
         return "rejected", str(error).replace(f"'{original}': ", "")
     except onnxfit.DoesNotFit as error:
@@ -86,7 +90,8 @@ def try_seed(seed, folder, keep=False, is_wary=False, on_trust=lambda: None):
             return "failed", reason
         return "missed" if "constants that place them" in reason else "refused", reason
     asked = " ".join([job["target"].rpartition("/")[2], *(key for key, value in job.items() if value is True)])
-    if (invalid := complaint(fitted)) and not complaint(original):
+    files = sorted(fitted.glob("*.onnx")) if splits else [fitted]
+    if (invalid := next(filter(None, map(complaint, files)), None)) and not complaint(original):
         return "failed", f"[{asked}] it is not valid: {invalid}"
     try:
         oracle.allow_for(job)
@@ -95,4 +100,4 @@ def try_seed(seed, folder, keep=False, is_wary=False, on_trust=lambda: None):
         return "unsure", str(unsure)
     except Wrong as wrong:
         return "failed", f"[{asked}] {wrong}"
-    return "fitted" if result.rewrites else "unchanged", ""
+    return "fitted" if result.rewrites or len(files) > 1 else "unchanged", ""
