@@ -105,8 +105,9 @@ std::vector<Model> cut_stages(const Model& model, const Schedule& schedule,
       const Value& output = *part.outputs[i];
       // Inference needs the file's own word again.
       const bool is_claimed = output.fact.declared && output.declaration && output.declaration->dims;
+      // Only the rank, since ONNX's own inference differs from runtimes on some sizes.
       if (!outputs.contains(&output) && !is_claimed)
-        stage.graph().outputs[i]->declaration = declaration_of(output.fact);
+        stage.graph().outputs[i]->declaration = {output.type(), std::vector<Declaration::Dim>(output.rank())};
     }
   }
   return stages;

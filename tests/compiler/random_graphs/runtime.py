@@ -17,11 +17,11 @@ class Stages:
         self.sessions = [session(folder / stage["file"], *options) for stage in self.manifest["stages"]]
 
     def run(self, _, feeds):
-        values = dict(feeds)
+        values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(array) for name, array in feeds.items()}
         for stage in self.sessions:
-            results = stage.run(None, {port.name: values[port.name] for port in stage.get_inputs()})
+            results = stage.run_with_ort_values(None, {port.name: values[port.name] for port in stage.get_inputs()})
             values |= zip((port.name for port in stage.get_outputs()), results, strict=True)
-        return [values[name] for name in self.manifest["outputs"]]
+        return [values[name].numpy().copy() for name in self.manifest["outputs"]]
 
 
 def session(model, optimized=False, kernels=False):
