@@ -1,4 +1,4 @@
-"""Time and resident memory of `inspect` and `fit` on a large model, beside `cp` of its weights.
+"""Time and resident memory of `inspect`, `fit` and `split` on a large model, beside `cp` of its weights.
 
 python -m benchmarks.large_files MODEL.onnx            MODEL.json beside it has the profile
 python -m benchmarks.large_files MODEL.onnx --make 30  first writes a model with 30 GB of weights
@@ -7,6 +7,7 @@ python -m benchmarks.large_files MODEL.onnx --make 30  first writes a model with
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -46,7 +47,7 @@ def measure(command: list[str], folder: Path) -> tuple[float, float]:
         done = subprocess.run(["time", "--quiet", "-f", "%M", "-o", usage.name, *command], stdout=subprocess.DEVNULL)
         seconds, kibibytes = time.perf_counter() - start, int(usage.read())
     for path in set(folder.iterdir()) - before:
-        path.unlink()
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
     if done.returncode != 0 and (command[1], done.returncode) != ("inspect", 1):
         raise SystemExit(f"exit {done.returncode}: {command}")
     return seconds, kibibytes / 1024
@@ -69,6 +70,7 @@ def main() -> None:
         "fit": [program, "fit", *model, "-o", output],
         "fit --reuse-data": [program, "fit", *model, "-o", output, "--reuse-data"],
         "fit --fp16": [program, "fit", *model, "-o", output, "--fp16"],
+        "split": [program, "split", *model, "-o", output, "--target=ort-cpu", "--devices=4"],
     }
     rounds = [[measure(command, args.model.parent) for command in commands.values()] for _ in range(args.runs)]
     for name, runs in zip(commands, zip(*rounds, strict=True), strict=True):
