@@ -9,6 +9,7 @@
 #include "lower/group_norm.h"
 #include "lower/standard.h"
 #include "plan/recompute.h"
+#include "plan/reorder.h"
 #include "precision/precision.h"
 #include "raise/raise.h"
 #include "rewrite/algebra.h"
@@ -127,6 +128,15 @@ void selections(Compilation& compilation) {
   }
 }
 
+void order(Compilation& compilation) {
+  if (compilation.fits || !compilation.settings.limits.has_budget()) return;
+  bool has_changed = false;
+  for (Graph* graph : compilation.graphs())
+    has_changed = order_by_branches(*graph, over_profile(compilation.domain)) || has_changed;
+  // A size that depends on data must be named after the first value that has it.
+  if (has_changed) compilation.infer_again();
+}
+
 void weld(Compilation& compilation) {
   if (!compilation.fits && !target_of(compilation).tensorrt)
     compilation.welds.make(compilation.model, compilation.domain);
@@ -192,6 +202,8 @@ constexpr CompilerPass kDraftingPasses[] = {
     {"layout", layout},
     // On the final layout, and before tiles, which need not cut what is never computed.
     {"selections", selections},
+    // Once the nodes are those that will run, and before anything goes by their positions.
+    {"order", order},
     // After every pass that looks for a pattern.
     {"weld", weld},
     // Last before the plan, since any other pass might join its twins again.

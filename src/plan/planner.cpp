@@ -72,6 +72,7 @@ Goal Planner::inner_goal(int position, const Goal& goal) const {
 // The narrowest places within reach, each better than all that are nearer.
 std::vector<int> Planner::narrower_places(int from, int step, const std::function<bool(int)>& is_usable) {
   std::vector<int> places;
+  std::vector<double> gains;  // over the place before
   double best = INFINITY;
   for (int place = from; 0 <= place && place <= ledger_.count() && std::abs(place - from) < kMaxReach;
        place += step) {
@@ -86,10 +87,15 @@ std::vector<int> Planner::narrower_places(int from, int step, const std::functio
       appeal *= kAfterCostlyNode;
     }
     if (appeal >= kNarrower * best) continue;
-    best = appeal;
+    gains.push_back(std::exchange(best, appeal) - appeal);
     places.push_back(place);
   }
-  while (places.size() > kMaxEnds) places.erase(places.begin() + kMaxEnds / 2);
+  // The nearest and the narrowest stay, and those between that gain most.
+  while (places.size() > kMaxEnds) {
+    const auto least = std::min_element(gains.begin() + 1, gains.end() - 1);
+    places.erase(places.begin() + (least - gains.begin()));
+    gains.erase(least);
+  }
   return places;
 }
 

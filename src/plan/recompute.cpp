@@ -1,6 +1,7 @@
 #include "plan/recompute.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 namespace onnxfit {
@@ -20,11 +21,11 @@ class Finder {
       const Value* value = survey_.node(position).output();
       const std::vector<Node*>& readers = survey_.uses().of(value);
       if (readers.size() < 2 || !is_large(value)) continue;
-      const std::vector<int> nodes = large_ancestors(position);
-      for (size_t i = 1; i < readers.size() && !nodes.empty(); ++i) {
+      for (size_t i = 1; i < readers.size(); ++i) {
+        if (!readers[i]->subgraphs().empty()) continue;
         const int reader = survey_.position(readers[i]);
-        if (readers[i]->subgraphs().empty() && is_idle(survey_.position(readers[i - 1]), reader))
-          all.push_back({value, reader, nodes});
+        std::vector<int> nodes = nodes_to_repeat(position, survey_.position(readers[i - 1]), reader);
+        if (!nodes.empty()) all.push_back({value, reader, std::move(nodes)});
       }
     }
     std::ranges::stable_sort(all, {}, &Recomputation::first_reader);
@@ -37,15 +38,26 @@ class Finder {
            (ledger_.is_oversize(value) || ledger_.size(value).bytes >= least_bytes_);
   }
 
-  // Empty if they are too many, or cannot all be cut.
-  std::vector<int> large_ancestors(int position) {
+  // From small values where that frees all large ones for a while. Else from those that are there anyway, if
+  // that takes no product.
+  std::vector<int> nodes_to_repeat(int position, int reader, int next) {
+    if (is_idle(reader, next)) return large_ancestors(position, ledger_.count() + 1);
+    const auto is_costly = [&](int one) { return ledger_.entry(one).is_costly; };
+    if (std::ranges::none_of(std::views::iota(reader, next) | std::views::drop(1), is_costly)) return {};
+    std::vector<int> nodes = large_ancestors(position, next);
+    return std::ranges::any_of(nodes, is_costly) ? std::vector<int>() : nodes;
+  }
+
+  // Back to values that are small, or still alive at a place. Empty if they are too many, or cannot all be
+  // cut.
+  std::vector<int> large_ancestors(int position, int place) {
     std::set<int> all = {position};
     for (std::vector<int> pending = {position}; !pending.empty();) {
       const int next = pending.back();
       pending.pop_back();
       if (all.size() > kMaxNodes || !survey_.can_tile(next)) return {};
       for (const Value* value : ledger_.entry(next).reads) {
-        if (is_large(value) && all.insert(survey_.position(value)).second)
+        if (is_large(value) && ledger_.last_read(value) < place && all.insert(survey_.position(value)).second)
           pending.push_back(survey_.position(value));
       }
     }

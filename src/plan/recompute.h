@@ -1,5 +1,5 @@
 // A large value that waits long for a reader, as a skip connection or a shared mask does, can be computed
-// again for that reader from smaller values.
+// again for that reader: from smaller values, or from those that are alive there anyway.
 #pragma once
 
 #include <unordered_set>

@@ -9,14 +9,22 @@ namespace {
 constexpr int kOpsetOfLayerNorm = 17;
 constexpr int kOpsetOfRmsNorm = 23;
 
+// ONNX Runtime's kernel for float16 crashes on channels that are empty.
+Value* normalize_channels(Builder& build, Values operands, float epsilon) {
+  const Value* x = operands.front();
+  const bool may_crash = x->type() == DataType::kFloat16 &&
+                         build.domain().ranges().lower(product(dims_between(x->shape(), 2, x->rank()))) <= 0;
+  for (Value*& operand : operands) operand = may_crash ? widened(build, operand) : operand;
+  return build.cast(build.op("InstanceNormalization", operands, {{"epsilon", epsilon}}), x->type());
+}
+
 Value* decompose_groups(Builder& build, const Norm& norm) {
   Value* x = norm.x;
   if (x->shape()[1] == norm.groups && x->rank() > 2) {
     const auto given = [&](Value* value, double otherwise) {
       return value != nullptr ? value : build.filled(x->type(), norm.groups, otherwise);
     };
-    return build.op("InstanceNormalization", {x, given(norm.scale, 1), given(norm.bias, 0)},
-                    {{"epsilon", norm.epsilon}});
+    return normalize_channels(build, {x, given(norm.scale, 1), given(norm.bias, 0)}, norm.epsilon);
   }
   Value* y = build.reshape(normalize_groups(build, x, norm.groups, norm.epsilon), x->shape());
   const Shape column = joined({x->shape()[1]}, Shape(x->rank() - 2, 1));
@@ -95,9 +103,8 @@ Value* normalize_groups(Builder& build, Value* x, int64_t groups, float epsilon)
                     ? build.reshape_by(x, {0, groups, -1})
                     : build.reshape(x, {shape[0], groups,
                                         floor_div(product(dims_between(shape, 1, x->rank())), groups)});
-  return build.op("InstanceNormalization",
-                  {view, build.filled(x->type(), groups, 1), build.filled(x->type(), groups, 0)},
-                  {{"epsilon", epsilon}});
+  return normalize_channels(
+      build, {view, build.filled(x->type(), groups, 1), build.filled(x->type(), groups, 0)}, epsilon);
 }
 
 Value* for_each_channel(Builder& build, Value* vector, int64_t channels) {
