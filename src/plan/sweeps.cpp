@@ -59,9 +59,8 @@ class Finder {
       return value == nullptr || ledger_.last_read(value) < attempt_.end;
     };
     const bool is_wanted =
-        entry.must_be_cut || plan_.storage[position] == Storage::kSlabs ||
+        !is_small(position) || plan_.storage[position] == Storage::kSlabs ||
         ledger_.costs().is_fused(node.output()) ||
-        entry.result_bytes + entry.workspace_bytes >= kSmallShare * attempt_.allowance ||
         std::ranges::any_of(entry.reads, [&](const Value* value) { return is_virtual(value); });
     const bool is_size = node.output() != nullptr && node.output()->fact.contents && !entry.must_be_cut;
     return is_wanted && !is_size && std::ranges::all_of(node.outputs, is_inner) && survey_.can_tile(position);
@@ -87,6 +86,27 @@ class Finder {
     return !ledger_.is_oversize(obstacle.value) && !ledger_.costs().is_fused_score(obstacle.value);
   }
 
+  bool is_small(int position) const {
+    const Ledger::Entry& entry = ledger_.entry(position);
+    return !entry.must_be_cut &&
+           entry.result_bytes + entry.workspace_bytes < kSmallShare * attempt_.allowance;
+  }
+
+  // So the pass ends at the node that made them small. That one may fold, which the nodes after it cannot.
+  std::set<int> with_small_ancestors(int position) {
+    std::set<int> all = {position};
+    for (std::vector<int> pending = {position}; !pending.empty() && is_small(position);) {
+      const Ledger::Entry& entry = ledger_.entry(pending.back());
+      pending.pop_back();
+      for (const Value* value : entry.reads) {
+        if (is_virtual(value) && ledger_.size(value).bytes <= entry.result_bytes &&
+            can_store({value, true}) && all.insert(survey_.position(value)).second)
+          pending.push_back(survey_.position(value));
+      }
+    }
+    return all;
+  }
+
   // If a value and all that it is computed from can run whole within the allowance, that is faster.
   std::set<int> with_ancestors(int position) {
     const double bytes = ledger_.entry(position).result_bytes;
@@ -98,7 +118,7 @@ class Finder {
           ledger_.costs().is_fused_score(survey_.node(pending.back()).output()) ||
           kValuesAlive * std::max(bytes, entry.result_bytes) + entry.workspace_bytes > attempt_.allowance ||
           all.size() > kMaxStoredAncestors)
-        return {position};
+        return with_small_ancestors(position);
       pending.pop_back();
       for (const Value* value : entry.reads) {
         if (is_virtual(value) && all.insert(survey_.position(value)).second)
