@@ -36,6 +36,7 @@ int64_t interface_bytes(const Timeline& timeline) {
 
 void put_in_subgraph(Timeline& timeline) {
   ++timeline.subgraphs;
+  timeline.depths += timeline.nodes;
   const Timeline::Matrices moved = std::exchange(timeline.weights.of_main_graph, {});
   Timeline::Matrices& all = timeline.weights.of_subgraphs;
   all = {sum({all.outermost, moved.outermost}), sum({all.inner, moved.inner})};
@@ -46,7 +47,8 @@ RuntimeUse with_weights(const Timeline& timeline, int64_t buffers, const Runtime
   const int64_t inner =
       runtime.arena == RuntimeModel::Arena::kReserved ? 0 : buffers - interface_bytes(timeline);
   const int64_t margin = saturating_mul(std::max<int64_t>(inner, 0) / 100, runtime.margin_percent);
-  const int64_t fixed = runtime.fixed_bytes(timeline.nodes, timeline.subgraphs);
+  // Each graph around a node keeps a description of it.
+  const int64_t fixed = runtime.fixed_bytes(timeline.nodes + timeline.depths / 2, timeline.subgraphs);
   const Timeline::Weights& weights = timeline.weights;
   const int64_t running = sum({fixed, weights.held, buffers, margin});
   if (!runtime.repacks_weights) return {running, running};

@@ -168,6 +168,7 @@ class Frame {
 
   void run_node(const Node& node) {
     ++run_.timeline.nodes;
+    run_.timeline.depths += depth_;
     note_weights(node);
     if (runtime_.folds_constants) note_shapes(node);
     if (!node.subgraphs().empty()) return run_subgraphs(node);

@@ -46,7 +46,8 @@ struct Timeline {
   std::vector<Buffer> buffers;
   std::vector<Step> steps;  // the main graph's nodes, in the order in which they run
   Weights weights;
-  int64_t nodes = 0;  // with those of subgraphs
+  int64_t nodes = 0;   // with those of subgraphs
+  int64_t depths = 0;  // of all nodes together
   int64_t subgraphs = 0;
 };
 

@@ -42,10 +42,14 @@ void open_to_tiles(Compilation& compilation) {
   if (!compilation.fits) open_large_nodes(compilation.context(), target_of(compilation));
 }
 
+void detach(Compilation& compilation) {
+  const bool is_on_host = target_of(compilation).runtime.arena == RuntimeModel::Arena::kTouched;
+  detach_shapes(compilation.model, compilation.domain, is_on_host && !compilation.settings.precision);
+}
+
 void shapes(Compilation& compilation) {
   declare_body_results(compilation.model);
-  note_removed_refusals(compilation.context(), target_of(compilation),
-                        [&] { detach_shapes(compilation.model, compilation.domain); });
+  note_removed_refusals(compilation.context(), target_of(compilation), [&] { detach(compilation); });
 }
 
 void raise(Compilation& compilation) {
@@ -94,7 +98,7 @@ void lower(Compilation& compilation) {
   const bool was_refused = spell_out_refused(compilation.context(), target_of(compilation));
   if (was_refused) {
     compilation.infer_again();
-    detach_shapes(compilation.model, compilation.domain);
+    detach(compilation);
   }
   if (compilation.fits || compilation.is_converted) compilation.fits = compilation.is_small_enough();
 }

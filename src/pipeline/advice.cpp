@@ -38,6 +38,12 @@ std::string flags(std::string_view flag, const std::vector<std::string>& names, 
   return fmt::format("{}{}", fmt::join(words, " "), names.size() > kMaxFlags ? " and so on" : "");
 }
 
+std::string ways_to_bound(const std::vector<std::string>& names) {
+  return fmt::format(
+      "give the most that data can make it, with {}, or have that measured with --inputs FILE.npz",
+      flags("--bound", names, "N"));
+}
+
 }  // namespace
 
 std::string advice_on_outputs(const Inspection& inspection, const Limits& limits) {
@@ -69,10 +75,16 @@ std::string advice_on_bounds(const Inspection& inspection) {
   for (const SizeBound& size : inspection.data_sizes) {
     if (size.most == kUnbounded) names.push_back(size.name);
   }
-  if (names.empty()) return "";
-  return fmt::format(
-      "give the most that data can make it, with {}, or have that measured with --inputs FILE.npz",
-      flags("--bound", names, "N"));
+  return names.empty() ? "" : ways_to_bound(names);
+}
+
+std::string advice_on_loose_bounds(const Inspection& inspection, const std::vector<std::string>& names) {
+  for (const SizeBound& size : inspection.data_sizes) {
+    if (std::ranges::count(names, size.name) > 0)
+      return fmt::format("'{}' depends on data, and counts as {}. If it is less, {}", size.name,
+                         format_count(size.most), ways_to_bound(names));
+  }
+  return "";
 }
 
 std::string advice_on_dimensions(const Profile& profile) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "analysis/bounds.h"
 #include "analysis/least_shapes.h"
 #include "io/onnx_checker.h"
 #include "io/read.h"
@@ -129,7 +130,10 @@ Fitted rewrite(ModelFile& source, const Profile& given, const FitResult& result,
       message += fmt::format("{} With no --minShapes, that is for all shapes from {}; larger ones may fit",
                              message.ends_with('.') ? "" : ".", format_shapes(result.profile.min));
     }
-    const std::string advice = advice_on_outputs(result.before, result.limits);
+    // An output that is large only by a loose bound need not be given up.
+    std::string advice =
+        advice_on_loose_bounds(result.before, loosely_bounded_sizes(source.model, result.profile));
+    if (advice.empty()) advice = advice_on_outputs(result.before, result.limits);
     throw DoesNotFit(advice.empty() ? message : message + "\n" + advice);
   }
 }

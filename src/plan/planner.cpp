@@ -15,7 +15,6 @@ constexpr int kMaxSteps = 48;
 // Routes are offered at this many bounds for each halving.
 constexpr double kBoundsPerHalving = 6;
 constexpr double kMaxBounds = 128;
-constexpr double kJustBelow = 0.98;
 
 // These bound the work at one place, and so keep it linear in the graph.
 constexpr int kMaxReach = 512;
@@ -248,7 +247,7 @@ double Planner::least_bytes(bool may_cut_again) const {
   return least.back();
 }
 
-std::vector<double> Planner::bounds(bool may_cut_again) {
+std::vector<double> Planner::bounds(bool may_cut_again) const {
   const double floor = ledger_.width(ledger_.count());
   const double least = least_bytes(may_cut_again);
   if (std::isinf(least)) return {};
@@ -258,10 +257,6 @@ std::vector<double> Planner::bounds(bool may_cut_again) {
   for (int i = count - 1; i > 0; --i)
     all.push_back(floor + std::max(least - floor, 1.0) * std::exp2(halvings * i / count));
   all.push_back(least);
-  // Most budgets admit the fastest route, so one that is as good but a little smaller must not be missed.
-  const double first = fastest({INFINITY, may_cut_again}).value().cost.bytes;
-  all.push_back(std::max(kJustBelow * first, least));
-  std::ranges::sort(all, std::greater());
   return all;
 }
 

@@ -39,7 +39,7 @@ class Planner {
   // The least bound that some route keeps; infinite if none keeps the element limit.
   double least_bytes(bool may_cut_again) const;
   // The bounds that are worth a route of their own, from the highest down.
-  std::vector<double> bounds(bool may_cut_again);
+  std::vector<double> bounds(bool may_cut_again) const;
   // The node that no route within the goal gets past.
   std::pair<Ledger*, int> bottleneck(const Goal& goal);
 

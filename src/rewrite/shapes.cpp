@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "analysis/inference.h"
-#include "ops/builder.h"
+#include "ops/operator.h"
 
 namespace onnxfit {
 namespace {
@@ -30,7 +30,25 @@ Value* recomputed(Builder& build, const Value& value) {
   return fresh;
 }
 
-void detach_graph(Model& model, Domain& domain, Graph& graph) {
+// For each size that a runtime has only while it runs, a dimension that it waits for.
+std::unordered_map<const Value*, Expr> late_sizes(const Graph& graph, const Domain& domain) {
+  std::unordered_map<const Value*, Expr> late;
+  for (const Node* node : graph.nodes) {
+    if (!is_shape_arithmetic(*node, domain)) continue;
+    for (const Value* input : node->inputs) {
+      if (const auto found = late.find(input); found != late.end())
+        late.emplace(node->output(), found->second);
+    }
+    if (!has_trait(node, Operator::kMeasures)) continue;
+    for (const Expr dim : node->inputs[0]->fact.shape.value_or(Shape())) {
+      if (!dim.constant() && domain.depends_only_on_inputs(dim)) late.emplace(node->output(), dim);
+    }
+  }
+  return late;
+}
+
+void detach_graph(Model& model, Domain& domain, Graph& graph, bool keeps_factors_late) {
+  const auto late = keeps_factors_late ? late_sizes(graph, domain) : std::unordered_map<const Value*, Expr>();
   std::unordered_set<const Value*> needed(graph.outputs.begin(), graph.outputs.end());
   std::unordered_set<const Value*> named = needed;
   for (const Node* node : graph.nodes) {
@@ -43,9 +61,14 @@ void detach_graph(Model& model, Domain& domain, Graph& graph) {
   std::unordered_map<const Value*, Value*> replacements;
   for (Node* node : build.original()) {
     if (!is_shape_arithmetic(*node, domain)) {
+      const auto wait = late.find(node->input(0));
       for (Value*& input : node->inputs) {
         if (const auto found = replacements.find(input); found != replacements.end()) input = found->second;
       }
+      if (wait != late.end() && has_trait(node, Operator::kConverts) && node->inputs[0]->initializer &&
+          node->inputs[0]->type() == DataType::kInt64)
+        node->inputs[0] =
+            build.after(node->inputs[0], build.op("Mul", {build.integer(0), build.integer(wait->second)}));
       build.keep(node);
       continue;
     }
@@ -63,8 +86,9 @@ void detach_graph(Model& model, Domain& domain, Graph& graph) {
 
 }  // namespace
 
-void detach_shapes(Model& model, Domain& domain) {
-  for (Graph* graph : reachable_graphs(model.graph())) detach_graph(model, domain, *graph);
+void detach_shapes(Model& model, Domain& domain, bool keeps_factors_late) {
+  for (Graph* graph : reachable_graphs(model.graph()))
+    detach_graph(model, domain, *graph, keeps_factors_late);
   remove_unused(model.graph());
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/axes.h"
+
 namespace onnxfit {
 namespace {
 
@@ -13,6 +15,18 @@ Value* gathered(Builder& build, Value* value, const Cut& cut, Expr extent, Value
   return build.reshape(
       build.shaped("Gather", {view, positions}, {{"axis", int64_t{1}}}, cut.three_axes(shape, length)),
       shape);
+}
+
+// A runtime lets a product read such an operand in place, but only if both nodes are in one graph.
+bool is_read_transposed(const Node& node, const Value* operand) {
+  const Node* producer = operand != nullptr ? operand->producer : nullptr;
+  if (!node.is("MatMul") || !has_trait(producer, Operator::kPermutes) ||
+      operand->type() != DataType::kFloat || operand->rank() < 2 || producer->inputs[0]->initializer ||
+      has_trait(producer->inputs[0]->producer, Operator::kDequantizes))
+    return false;
+  Integers swap = axes_between(0, operand->rank());
+  std::swap(swap.back(), swap[swap.size() - 2]);
+  return producer->get<Integers>("perm") == swap;
 }
 
 }  // namespace
@@ -136,6 +150,9 @@ void TileEmitter::compute(const Step& step) {
       work.inputs[i] = tile(step.inputs[i]);
     } else if (pass_.own_weights.contains(node.inputs[i])) {
       work.inputs[i] = build_.copy_of(node.inputs[i]);
+    } else if (pass_.is_loop && is_read_transposed(node, node.inputs[i])) {
+      const Node& transpose = *node.inputs[i]->producer;
+      work.inputs[i] = build_.clone(transpose, transpose.inputs, {node.inputs[i]->shape()}).front();
     }
   }
   work.token = token_;
