@@ -215,7 +215,7 @@ def kokoro(path: Path) -> Job:
         "style": np.zeros((1, 256), np.float32),
         "speed": np.ones(1, np.float32),
     }
-    return Job(inputs, "640MiB", min_shapes="input_ids:1x3", flags=("--bound=/encoder/Cast_1_output_0=1200",))
+    return Job(inputs, "640MiB", min_shapes="input_ids:1x3", flags=("--bound=/encoder/Cast_1_output_0=1100",))
 
 
 def speech(seconds: int) -> NDArray[np.float32]:

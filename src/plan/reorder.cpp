@@ -7,7 +7,7 @@
 namespace onnxfit {
 namespace {
 
-constexpr double kClearGain = 0.85;
+constexpr double kClearGain = 0.75;
 
 // Back from the results, and to the operand with the longest history first: the others then wait least.
 std::vector<Node*> deepest_first(const Graph& graph) {
@@ -50,14 +50,21 @@ std::vector<Node*> deepest_first(const Graph& graph) {
   return order;
 }
 
-// What is alive at each node, weighed by the size of its result.
-double burden(const Graph& graph, const MemoryUse& use, const Measure& measure) {
+// What waits while each node runs, weighed by the size of its result. Its own values may yet be cut.
+double burden(const MemoryUse& use, const Measure& measure) {
+  const auto bytes = [&](const std::vector<Value*>& values) {
+    double sum = 0;
+    for (const Value* value : values) {
+      const int64_t size =
+          value != nullptr && value->producer != nullptr ? bytes_of(value->fact, measure) : 0;
+      sum += size == kUnbounded ? 0 : static_cast<double>(size);
+    }
+    return sum;
+  };
   double total = 0;
-  for (size_t i = 0; i < use.steps.size(); ++i) {
-    const Value* result = graph.nodes[i]->output();
-    const int64_t bytes = result != nullptr ? bytes_of(result->fact, measure) : 0;
-    if (bytes != kUnbounded)
-      total += static_cast<double>(bytes) * static_cast<double>(use.steps[i].live_bytes);
+  for (const auto& [node, live] : use.steps) {
+    const double results = bytes(node->outputs);
+    total += results * std::max(static_cast<double>(live) - results - bytes(node->inputs), 0.0);
   }
   return total;
 }
@@ -66,11 +73,10 @@ double burden(const Graph& graph, const MemoryUse& use, const Measure& measure) 
 
 bool order_by_branches(Graph& graph, const Measure& measure) {
   const MemoryUse before = memory_use(graph, measure);
-  const double old_burden = burden(graph, before, measure);
   std::vector<Node*> nodes = std::exchange(graph.nodes, deepest_first(graph));
   const MemoryUse after = memory_use(graph, measure);
   if (after.peak_live_bytes <= before.peak_live_bytes &&
-      burden(graph, after, measure) < kClearGain * old_burden)
+      burden(after, measure) < kClearGain * burden(before, measure))
     return true;
   graph.nodes = std::move(nodes);
   return false;

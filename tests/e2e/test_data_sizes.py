@@ -204,3 +204,13 @@ def test_resizing_by_a_reciprocal(cli, tmp_path, divisor):
         bound = cli.json("inspect", model, f"--dim=n={divisor}:{n}")["largest_elements"]
         real = run(model, {"x": np.zeros((1, 1, n), np.float32)})[0].size
         assert bound == real if float(np.float32(1 / divisor)) * divisor >= 1 else bound >= real
+
+
+def test_a_refusal_asks_for_a_bound_before_it_gives_up_an_output(cli, tmp_path):
+    g = Graph()
+    where = g.Transpose(g.NonZero(g.input("heat", [512, 512]), out="where"))
+    model = g.save(tmp_path / "m.onnx", where, g.MatMul(g.Cast(where, to=TensorProto.FLOAT), weights(2, 256)))
+    command = "fit", model, "-o", tmp_path / "fitted.onnx", "--memory=64MiB"
+    message = cli(*command, status=1).stderr
+    assert "--bound 'where.shape[1]=N'" in message and "--drop-output" not in message
+    cli(*command, "--bound=where.shape[1]=1000")
