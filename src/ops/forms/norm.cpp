@@ -9,13 +9,16 @@ namespace {
 constexpr int kOpsetOfLayerNorm = 17;
 constexpr int kOpsetOfRmsNorm = 23;
 
-// ONNX Runtime's kernel for float16 crashes on channels that are empty.
-Value* normalize_channels(Builder& build, Values operands, float epsilon) {
-  const Value* x = operands.front();
-  const bool may_crash = x->type() == DataType::kFloat16 &&
-                         build.domain().ranges().lower(product(dims_between(x->shape(), 2, x->rank()))) <= 0;
-  for (Value*& operand : operands) operand = may_crash ? widened(build, operand) : operand;
-  return build.cast(build.op("InstanceNormalization", operands, {{"epsilon", epsilon}}), x->type());
+// ONNX Runtime's InstanceNormalization crashes on channels that are empty.
+Value* normalize_channels(Builder& build, const Values& operands, float epsilon) {
+  Value* x = operands[0];
+  if (build.domain().ranges().lower(product(dims_between(x->shape(), 2, x->rank()))) > 0)
+    return build.op("InstanceNormalization", operands, {{"epsilon", epsilon}});
+  const Shape column = joined({x->shape()[1]}, Shape(x->rank() - 2, 1));
+  Norm norm{x, build.reshape_weight(operands[1], column), build.reshape_weight(operands[2], column)};
+  norm.axes = axes_between(2, x->rank());
+  norm.epsilon = epsilon;
+  return spell_out(build, norm, x->type()).front();
 }
 
 Value* decompose_groups(Builder& build, const Norm& norm) {
