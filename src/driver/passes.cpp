@@ -12,6 +12,7 @@
 #include "lower/group_norm.h"
 #include "lower/standard.h"
 #include "plan/recompute.h"
+#include "plan/reorder.h"
 #include "precision/precision.h"
 #include "raise/raise.h"
 #include "rewrite/algebra.h"
@@ -50,10 +51,14 @@ void open_to_tiles(Compilation& compilation) {
   if (!compilation.fits) open_large_nodes(compilation.context(), target_of(compilation));
 }
 
+void detach(Compilation& compilation) {
+  const bool is_on_host = target_of(compilation).runtime.arena == RuntimeModel::Arena::kTouched;
+  detach_shapes(compilation.model, compilation.domain, is_on_host && !compilation.settings.precision);
+}
+
 void shapes(Compilation& compilation) {
   declare_body_results(compilation.model);
-  note_removed_refusals(compilation.context(), target_of(compilation),
-                        [&] { detach_shapes(compilation.model, compilation.domain); });
+  note_removed_refusals(compilation.context(), target_of(compilation), [&] { detach(compilation); });
 }
 
 void raise(Compilation& compilation) {
@@ -124,7 +129,7 @@ void lower(Compilation& compilation) {
   const bool was_refused = spell_out_refused(compilation.context(), target_of(compilation));
   if (was_refused) {
     compilation.infer_again();
-    detach_shapes(compilation.model, compilation.domain);
+    detach(compilation);
   }
   if (compilation.fits || compilation.is_converted) compilation.fits = compilation.is_small_enough();
 }
@@ -166,6 +171,15 @@ void selections(Compilation& compilation) {
       if (!narrow_to_selections(compilation.context(), *graph)) break;
     }
   }
+}
+
+void order(Compilation& compilation) {
+  if (compilation.fits || !compilation.settings.limits.has_budget()) return;
+  bool has_changed = false;
+  for (Graph* graph : compilation.graphs())
+    has_changed = order_by_branches(*graph, over_profile(compilation.domain)) || has_changed;
+  // A size that depends on data must be named after the first value that has it.
+  if (has_changed) compilation.infer_again();
 }
 
 void weld(Compilation& compilation) {
@@ -251,6 +265,8 @@ constexpr CompilerPass kDraftingPasses[] = {
     {"selections", selections},
     // On the weights as they will be stored, and after selections, which need each reader whole.
     {"weights", prepare_streaming},
+    // Once the nodes are those that will run, and before anything goes by their positions.
+    {"order", order},
     // After every pass that looks for a pattern.
     {"weld", weld},
     // Last before the plan, since any other pass might join its twins again.

@@ -9,14 +9,25 @@ namespace {
 constexpr int kOpsetOfLayerNorm = 17;
 constexpr int kOpsetOfRmsNorm = 23;
 
+// ONNX Runtime's InstanceNormalization crashes on channels that are empty.
+Value* normalize_channels(Builder& build, const Values& operands, float epsilon) {
+  Value* x = operands[0];
+  if (build.domain().ranges().lower(product(dims_between(x->shape(), 2, x->rank()))) > 0)
+    return build.op("InstanceNormalization", operands, {{"epsilon", epsilon}});
+  const Shape column = joined({x->shape()[1]}, Shape(x->rank() - 2, 1));
+  Norm norm{x, build.reshape_weight(operands[1], column), build.reshape_weight(operands[2], column)};
+  norm.axes = axes_between(2, x->rank());
+  norm.epsilon = epsilon;
+  return spell_out(build, norm, x->type()).front();
+}
+
 Value* decompose_groups(Builder& build, const Norm& norm) {
   Value* x = norm.x;
   if (x->shape()[1] == norm.groups && x->rank() > 2) {
     const auto given = [&](Value* value, double otherwise) {
       return value != nullptr ? value : build.filled(x->type(), norm.groups, otherwise);
     };
-    return build.op("InstanceNormalization", {x, given(norm.scale, 1), given(norm.bias, 0)},
-                    {{"epsilon", norm.epsilon}});
+    return normalize_channels(build, {x, given(norm.scale, 1), given(norm.bias, 0)}, norm.epsilon);
   }
   Value* y = build.reshape(normalize_groups(build, x, norm.groups, norm.epsilon), x->shape());
   const Shape column = joined({x->shape()[1]}, Shape(x->rank() - 2, 1));
@@ -115,9 +126,8 @@ Value* normalize_groups(Builder& build, Value* x, int64_t groups, float epsilon)
                     ? build.reshape_by(x, {0, groups, -1})
                     : build.reshape(x, {shape[0], groups,
                                         floor_div(product(dims_between(shape, 1, x->rank())), groups)});
-  return build.op("InstanceNormalization",
-                  {view, build.filled(x->type(), groups, 1), build.filled(x->type(), groups, 0)},
-                  {{"epsilon", epsilon}});
+  return normalize_channels(
+      build, {view, build.filled(x->type(), groups, 1), build.filled(x->type(), groups, 0)}, epsilon);
 }
 
 Value* for_each_channel(Builder& build, Value* vector, int64_t channels) {
