@@ -31,6 +31,7 @@ struct FitSettings {
   Debugging debugging;
   Progress progress = ignore_progress;
   std::vector<std::string> sliced = {};  // the values of which the user keeps only a part
+  double longest_stage = 1;              // the share of the time that one set of tiles may span
 };
 
 // One of the plans among which `fit` chose.

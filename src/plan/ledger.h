@@ -20,6 +20,7 @@ struct Rules {
   std::unordered_set<const Node*> twins =
       {};                        // recompute a value, which runtimes would undo if they ran whole
   double slabs_from = INFINITY;  // the bytes from which a stored value is kept in slabs
+  double longest_stage = 1;      // as a share of the main graph's time
 };
 
 class Ledger {

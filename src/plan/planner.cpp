@@ -114,6 +114,11 @@ double Planner::bytes_made(int begin, int end, double* largest) {
 
 // The same places are tried again only with much less room, which may call for other cuts.
 const Stage* Planner::add_stage(int begin, int end, double bound, double share) {
+  if (const Rules& rules = ledger_.rules(); rules.longest_stage < 1 && &graph_ == &rules.model.graph()) {
+    double seconds = 0;
+    for (int position = begin; position < end; ++position) seconds += ledger_.entry(position).seconds;
+    if (seconds > rules.longest_stage * uncut_.seconds) return nullptr;
+  }
   double largest = 0;
   const double allowance =
       share * std::max(bound - ledger_.width(begin) - bytes_made(begin, end, &largest), 0.0);

@@ -19,6 +19,13 @@ namespace {
 
 // A plan is tried only if its tensors take at most this share of those of a faster one.
 constexpr double kClearGain = 0.75;
+// Stages are even enough if the slowest is within this of the mean. Until then, slower plans are tried, as
+// long as they gain.
+constexpr double kEven = 1.15;
+constexpr double kLeastGain = 0.97;
+constexpr int kMaxTriesWithoutGain = 2;
+// Tiles are kept short for this many devices, if their number is not given.
+constexpr int64_t kUsualDevices = 8;
 
 // One plan for the whole model, emitted.
 class Candidate {
@@ -95,10 +102,10 @@ class Candidate {
   } read_;
 };
 
-// The fastest first, each clearly smaller than the one before it of its kind, and the smallest of each kind.
+// The plans that are worth a try. Like those of `fit`, they depend on no budget.
 struct Shortlist {
-  explicit Shortlist(const Offers& offers) {
-    using Kind = std::pair<bool, bool>;
+  Shortlist(const Model& model, FitSettings given)
+      : settings(std::move(given)), offers(list_offers(model, settings)) {
     const auto kind = [](const Offer& offer) { return Kind(offer.goal.may_cut_again, offer.goal.is_frugal); };
     for (const Offer& offer : offers.all) {
       const Offer*& least = smallest[kind(offer)];
@@ -113,8 +120,12 @@ struct Shortlist {
     }
   }
 
-  std::vector<const Offer*> all;
-  std::map<std::pair<bool, bool>, const Offer*> smallest;
+  using Kind = std::pair<bool, bool>;
+  FitSettings settings;
+  Offers offers;
+  std::vector<const Offer*>
+      all;  // the fastest first, each clearly smaller than the one before it of its kind
+  std::map<Kind, const Offer*> smallest;
 };
 
 class Divider {
@@ -129,32 +140,60 @@ class Divider {
     // Where no limit needs tiles, `fit` is quick.
     if (!limits.has_budget() || keeps_element_limits(model_, infer(model_, settings_.profile), limits))
       fit_without_budget();
-    if (plain_ && !limits.least_memory) consider(*plain_, 0);
-    if (best_ && (devices_ || std::ssize(best_->stages) <= least_stages(0))) return std::move(*best_);
+    if (plain_ && !limits.least_memory) consider(*plain_, 1);
+    if (best_ && (!budget_ || is_good_enough())) return std::move(*best_);
 
-    const Offers offers = list_offers(model_, settings_);
-    const Shortlist shortlist(offers);
-    // It says why the limit on elements cannot be kept.
-    if (offers.all.empty() && !plain_) fit_without_budget();
-    if (best_ && !offers.all.empty()) best_seconds_ = offers.all.front().seconds;
-    for (const Offer* offer : shortlist.all) {
-      if (limits.least_memory || (best_ && devices_)) break;
-      const int64_t stages = least_stages(offer->cost.bytes);
-      if (stages > devices_.value_or(kMaxStages) || !is_better(stages, offer->seconds)) continue;
-      if (const auto candidate = emitted(*offer)) consider(*candidate, offer->seconds);
+    if (!plain_) weight_bytes_ = settings_.precision ? 0 : weight_bytes(model_.graph());
+
+    // No cut goes through a Loop, so tiles that span more than a stage's time come second.
+    std::array spans = {short_span(), 1.0};
+    if (!devices_ && least_stages(0) == 1) std::ranges::reverse(spans);
+    for (const double span : spans) {
+      if (!lists_.empty() && lists_.front().settings.longest_stage == span) break;
+      const Shortlist& list = lists_.emplace_back(model_, with_span(span));
+      if (!limits.least_memory) search(list);
+      if (best_) return std::move(*best_);
     }
-    return best_ ? std::move(*best_) : leanest(shortlist);
+    return leanest();
   }
 
  private:
+  double short_span() const { return 1 / static_cast<double>(devices_.value_or(kUsualDevices)); }
+
+  FitSettings with_span(double span) const {
+    FitSettings settings = settings_;
+    settings.longest_stage = span;
+    return settings;
+  }
+
   void fit_without_budget() {
-    FitSettings unlimited = settings_;
-    unlimited.limits.memory.reset();
-    unlimited.limits.least_memory = false;
-    Model model = copy_of(model_);
-    std::vector<RewriteRecord> rewrites = fit_model(model, unlimited).rewrites;
-    plain_ = std::make_unique<Candidate>(std::move(model), std::move(rewrites), settings_);
+    const auto fit = [&](double span) {
+      FitSettings unlimited = with_span(span);
+      unlimited.limits.memory.reset();
+      unlimited.limits.least_memory = false;
+      Model model = copy_of(model_);
+      std::vector<RewriteRecord> rewrites = fit_model(model, unlimited).rewrites;
+      plain_ = std::make_unique<Candidate>(std::move(model), std::move(rewrites), settings_);
+    };
+    try {
+      fit(short_span());
+    } catch (const DoesNotFit&) {
+      fit(1);
+    }
     weight_bytes_ = plain_->weight_bytes();
+  }
+
+  void search(const Shortlist& list) {
+    int tries = 0;
+    for (const Offer* offer : list.all) {
+      if (best_ && (is_good_enough() || tries == kMaxTriesWithoutGain)) return;
+      const double slowdown = offer->seconds / std::max(list.offers.all.front().seconds, 1e-12);
+      const int64_t stages = least_stages(offer->cost.bytes);
+      const double hope = slowdown * (devices_ ? short_span() : static_cast<double>(stages));
+      if (stages > devices_.value_or(kMaxStages) || hope >= kLeastGain * best_cost_) continue;
+      const auto candidate = emitted(*offer);
+      tries = (candidate && consider(*candidate, slowdown)) || !best_ ? 0 : tries + 1;
+    }
   }
 
   std::unique_ptr<Candidate> emitted(const Offer& offer) {
@@ -172,31 +211,38 @@ class Divider {
     return std::max<int64_t>(ceil_div(bytes, std::max<int64_t>(budget_.value_or(kUnbounded), 1)), 1);
   }
 
-  // By the time for which a request holds all devices.
-  bool is_better(int64_t stages, double seconds) const {
-    return !best_ ||
-           static_cast<double>(stages) * seconds < static_cast<double>(best_->stages.size()) * best_seconds_;
+  bool is_good_enough() const {
+    return devices_ ? best_cost_ <= kEven * short_span()
+                    : std::ssize(best_.value().stages) <= least_stages(0);
   }
 
-  void consider(Candidate& candidate, double seconds) {
+  // With a number of devices the slowest stage counts, and else the time for which a request holds them all.
+  bool consider(Candidate& candidate, double slowdown) {
     const std::optional<Partition> partition = candidate.partitioner().balanced(budget_, devices_);
-    if (!partition || !is_better(std::ssize(partition->starts), seconds)) return;
+    if (!partition) return false;
+    const double cost =
+        slowdown * (devices_ ? partition->slowest_share : static_cast<double>(partition->starts.size()));
+    if (cost >= kLeastGain * best_cost_) return false;
     best_ = candidate.division(*partition, budget_);
-    best_seconds_ = seconds;
+    best_cost_ = cost;
+    return true;
   }
 
   // The last resort does not depend on the budget, so the size that a refusal names does work.
-  Division leanest(const Shortlist& shortlist) {
+  Division leanest() {
     std::optional<Division> least;
     const auto weigh = [&](Candidate& candidate) {
       const Partition partition = candidate.partitioner().leanest(devices_.value_or(kMaxStages));
       if (!least || partition.bytes < least->memory) least = candidate.division(partition, partition.bytes);
     };
     if (plain_) weigh(*plain_);
-    for (const auto& [kind, offer] : shortlist.smallest) {
-      if (const auto candidate = emitted(*offer)) weigh(*candidate);
+    for (const Shortlist& list : lists_) {
+      for (const auto& [kind, offer] : list.smallest) {
+        if (const auto candidate = emitted(*offer)) weigh(*candidate);
+      }
     }
-    if (!least && !plain_) {
+    // It says why the limit on elements cannot be kept.
+    if (!least) {
       fit_without_budget();
       weigh(*plain_);
     }
@@ -219,7 +265,8 @@ class Divider {
   int64_t weight_bytes_ = 0;
   std::unique_ptr<Candidate> plain_;
   std::optional<Division> best_;
-  double best_seconds_ = 0;
+  double best_cost_ = INFINITY;
+  std::deque<Shortlist> lists_;
 };
 
 }  // namespace

@@ -91,7 +91,12 @@ Partitioner::Cuts Partitioner::narrowest(const Table& costs, double most, size_t
 
 Partition Partitioner::unpriced(const Cuts& cuts) const {
   Partition partition;
-  for (size_t i = 0; i + 1 < cuts.size(); ++i) partition.starts.push_back(places_[cuts[i]].step);
+  double slowest = 0;
+  for (size_t i = 0; i + 1 < cuts.size(); ++i) {
+    partition.starts.push_back(places_[cuts[i]].step);
+    slowest = std::max(slowest, places_[cuts[i + 1]].seconds - places_[cuts[i]].seconds);
+  }
+  if (slowest > 0) partition.slowest_share = slowest / places_.back().seconds;
   return partition;
 }
 

@@ -21,6 +21,7 @@ struct StagePrice {
 struct Partition {
   std::vector<size_t> starts;  // the first step of each stage
   int64_t bytes = 0;           // of the largest stage, if they were priced
+  double slowest_share = 1;    // of the time
 };
 
 class Partitioner {

@@ -86,6 +86,17 @@ def test_tiles_inside_stages(cli, tmp_path, name, target):
     assert cli.json("verify", model, folder)["agrees"]
 
 
+def test_one_loop_over_the_batch_would_leave_nothing_to_cut(cli, tmp_path):
+    g = Graph()
+    x = g.input("x", ["rows", 64])
+    for seed in range(8):
+        x = g.MatMul(g.Tanh(g.MatMul(x, matrix(seed, 64, 2048))), matrix(seed, 2048, 64))
+    model, folder = g.save(tmp_path / "m.onnx", x), tmp_path / "stages"
+    report = cli.json("split", model, "-o", folder, "--dim=rows=1:16384", "--devices=4", "--memory=96MiB", "--target=ort-cpu")
+    assert report["rewrites"] and [round(stage["weight_bytes"] / MIB) for stage in report["stages"]] == [2] * 4
+    assert_close(run_stages(folder, rows(3000, width=64)), run(model, rows(3000, width=64)))
+
+
 def test_skip_connections_of_an_exported_unet_pass_stages_by(cli, tmp_path):
     model, folder = example("diffusion"), tmp_path / "stages"
     cli("split", model, "-o", folder, "--devices=4", f"--maxShapes={described(model)['small']}")
