@@ -145,11 +145,9 @@ class Divider {
 
     if (!plain_) weight_bytes_ = settings_.precision ? 0 : weight_bytes(model_.graph());
 
-    // No cut goes through a Loop, so tiles that span more than a stage's time come second.
-    std::array spans = {short_span(), 1.0};
-    if (!devices_ && least_stages(0) == 1) std::ranges::reverse(spans);
-    for (const double span : spans) {
-      if (!lists_.empty() && lists_.front().settings.longest_stage == span) break;
+    std::vector<double> order = spans();
+    if (!devices_ && least_stages(0) == 1) std::ranges::reverse(order);
+    for (const double span : order) {
       const Shortlist& list = lists_.emplace_back(model_, with_span(span));
       if (!limits.least_memory) search(list);
       if (best_) return std::move(*best_);
@@ -158,7 +156,17 @@ class Divider {
   }
 
  private:
-  double short_span() const { return 1 / static_cast<double>(devices_.value_or(kUsualDevices)); }
+  double even_share() const { return 1 / static_cast<double>(devices_.value_or(kUsualDevices)); }
+
+  // No cut goes through a Loop, so tiles that span more than one stage's share of the time come later.
+  std::vector<double> spans() const {
+    std::vector<double> all;
+    for (const double span : {even_share(), 2 * even_share(), 4 * even_share()}) {
+      if (span < 1) all.push_back(span);
+    }
+    all.push_back(1);
+    return all;
+  }
 
   FitSettings with_span(double span) const {
     FitSettings settings = settings_;
@@ -167,20 +175,20 @@ class Divider {
   }
 
   void fit_without_budget() {
-    const auto fit = [&](double span) {
+    for (const double span : spans()) {
       FitSettings unlimited = with_span(span);
       unlimited.limits.memory.reset();
       unlimited.limits.least_memory = false;
-      Model model = copy_of(model_);
-      std::vector<RewriteRecord> rewrites = fit_model(model, unlimited).rewrites;
-      plain_ = std::make_unique<Candidate>(std::move(model), std::move(rewrites), settings_);
-    };
-    try {
-      fit(short_span());
-    } catch (const DoesNotFit&) {
-      fit(1);
+      try {
+        Model model = copy_of(model_);
+        std::vector<RewriteRecord> rewrites = fit_model(model, unlimited).rewrites;
+        plain_ = std::make_unique<Candidate>(std::move(model), std::move(rewrites), settings_);
+        weight_bytes_ = plain_->weight_bytes();
+        return;
+      } catch (const DoesNotFit&) {
+        if (span == 1) throw;
+      }
     }
-    weight_bytes_ = plain_->weight_bytes();
   }
 
   void search(const Shortlist& list) {
@@ -189,7 +197,7 @@ class Divider {
       if (best_ && (is_good_enough() || tries == kMaxTriesWithoutGain)) return;
       const double slowdown = offer->seconds / std::max(list.offers.all.front().seconds, 1e-12);
       const int64_t stages = least_stages(offer->cost.bytes);
-      const double hope = slowdown * (devices_ ? short_span() : static_cast<double>(stages));
+      const double hope = slowdown * (devices_ ? even_share() : static_cast<double>(stages));
       if (stages > devices_.value_or(kMaxStages) || hope >= kLeastGain * best_cost_) continue;
       const auto candidate = emitted(*offer);
       tries = (candidate && consider(*candidate, slowdown)) || !best_ ? 0 : tries + 1;
@@ -212,7 +220,7 @@ class Divider {
   }
 
   bool is_good_enough() const {
-    return devices_ ? best_cost_ <= kEven * short_span()
+    return devices_ ? best_cost_ <= kEven * even_share()
                     : std::ssize(best_.value().stages) <= least_stages(0);
   }
 

@@ -10,6 +10,8 @@ namespace {
 
 // Each stretch is this share of the time, weights and steps together.
 constexpr double kStretches = 256;
+// A first or last stage with less of the time, and no weights, is not worth a device.
+constexpr double kIdleShare = 0.001;
 // Sending a tensor costs as much as this many more bytes.
 constexpr int64_t kBytesPerTensor = 4096;
 
@@ -55,6 +57,10 @@ std::vector<Place> places_of(const Schedule& schedule, const Domain& domain) {
   int64_t last_stretch = -1;
   for (size_t i = 1; i < count; ++i) {
     if (!schedule.steps[i].may_start_stage || crossings[i].obstacles > 0) continue;
+    const auto is_idle = [&](size_t begin, size_t end) {
+      return weights[begin] == weights[end] && seconds[end] - seconds[begin] < kIdleShare * seconds.back();
+    };
+    if (is_idle(0, i) || is_idle(i, count)) continue;
     const double share = seconds[i] / seconds.back() + weights[i] / std::max(weights.back(), 1.0) +
                          static_cast<double>(i) / static_cast<double>(count);
     const auto stretch = static_cast<int64_t>(share / 3 * kStretches);
