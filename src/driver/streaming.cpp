@@ -6,6 +6,7 @@
 #include "driver/packing.h"
 #include "io/read.h"
 #include "ir/copy.h"
+#include "rewrite/casts.h"
 #include "stream/mapped.h"
 #include "stream/split_weights.h"
 #include "support/units.h"
@@ -23,6 +24,7 @@ Residency stream(Model& model, const FitSettings& settings, int64_t room) {
   Domain domain = infer(model, settings.profile);
   Residency residency = choose_residency(streamable_weights(model, domain, settings.limits), room);
   keep_mapped(model, domain, residency);
+  fence_casts(model, domain);
   return residency;
 }
 

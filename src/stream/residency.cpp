@@ -39,6 +39,8 @@ Value* awaited_operand(const Node& node, const Constants& constants) {
   Value* best = nullptr;
   for (Value* input : node.inputs) {
     if (input == nullptr || constants.contains(input) || !input->fact.shape) continue;
+    // Another reader would part a dequantisation from its operator, and a Slice there breaks the optimizer.
+    if (has_trait(input->producer, Operator::kDequantizes)) continue;
     // A runtime may know sizes long before.
     if (best == nullptr || (best->fact.contents && !input->fact.contents)) best = input;
   }

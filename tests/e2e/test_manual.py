@@ -11,7 +11,10 @@ from pathlib import Path
 import pytest
 from graphs import ROOT
 
-PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in ("large-models", "passes", "recipes", "reference", "targets"))]
+PAGES = [
+    ROOT / "README.md",
+    *(ROOT / "docs" / f"{name}.md" for name in ("large-models", "passes", "recipes", "reference", "targets")),
+]
 
 
 def blocks(text, language):

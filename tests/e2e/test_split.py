@@ -92,7 +92,9 @@ def test_one_loop_over_the_batch_would_leave_nothing_to_cut(cli, tmp_path):
     for seed in range(8):
         x = g.MatMul(g.Tanh(g.MatMul(x, matrix(seed, 64, 2048))), matrix(seed, 2048, 64))
     model, folder = g.save(tmp_path / "m.onnx", x), tmp_path / "stages"
-    report = cli.json("split", model, "-o", folder, "--dim=rows=1:16384", "--devices=4", "--memory=96MiB", "--target=ort-cpu")
+    report = cli.json(
+        "split", model, "-o", folder, "--dim=rows=1:16384", "--devices=4", "--memory=96MiB", "--target=ort-cpu"
+    )
     assert report["rewrites"] and [round(stage["weight_bytes"] / MIB) for stage in report["stages"]] == [2] * 4
     assert_close(run_stages(folder, rows(3000, width=64)), run(model, rows(3000, width=64)))
 
@@ -182,7 +184,9 @@ def test_only_an_earlier_result_is_replaced_and_only_by_a_whole_one(cli, tmp_pat
     assert contents(folder) == four
     cli("split", model, "-o", f"{folder}/", ROWS, "--devices=2")
     assert contents(folder) == two
-    assert "would replace the input" in cli("split", folder / "stage_0.onnx", *command[2:], "--devices=2", status=2).stderr
+    assert (
+        "would replace the input" in cli("split", folder / "stage_0.onnx", *command[2:], "--devices=2", status=2).stderr
+    )
     (folder / "notes.txt").write_text("mine")
     assert "notes.txt" in cli(*command, "--devices=3", status=2).stderr
     assert "it is a file" in cli("split", model, "-o", model, ROWS, "--devices=2", status=2).stderr
@@ -227,6 +231,8 @@ def test_a_bad_manifest(cli, tmp_path, change, message):
 
 
 def test_each_stage_gets_a_trtexec_command_with_its_own_shapes(cli, tmp_path):
-    report = cli.json("split", chain(tmp_path / "m.onnx"), "-o", tmp_path / "s", "--devices=2", ROWS, "--target=tensorrt")
+    report = cli.json(
+        "split", chain(tmp_path / "m.onnx"), "-o", tmp_path / "s", "--devices=2", ROWS, "--target=tensorrt"
+    )
     (name,) = names(manifest_of(tmp_path / "s")["stages"][1]["inputs"])
     assert {f"--minShapes={name}:1x256", f"--maxShapes={name}:64x256"} < set(report["stages"][1]["trtexec"])

@@ -100,7 +100,9 @@ def test_names_stay_text_and_scalars_cross(cli, tmp_path):
     g = Graph()
     x = g.input(name, [4, 256])
     top = g.ReduceMax(g.MatMul(g.MatMul(x, matrix(0, 256, 256)), matrix(1, 256, 256)), keepdims=0)
-    model = g.save(tmp_path / "m.onnx", g.MatMul(g.MatMul(g.Mul(x, top), matrix(2, 256, 256)), matrix(3, 256, 256), out="y"))
+    model = g.save(
+        tmp_path / "m.onnx", g.MatMul(g.MatMul(g.Mul(x, top), matrix(2, 256, 256)), matrix(3, 256, 256), out="y")
+    )
     cli("split", model, "-o", tmp_path / "repository", "--devices=2", "--triton")
     assert [port["shape"] for port in manifest_of(tmp_path / "repository")["stages"][0]["outputs"]] == [[]]
     with serving(tmp_path / "repository", tmp_path / "log") as port:
@@ -110,5 +112,14 @@ def test_names_stay_text_and_scalars_cross(cli, tmp_path):
 
 def test_each_stage_has_its_own_gpu(cli, tmp_path):
     folder = tmp_path / "repository"
-    cli("split", chain(tmp_path / "m.onnx"), "-o", folder, "--devices=2", "--triton", "--dim=rows=8", "--target=ort-cuda")
+    cli(
+        "split",
+        chain(tmp_path / "m.onnx"),
+        "-o",
+        folder,
+        "--devices=2",
+        "--triton",
+        "--dim=rows=8",
+        "--target=ort-cuda",
+    )
     assert all(f"KIND_GPU count: 1 gpus: [{i}]" in (folder / f"m_stage_{i}/config.pbtxt").read_text() for i in (0, 1))
