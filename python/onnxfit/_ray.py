@@ -22,7 +22,7 @@ except ImportError as error:
 
 SECONDS_BETWEEN_CHECKS = 1.0
 # Ray asks a cloud's metadata server about a TPU that it finds, unless it is told their number.
-LOCAL_RESOURCES = {"TPU": 0}
+LOCAL_RESOURCES = {"TPU": 0.0}
 
 
 @contextmanager
@@ -56,9 +56,9 @@ def _connect(address: str | None) -> bool:
     return ray.get_runtime_context().gcs_address.startswith("127.")
 
 
-# Its answer to `ping` comes from a second thread, so a long run does not look like a lost worker.
-@ray.remote(concurrency_groups={"health": 1})
 class _Worker:
+    """Its answer to `ping` comes from a second thread, so a long run does not look like a lost worker."""
+
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
 
@@ -81,9 +81,9 @@ class OnRay:
     ) -> None:
         is_local = _connect(address)
         self._files, self._retries, self._patience = [stage.file for stage in stages], retries, patience
-        on_gpu = stages[0].providers[0] != "CPUExecutionProvider"
+        on_gpu = stages[0].provider != "CPUExecutionProvider"
         # Stages on one machine share its cores, however few those are.
-        chosen = {"num_cpus": 0 if is_local else stages[0].threads or 1, "num_gpus": int(on_gpu)}
+        chosen: dict[str, Any] = {"num_cpus": 0 if is_local else stages[0].threads or 1, "num_gpus": int(on_gpu)}
         chosen |= {"max_restarts": -1, "max_task_retries": retries, "scheduling_strategy": "SPREAD", **options}
         if is_local:
             if (gpus := ray.cluster_resources().get("GPU", 0)) < chosen["num_gpus"] * len(stages):
@@ -93,7 +93,9 @@ class OnRay:
                 )
             cores = max(len(os.sched_getaffinity(0)) // len(stages), 1)
             stages = [replace(stage, threads=stage.threads or cores) for stage in stages]
-        self._workers = [_Worker.options(**chosen).remote(stage) for stage in stages]
+        chosen["concurrency_groups"] = {"health": 1}
+        actor = ray.remote(**chosen)(_Worker)
+        self._workers: list[Any] = [actor.remote(stage) for stage in stages]
         self._lock = threading.Lock()
         self._pings: dict[int, tuple[Any, float]] = {}
         try:
@@ -104,7 +106,7 @@ class OnRay:
         self._reads = [{port.name for port in ports.inputs + ports.optional_inputs} for ports in self.ports]
 
     def run(self, wanted: Sequence[str], feeds: Values) -> Values:
-        """Submits all stages at once. Results with the same readers go as one parcel, straight from worker to worker."""
+        """Submits all stages at once. Results with the same readers go as one parcel, from worker to worker."""
         caller = len(self._workers)
         mail: dict[int, list[Any]] = defaultdict(list)
         runs = []

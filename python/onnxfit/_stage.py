@@ -73,6 +73,11 @@ class Stage:
     threads: int | None
     calls_kernels: bool
 
+    @property
+    def provider(self) -> str:
+        first = self.providers[0]
+        return first if isinstance(first, str) else first[0]
+
     @cached_property
     def _session(self) -> onnxruntime.InferenceSession:
         import onnxruntime
@@ -87,10 +92,9 @@ class Stage:
             session = onnxruntime.InferenceSession(self.file, options, self.providers, enable_fallback=False)
         except Exception as error:
             raise PipelineError(f"cannot load '{self.file}': {error}") from None
-        wanted = self.providers[0] if isinstance(self.providers[0], str) else self.providers[0][0]
-        if wanted not in session.get_providers():
+        if self.provider not in session.get_providers():
             raise PipelineError(
-                f"'{self.file}' is to run on {wanted}, but ONNX Runtime has only {', '.join(session.get_providers())}; "
+                f"'{self.file}' is to run on {self.provider}, but ONNX Runtime has only {session.get_providers()}; "
                 "install onnxruntime-gpu, or give providers=['CPUExecutionProvider']"
             )
         return session
