@@ -58,6 +58,7 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("--make", type=float, metavar="GB")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--only", nargs="+", metavar="ROW")
     args = parser.parse_args()
     if args.make:
         make(args.model, args.make)
@@ -72,6 +73,7 @@ def main() -> None:
         "fit --fp16": [program, "fit", *model, "-o", output, "--fp16"],
         "split": [program, "split", *model, "-o", output, "--target=ort-cpu", "--devices=4"],
     }
+    commands = {name: commands[name] for name in args.only or commands}
     rounds = [[measure(command, args.model.parent) for command in commands.values()] for _ in range(args.runs)]
     for name, runs in zip(commands, zip(*rounds, strict=True), strict=True):
         seconds, resident = zip(*runs, strict=True)

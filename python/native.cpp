@@ -132,7 +132,8 @@ void define(nb::module_& module) {
 
   module.def("inspect", [](nb::handle model, const Job& job, const NumpyArrays& inputs) {
     const Arrays sample = arrays_of(inputs);
-    if (Path folder; !nb::isinstance<nb::bytes>(model) && is_folder(folder = nb::cast<Path>(model)))
+    if (const Path folder = nb::isinstance<nb::bytes>(model) ? Path() : nb::cast<Path>(model);
+        is_folder(folder))
       return report_of([&] { return inspect_stages_job(folder, job, sample); });
     return report_of([&, load = loader_of(model)] { return inspect_job(load(), job, sample); });
   });

@@ -39,7 +39,7 @@ StageFiles read_stages(const fs::path& folder, const std::function<Model(const f
   return files;
 }
 
-OutputFolder::OutputFolder(fs::path path, std::vector<fs::path> inputs) : inputs_(std::move(inputs)) {
+OutputFolder::OutputFolder(const fs::path& path, std::vector<fs::path> inputs) : inputs_(std::move(inputs)) {
   if (path.empty()) throw InputError("the folder's path is empty");
   path_ = fs::weakly_canonical(fs::absolute(path));
   if (!path_.has_filename()) path_ = path_.parent_path();

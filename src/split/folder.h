@@ -24,7 +24,7 @@ class OutputFolder {
  public:
   // Throws InputError unless the path is free, an empty folder, or holds only what `split` wrote and no
   // input.
-  OutputFolder(std::filesystem::path path, std::vector<std::filesystem::path> inputs);
+  OutputFolder(const std::filesystem::path& path, std::vector<std::filesystem::path> inputs);
   OutputFolder(const OutputFolder&) = delete;
   OutputFolder& operator=(const OutputFolder&) = delete;
   ~OutputFolder();

@@ -144,7 +144,7 @@ std::optional<Partition> Partitioner::balanced(std::optional<int64_t> budget,
     }
     if (stages == 0) break;
     const Cuts cuts = narrowest(seconds, kSlackInTime * slowest[stages], stages);
-    const Partition partition = budget ? priced(cuts) : unpriced(cuts);
+    Partition partition = budget ? priced(cuts) : unpriced(cuts);
     if (partition.bytes <= budget.value_or(0)) return partition;
   }
   return std::nullopt;
