@@ -8,6 +8,7 @@
 #include "cost/costs.h"
 #include "cost/order.h"
 #include "cost/pattern.h"
+#include "cost/streaming.h"
 
 namespace onnxfit {
 namespace {
@@ -161,13 +162,14 @@ class Frame {
     for (const Value* input : node.inputs) hold_if_constant(input);
     if (!has_trait(&node, Operator::kPrepared)) return note_matrices(node);
     const Value* filter = node.input(1);
-    if (filter == nullptr || !is_own_constant(filter) || !run_.filters.insert(filter).second) return;
+    if (!costs_.repacks(node) || !is_own_constant(filter) || !run_.filters.insert(filter).second) return;
     int64_t& filters = run_.timeline.weights.filters;
     filters = saturating_add(filters, costs_.bytes(filter->fact, run_.measure));
   }
 
   void run_node(const Node& node) {
     ++run_.timeline.nodes;
+    run_.timeline.depths += depth_;
     note_weights(node);
     if (runtime_.folds_constants) note_shapes(node);
     if (!node.subgraphs().empty()) return run_subgraphs(node);
@@ -433,9 +435,11 @@ int64_t weight_bytes(const Graph& graph) {
 Timeline timeline_of(const Graph& graph, const Target& target, const Measure& measure, const Guess& guess) {
   Run run{target, measure, guess};
   run.outermost.insert(graph.initializers.begin(), graph.initializers.end());
+  const std::unordered_set<const Value*> mapped = run.held = mapped_weights(graph, target.runtime);
   Frame(run, graph, 0, Kind::kPlanned).walk(false);
   Timeline::Weights& weights = run.timeline.weights;
   weights.stored = weight_bytes(graph);
+  leave_out_streamed(weights, mapped, target.runtime);
   if (!target.runtime.folds_constants) weights.held = std::max(weights.held, weights.stored);
   return std::move(run.timeline);
 }

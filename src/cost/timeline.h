@@ -36,8 +36,9 @@ struct Timeline {
   struct Weights {
     int64_t stored = 0;   // in the file
     int64_t held = 0;     // by the runtime while it runs, with the constants that it has folded
+    int64_t mapped = 0;   // streamed from a data file, and in no other figure
     int64_t folded = 0;   // all that it computes while it loads
-    int64_t filters = 0;  // those of convolutions
+    int64_t filters = 0;  // those that it repacks
     Matrices of_main_graph, of_subgraphs;  // by where they are read
     int64_t largest = 0;
     std::vector<int64_t> sizes;  // of those that it holds
@@ -46,7 +47,8 @@ struct Timeline {
   std::vector<Buffer> buffers;
   std::vector<Step> steps;  // the main graph's nodes, in the order in which they run
   Weights weights;
-  int64_t nodes = 0;  // with those of subgraphs
+  int64_t nodes = 0;   // with those of subgraphs
+  int64_t depths = 0;  // of all nodes together
   int64_t subgraphs = 0;
 };
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "cost/streaming.h"
 #include "cost/timeline.h"
 #include "plan/recompute.h"
 
@@ -67,7 +68,7 @@ void add_routes(Draft& draft, std::vector<Offer>& all) {
   const Timeline::Weights weights =
       timeline_of(compilation.model.graph(), limits.target, over_profile(compilation.domain)).weights;
   // Folded constants may turn into tiles.
-  auto fixed = static_cast<double>(std::min(weights.stored, weights.held));
+  auto fixed = static_cast<double>(maps_weights(runtime) ? 0 : std::min(weights.stored, weights.held));
   for (const Value* input : compilation.model.graph().inputs)
     fixed += input->initializer ? 0 : planner.ledger().size(input).bytes;
   // A memory pattern that nothing avoids holds the tensors once more.
@@ -77,9 +78,8 @@ void add_routes(Draft& draft, std::vector<Offer>& all) {
                               : 0;
   const double outputs = planner.ledger().width(planner.ledger().count());
   std::set<double> seen;
-  const bool loops_are_dear =
-      limits.has_budget() && limits.target.has_loops(compilation.model.opset()) &&
-      (runtime.subgraph_bytes > 0 || (runtime.repacks_weights && weights.filters > 0));
+  const bool loops_are_dear = limits.has_budget() && limits.target.has_loops(compilation.model.opset()) &&
+                              (runtime.subgraph_bytes > 0 || weights.filters > 0);
   std::vector goals = {Goal(), Goal{.may_cut_again = true}};
   if (loops_are_dear) goals.push_back({.is_frugal = true});
   const double least = planner.least_bytes(false);
