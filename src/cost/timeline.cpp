@@ -19,6 +19,7 @@ constexpr size_t kNever = SIZE_MAX;
 // An arena sees the trips of a Loop one by one, until there are this many buffers and pieces.
 constexpr int64_t kMaxRepeatedBuffers = 8192;
 constexpr int64_t kMaxPieces = 256;
+constexpr int64_t kMostStrandedBytes = 1 << 20;
 
 // What all graphs of a model share.
 struct Run {
@@ -246,6 +247,7 @@ class Frame {
     if (subgraphs.size() == 1 && !subgraphs.front()->inputs.empty()) {
       stacked = run_trips(node, *subgraphs.front(), kind);
       take_results(node);
+      if (runtime_.arena == RuntimeModel::Arena::kTouched && run_.guess.is_doubtful()) strand_results(node);
     } else {
       take_results(node);
       for (const Graph* branch : subgraphs) {
@@ -257,6 +259,17 @@ class Frame {
     for (const size_t buffer : stacked) free(buffer);
     release_results(node);
     release_operands(node);
+  }
+
+  // An arena may have no gap left for a Loop's small results but among its pieces. Once those are joined,
+  // such a result divides the room that they leave. It lands there for sure if it is as large as they are.
+  void strand_results(const Node& node) {
+    int64_t piece = 0;
+    for (const size_t buffer : buffers_of(node.outputs)) {
+      if (buffers_[buffer].kind == Kind::kApart) piece = std::max(piece, buffers_[buffer].bytes);
+    }
+    for (const size_t buffer : buffers_of(node.outputs))
+      buffers_[buffer].bytes = std::max(buffers_[buffer].bytes, std::min(piece, kMostStrandedBytes));
   }
 
   // A subgraph has a memory pattern of its own, which its later runs take as one block.
@@ -382,7 +395,9 @@ class Frame {
     held_in_.erase(found);
   }
 
+  // ONNX Runtime frees a value after its last reader, and so never one that has none.
   void release_results(const Node& node) {
+    if (runtime_.depth_first) return;
     for (const Value* output : node.outputs) {
       if (!readers_.contains(output)) release(output);
     }

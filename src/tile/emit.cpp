@@ -1,6 +1,9 @@
 #include "tile/emit.h"
 
+#include <algorithm>
+
 #include "tile/rolled.h"
+#include "tile/trace.h"
 #include "tile/unrolled.h"
 
 namespace onnxfit {
@@ -34,6 +37,34 @@ void emit_pass(const Emission& emission, Builder& build) {
   }
 }
 
+// Whether a Loop cannot start before the one before it has ended, for the values that it reads.
+bool waits_anyway(const Pass& pass, const Pass& before, const Survey& survey) {
+  if (!pass.is_loop || !before.is_loop) return false;
+  std::unordered_set<const Value*> later;
+  const auto note = [&](const Node& node) { later.insert(node.outputs.begin(), node.outputs.end()); };
+  const auto is_later = [&](const Value* value) { return value != nullptr && later.contains(value); };
+  for (const Step& step : before.steps) {
+    if (step.role == Step::Role::kStitch || step.role == Step::Role::kFold) note(survey.node(step.position));
+  }
+  for (int position = before.position; position < pass.position; ++position) {
+    const Node& node = survey.node(position);
+    if (!has_trait(&node, Operator::kMeasures) && std::ranges::any_of(node.inputs, is_later)) note(node);
+  }
+  bool waits = false;
+  for_each_read(pass, survey, [&](const Value* value) { waits = waits || is_later(value); });
+  return waits;
+}
+
+// A Loop's token outlives the pieces among which it was made, and may divide the room that they leave in an
+// arena. So it makes none that is not needed.
+std::unordered_set<const Pass*> passes_with_token(const Plan& plan, const Survey& survey) {
+  std::unordered_set<const Pass*> passes;
+  for (size_t i = 1; i < plan.passes.size(); ++i) {
+    if (!waits_anyway(plan.passes[i], plan.passes[i - 1], survey)) passes.insert(&plan.passes[i - 1]);
+  }
+  return passes;
+}
+
 }  // namespace
 
 void emit_plan(Model& model, Graph& graph, Survey& survey, const Plan& plan, const Progress& progress) {
@@ -44,13 +75,14 @@ void emit_plan(Model& model, Graph& graph, Survey& survey, const Plan& plan, con
     for (const Step& step : pass.steps) is_replaced[step.position] = true;
   }
 
+  const std::unordered_set<const Pass*> with_token = passes_with_token(plan, survey);
   Builder build(model, survey.domain(), graph);
   build.orders_by_data = plan.orders_by_data;
   Emitted emitted;
   for (size_t position = 0; position < passes.size(); ++position) {
     for (const Pass* pass : passes[position]) {
       progress("emitting tiles", static_cast<int64_t>(position), std::ssize(passes));
-      emit_pass({*pass, build.original(), plan, emitted}, build);
+      emit_pass({*pass, build.original(), plan, emitted, with_token.contains(pass)}, build);
     }
     if (!is_replaced[position] && plan.storage[position] != Storage::kVirtual)
       build.keep(build.original()[position]);

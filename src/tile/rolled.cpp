@@ -44,18 +44,18 @@ class Roller {
   Gathered run() {
     Value* trip = add_input("onnxfit/tile", {DataType::kInt64, Shape()});
     body_.outputs = {add_input("onnxfit/goes_on", {DataType::kBool, Shape()})};
-    // The Loop only hands the token on, to take its turn among the passes.
+    // It takes its turn among the passes by a token, which it only hands on.
     Value*& token = emission_.emitted.token;
-    body_.outputs.push_back(add_input("onnxfit/order", {DataType::kInt64, Shape{1}}));
-    operands_ = {outer_.scalar(trips_.count), outer_.scalar(1, DataType::kBool),
-                 token != nullptr ? token : outer_.integer(0)};
+    operands_ = {outer_.after(outer_.scalar(trips_.count), token), outer_.scalar(1, DataType::kBool)};
+    if (emission_.leaves_token)
+      carry(outer_.integer(0), add_input("onnxfit/order", {DataType::kInt64, Shape{1}}));
     emit_body(outer_.domain().add_runtime_symbol(trip->name, {Source::Kind::kElement, trip, 0}, 0,
                                                  trips_.count - 1));
 
     outer_.set_prefix(emission_.nodes[pass_.steps.back().position]->output()->name);
     const Values results = outer_.multiple("Loop", operands_, {{"body", &body_}}, body_.outputs.size() - 1);
     for (size_t i = 0; i < results.size(); ++i) results[i]->fact = body_.outputs[i + 1]->fact;
-    token = outer_.zero_after({results.front()});
+    token = emission_.leaves_token ? outer_.zero_after({results.front()}) : nullptr;
     Gathered gathered;
     for (const auto& [step, index] : states_) gathered.states[step].push_back(results[index]);
     for (const Collected& one : collected_)

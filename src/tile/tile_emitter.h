@@ -25,6 +25,7 @@ struct Emission {
   const std::vector<Node*>& nodes;  // by position
   const Plan& plan;
   Emitted& emitted;
+  bool leaves_token = true;  // else the next pass waits for this one's results anyway
 };
 
 // What all tiles of a pass give together.
