@@ -176,9 +176,9 @@ Values raise_multi_head(const Node& node, Builder& build) {
 }
 
 // Whether `for_any_queries` applies. With more keys than queries, providers align the causal mask
-// differently.
+// differently. What a causal row sees once its bias hides every key cannot be said in 16 bits.
 bool can_free_queries(const Node& node, const Value* bias) {
-  return (bias == nullptr || bias->rank() == 4) &&
+  return (bias == nullptr || (bias->rank() == 4 && (!is_causal(node) || bias->type() == DataType::kFloat))) &&
          (!is_causal(node) || node.get<float>("mask_filter_value") > kLowestFilter);
 }
 
@@ -206,10 +206,9 @@ Values for_any_queries(Node node, Builder& build, bool has_caches) {
     Value*& bias = node.inputs[kScoresBias];
     const Shape leading = bias != nullptr ? dims_between(bias->shape(), 0, 2) : Shape{1, 1};
     // A CPU's kernel adds the lowest float32, so a row that the bias hides with that sees later keys too.
-    Value* hidden =
-        bias != nullptr && type == DataType::kFloat
-            ? build.shaped("Add", {bias, build.real(type, -largest_finite(type))}, {}, bias->shape())
-            : build.real(type, -INFINITY);
+    Value* hidden = bias != nullptr ? build.shaped("Add", {bias, build.real(type, -largest_finite(type))}, {},
+                                                   bias->shape())
+                                    : build.real(type, -INFINITY);
     bias = build.op("Where", {later, hidden, bias != nullptr ? bias : build.real(type, 0)});
     bias->fact.shape = joined(leading, dims_between(scores, 2, 4));
   }
