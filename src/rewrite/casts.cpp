@@ -7,10 +7,18 @@
 namespace onnxfit {
 namespace {
 
+// Runtimes drop such nodes first.
+bool may_vanish(const Node* node) {
+  return has_trait(node, Operator::kConverts) || arithmetic_of(node) == Operator::Arithmetic::kIdentity;
+}
+
 // From a Transpose that moves the batch, into a matrix product.
 bool enters_product(const Node& cast, const std::vector<Node*>& readers) {
   const Node* before = cast.inputs[0]->producer;
-  const auto contracts = [](const Node* reader) { return has_trait(reader, Operator::kContracts); };
+  while (may_vanish(before)) before = before->inputs[0]->producer;
+  const auto contracts = [](const Node* reader) {
+    return has_trait(reader, Operator::kContracts) || may_vanish(reader);
+  };
   return has_trait(before, Operator::kPermutes) && cast.output()->rank() > 2 &&
          before->get<Integers>("perm", {1}).at(0) != 0 && std::ranges::any_of(readers, contracts);
 }

@@ -24,7 +24,7 @@ def test_random_graphs_keep_their_limits_and_their_results(first):
 
 def test_seeds_that_meet_quirks_of_onnx_and_its_runtime():
     """One for each row of the table in docs/passes.md, and for masks, empty scales and tiles for TensorRT."""
-    verdicts = list(try_seeds([17, 15861, 4758, 4910, 19622, 11415, 722, 15593, 1946, 5027, 7701, 12223, 20112]))
+    verdicts = list(try_seeds([17, 15861, 4758, 4910, 19622, 11415, 722, 15593, 1946, 5027, 7701, 12223, 20112, 25692]))
     assert [verdict for verdict in verdicts if verdict[1] != "fitted"] == []
 
 
