@@ -2,6 +2,7 @@
 
 The model is a decoder from `python -m workloads.published`. It is fitted for its whole profile and budget, with the
 logits of the last position alone. It reads the start of its prompt, and then picks the likeliest token again and again.
+The two models take turns, on one thread, and times are the processor's.
 """
 
 import argparse
@@ -23,14 +24,16 @@ TOKENS = 32
 
 def generate(model: Path, inputs: Path, prompt: int) -> Iterator[tuple[int, float]]:
     """Each token, and the time of the run that gave it."""
-    session, feeds = onnxruntime.InferenceSession(model), dict(np.load(inputs))
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session, feeds = onnxruntime.InferenceSession(model, options), dict(np.load(inputs))
     names, ids, seen = [output.name for output in session.get_outputs()], feeds["input_ids"][:, :prompt], 0
     for _ in range(TOKENS):
         positions = np.arange(seen, seen := seen + ids.shape[1], dtype=np.int64)[None]
         feeds |= {"input_ids": ids, "position_ids": positions, "attention_mask": np.ones((1, seen), np.int64)}
-        start = time.perf_counter()
+        start = time.process_time()
         logits, *cache = session.run(None, feeds)
-        seconds, ids = time.perf_counter() - start, logits[:, -1:].argmax(2)
+        seconds, ids = time.process_time() - start, logits[:, -1:].argmax(2)
         feeds |= {name.replace("present", "past_key_values"): one for name, one in zip(names[1:], cache, strict=True)}
         yield int(ids.item()), seconds
 
@@ -47,7 +50,8 @@ def main() -> int:
         flags = "--memory", job["memory"], "--slice-output", "logits[:,-1:]"
         onnxfit("fit", options.model, "-o", fitted, *profile, "--target", "ort-cpu", *flags)
         for prompt in options.prompts:
-            runs = [list(generate(model, inputs, prompt)) for model in (options.model, fitted)]
+            turns = zip(*(generate(model, inputs, prompt) for model in (options.model, fitted)), strict=True)
+            runs = list(zip(*turns, strict=True))
             same = [token for token, _ in runs[0]] == [token for token, _ in runs[1]]
             before, after = (statistics.median(seconds for _, seconds in run[1:]) for run in runs)
             print(

@@ -98,9 +98,8 @@ std::unordered_set<const Node*> repacked_convolutions(const Graph& graph) {
   std::unordered_set<const Value*> scaled;
   for (const Node* node : graph.nodes | std::views::reverse) {
     const bool passes_scale = node->is("Add") && scaled.contains(node->output());
-    if (node->is("BatchNormalization")) {
-      scaled.insert(node->input(0));
-    } else if ((node->is("Mul") || passes_scale) && is_per_channel(node->input(1))) {
+    if (node->is("BatchNormalization") ||
+        ((node->is("Mul") || passes_scale) && is_per_channel(node->input(1)))) {
       scaled.insert(node->input(0));
     } else if (has_trait(node, Operator::kPrepared)) {
       const Value* filter = node->input(1);
