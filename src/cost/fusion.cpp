@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "ops/axes.h"
 #include "ops/operator.h"
 
 namespace onnxfit {
@@ -109,6 +110,17 @@ std::unordered_set<const Node*> repacked_convolutions(const Graph& graph) {
     }
   }
   return repacked;
+}
+
+bool is_read_transposed(const Node& node, const Value* operand) {
+  const Node* producer = operand != nullptr ? operand->producer : nullptr;
+  if (!node.is("MatMul") || !has_trait(producer, Operator::kPermutes) ||
+      operand->type() != DataType::kFloat || operand->rank() < 2 || producer->inputs[0]->initializer ||
+      has_trait(producer->inputs[0]->producer, Operator::kDequantizes))
+    return false;
+  Integers swap = axes_between(0, operand->rank());
+  std::swap(swap.back(), swap[swap.size() - 2]);
+  return producer->get<Integers>("perm") == swap;
 }
 
 }  // namespace onnxfit

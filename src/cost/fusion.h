@@ -21,4 +21,8 @@ std::unordered_set<const Value*> fused_elements(const Graph& graph);
 // reads them where they are, unless a scale after it is folded into them.
 std::unordered_set<const Node*> repacked_convolutions(const Graph& graph);
 
+// Whether the operand is a Transpose that a runtime lets this product read in place, if both are in one
+// graph.
+bool is_read_transposed(const Node& node, const Value* operand);
+
 }  // namespace onnxfit

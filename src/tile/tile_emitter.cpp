@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/axes.h"
+#include "cost/fusion.h"
 
 namespace onnxfit {
 namespace {
@@ -15,18 +15,6 @@ Value* gathered(Builder& build, Value* value, const Cut& cut, Expr extent, Value
   return build.reshape(
       build.shaped("Gather", {view, positions}, {{"axis", int64_t{1}}}, cut.three_axes(shape, length)),
       shape);
-}
-
-// A runtime lets a product read such an operand in place, but only if both nodes are in one graph.
-bool is_read_transposed(const Node& node, const Value* operand) {
-  const Node* producer = operand != nullptr ? operand->producer : nullptr;
-  if (!node.is("MatMul") || !has_trait(producer, Operator::kPermutes) ||
-      operand->type() != DataType::kFloat || operand->rank() < 2 || producer->inputs[0]->initializer ||
-      has_trait(producer->inputs[0]->producer, Operator::kDequantizes))
-    return false;
-  Integers swap = axes_between(0, operand->rank());
-  std::swap(swap.back(), swap[swap.size() - 2]);
-  return producer->get<Integers>("perm") == swap;
 }
 
 }  // namespace
