@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "ops/axes.h"
 #include "ops/operator.h"
 
 namespace onnxfit {
@@ -98,9 +99,8 @@ std::unordered_set<const Node*> repacked_convolutions(const Graph& graph) {
   std::unordered_set<const Value*> scaled;
   for (const Node* node : graph.nodes | std::views::reverse) {
     const bool passes_scale = node->is("Add") && scaled.contains(node->output());
-    if (node->is("BatchNormalization")) {
-      scaled.insert(node->input(0));
-    } else if ((node->is("Mul") || passes_scale) && is_per_channel(node->input(1))) {
+    if (node->is("BatchNormalization") ||
+        ((node->is("Mul") || passes_scale) && is_per_channel(node->input(1)))) {
       scaled.insert(node->input(0));
     } else if (has_trait(node, Operator::kPrepared)) {
       const Value* filter = node->input(1);
@@ -110,6 +110,17 @@ std::unordered_set<const Node*> repacked_convolutions(const Graph& graph) {
     }
   }
   return repacked;
+}
+
+bool is_read_transposed(const Node& node, const Value* operand) {
+  const Node* producer = operand != nullptr ? operand->producer : nullptr;
+  if (!node.is("MatMul") || !has_trait(producer, Operator::kPermutes) ||
+      operand->type() != DataType::kFloat || operand->rank() < 2 || producer->inputs[0]->initializer ||
+      has_trait(producer->inputs[0]->producer, Operator::kDequantizes))
+    return false;
+  Integers swap = axes_between(0, operand->rank());
+  std::swap(swap.back(), swap[swap.size() - 2]);
+  return producer->get<Integers>("perm") == swap;
 }
 
 }  // namespace onnxfit
