@@ -79,7 +79,7 @@ struct PrecisionFlags {
 struct FitFlags : ModelFlags {
   void add_rewrites(CLI::App& command) {
     precision.add_to(command);
-    command.add_flag("--kernels", options.kernels, "Call onnxfit's own attention kernel, with a fallback");
+    command.add_flag("--kernels", options.kernels, "Call onnxfit's own kernels, each with a fallback");
     command.add_flag("--exact-only", options.exact_only,
                      "Allow only rewrites that keep the order of every sum");
   }

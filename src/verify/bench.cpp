@@ -116,6 +116,7 @@ Arrays measure_stages(Session::Options options, const Arrays& inputs, int runs, 
     row.seconds += stage.seconds;
     row.first_seconds += stage.first_seconds;
     row.peak_bytes = std::max(row.peak_bytes, stage.peak_bytes);
+    row.used_bytes = std::max(row.used_bytes, stage.used_bytes);
     return results;
   });
   return row.failure.empty() ? outputs : Arrays();

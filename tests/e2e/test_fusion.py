@@ -36,8 +36,12 @@ def build(family, seed, computes_in=None):
 
 
 def programs_in(path):
-    nodes = onnx.load(path, load_external_data=False).graph.node
-    return sorted({attribute.s for node in nodes for attribute in node.attribute if attribute.name == "program"})
+    graphs, programs = [onnx.load(path, load_external_data=False).graph], set()
+    for graph in graphs:
+        attributes = [attribute for node in graph.node for attribute in node.attribute]
+        graphs += [attribute.g for attribute in attributes if attribute.HasField("g")]
+        programs |= {attribute.s for attribute in attributes if attribute.name == "program"}
+    return sorted(programs)
 
 
 def fit(cli, g, folder, *flags):
@@ -70,20 +74,16 @@ def provider(request, cli):
     return request.param
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("family", FAMILIES)
-def test_kernels_and_fallbacks_agree_with_float64(cli, tmp_path, provider, family, seed):
-    g, wide = build(family, seed), build(family, seed, np.float64)
-    fitted = fit(cli, g, tmp_path, "--target", "ort-cuda")
-    assert len(programs_in(fitted)) >= FAMILIES[family][1]
-    reference = ReferenceEvaluator(str(wide.save(tmp_path / "wide.onnx", *wide.outputs)))
+def assert_agrees(cli, fitted, family, seed, provider):
+    g, wide, folder = build(family, seed), build(family, seed, np.float64), fitted.parent
+    reference = ReferenceEvaluator(str(wide.save(folder / "wide.onnx", *wide.outputs)))
     for sizes in FAMILIES[family][2]:
         feeds = g.feeds(sizes)
-        expected = reference.run(None, feeds)
-        np.savez(tmp_path / "inputs.npz", **feeds)
-        np.savez(tmp_path / "expected.npz", **dict(zip(g.outputs, expected, strict=True)))
-        flags = ["--inputs", tmp_path / "inputs.npz", "--expect", tmp_path / "expected.npz", "--runs", 1]
+        with np.errstate(all="ignore"):
+            expected = reference.run(None, feeds)
+        np.savez(folder / "inputs.npz", **feeds)
+        np.savez(folder / "expected.npz", **dict(zip(g.outputs, expected, strict=True)))
+        flags = ["--inputs", folder / "inputs.npz", "--expect", folder / "expected.npz", "--runs", 1]
         environment = os.environ | {"NVIDIA_TF32_OVERRIDE": str(seed % 2)}
         (row,) = cli.json("bench", fitted, *flags, "--provider", provider, env=environment)["models"]
         rounds = provider == "cuda" and seed % 2
@@ -92,6 +92,37 @@ def test_kernels_and_fallbacks_agree_with_float64(cli, tmp_path, provider, famil
         # ONNX Runtime computes no bfloat16 on a CPU.
         if provider == "cpu" and g.dtype != ml_dtypes.bfloat16:
             assert max(map(relative_error, run_fallbacks(fitted, feeds, g.dtype), expected)) < TOLERANCES[g.dtype]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_kernels_and_fallbacks_agree_with_float64(cli, tmp_path, provider, family, seed):
+    fitted = fit(cli, build(family, seed), tmp_path, "--target", "ort-cuda")
+    assert len(programs_in(fitted)) >= FAMILIES[family][1]
+    assert_agrees(cli, fitted, family, seed, provider)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_tiles_are_fused_too(cli, tmp_path, provider, family):
+    fitted = fit(cli, build(family, 0), tmp_path, "--target", "ort-cuda", "--memory", "min")
+    assert programs_in(fitted)
+    assert_agrees(cli, fitted, family, 0, provider)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_the_cpu_kernel_computes_masks(cli, tmp_path, seed):
+    fitted = fit(cli, build("attention", seed), tmp_path, "--target", "ort-cpu")
+    assert programs_in(fitted) and all(b'"attention"' in text for text in programs_in(fitted))
+    assert_agrees(cli, fitted, "attention", seed, "cpu")
+
+
+def test_any_number_of_the_fusions_can_be_made(cli, tmp_path):
+    counts = set()
+    for rewrites in (4, 9):
+        fitted = fit(cli, build("regions", 1), tmp_path, "--target", "ort-cuda", "--stop-after", rewrites)
+        counts.add(len(programs_in(fitted)))
+        assert_agrees(cli, fitted, "regions", 1, "cpu")
+    assert len(counts) == 2
 
 
 @pytest.mark.skipif(not COMPILER.exists(), reason="needs the CUDA toolkit")
