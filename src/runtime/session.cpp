@@ -45,6 +45,8 @@ struct Environment : OrtAllocator {
 Environment* load(const fs::path& path) {
   constexpr std::string_view kAdvice =
       "run `pip install -U onnxruntime`, or name its library with --onnxruntime";
+  // Some releases look their telemetry host up before the events can be turned off.
+  setenv("ORT_DISABLE_TELEMETRY", "1", /*replace=*/0);
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = library != nullptr ? dlsym(library, "OrtGetApiBase") : nullptr;
   if (entry == nullptr) throw InputError("cannot load ONNX Runtime ({}); {}", dlerror(), kAdvice);

@@ -7,13 +7,12 @@ import json
 
 import numpy as np
 import onnx
+import onnxfit
 import onnxruntime
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument, RuntimeException
 from originals import STORED, Original
 from test_stored_files import feeds_at, run
-
-import onnxfit
 
 FITTED = STORED / "programs.onnx"
 ORIGINAL = Original(
