@@ -70,7 +70,7 @@ template <class Mask, int kQueries, int kKeys>
 ONNXFIT_DEVICE void list_tiles(const Problem& problem, const Mask& mask) {
   constexpr int kVisible = 1, kStrong = 2, kMasked = 4;
   constexpr int kRowWarps = Mask::kVariesByQuery ? kQueries / kWarpRows : 1;
-  __shared__ bool is_clear[kQueries];
+  __shared__ int is_clear[kQueries];
   const int blocks = mask.lists.block_stride != 0 ? ceil_div<int>(problem.queries, kQueries) : 1;
   const int batch = blockIdx.x / blocks;
   const int first_query = blockIdx.x % blocks * kQueries;
@@ -111,7 +111,8 @@ ONNXFIT_DEVICE void list_tiles(const Problem& problem, const Mask& mask) {
     highest[0] = fmaxf(highest[0], top[0]), highest[1] = fmaxf(highest[1], top[1]);
   }
   for (int row = 0; row < 2; ++row) {
-    if (highest[row] >= kClearBias && !Mask::kBiasVariesByHead) is_clear[first_row + row_of_pair(row)] = true;
+    if (highest[row] >= kClearBias && !Mask::kBiasVariesByHead)
+      atomicOr(is_clear + first_row + row_of_pair(row), 1);
   }
   __syncthreads();
   const int wanted = __syncthreads_and(threadIdx.x >= kQueries || is_clear[threadIdx.x]) ? kStrong : kVisible;

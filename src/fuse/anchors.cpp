@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "ops/forms/forms.h"
+#include "ops/roles.h"
 
 namespace onnxfit {
 namespace {
@@ -127,11 +128,7 @@ void describe_mask(const Attention& attention, Lowering& lowering, Job& job) {
 
 program::Product::Activation activation_of(const Node* node) {
   using enum program::Product::Activation;
-  if (node == nullptr || why_opaque(*node) || node->inputs.size() != 1) return kNone;
-  if (node->is("Relu")) return kRelu;
-  return (node->is("Gelu") && node->get<std::string>("approximate") == "tanh") || node->op == "FastGelu"
-             ? kTanhGelu
-             : kNone;
+  return is_relu(node) ? kRelu : is_tanh_gelu(node) ? kTanhGelu : kNone;
 }
 
 }  // namespace
@@ -168,7 +165,7 @@ Group attention_group(Node& node, const ValueSet& masks, const Uses& uses, Fusib
 
 std::optional<Group> product_group(Node& node, const Uses& uses, Fusible& fusible) {
   Node* sum = uses.only(node.output());
-  if (!node.is("MatMul") || !shapes_known(node) || arithmetic_of(sum) != Operator::Arithmetic::kAdd ||
+  if (!is_matrix_product(&node) || arithmetic_of(sum) != Operator::Arithmetic::kAdd ||
       fusible.usage(sum->output()) == nullptr || fusible.is_quantized(node) ||
       fusible.is_constant(node.output()))
     return std::nullopt;

@@ -4,6 +4,7 @@
 
 #include "analysis/sizes.h"
 #include "ops/forms/forms.h"
+#include "ops/roles.h"
 #include "program/program.h"
 #include "rewrite/decompose.h"
 #include "rewrite/layouts.h"
@@ -37,7 +38,7 @@ std::optional<Projection> projection_under(const Value* operand, const Uses& use
     if (!is_weight(bias, 1) || uses.only(node->inputs[1 - side]) == nullptr) return std::nullopt;
     node = node->inputs[1 - side]->producer;
   }
-  if (node == nullptr || !node->is("MatMul") || !shapes_known(*node) || !is_weight(node->inputs[1], 2) ||
+  if (!is_matrix_product(node) || !is_weight(node->inputs[1], 2) ||
       (bias != nullptr && bias->shape()[0] != node->inputs[1]->shape()[1]))
     return std::nullopt;
   return Projection{node->inputs[0], node->inputs[1], bias, operand};

@@ -20,14 +20,26 @@ void hide_data(onnx::TensorProto& tensor) {
   }
 }
 
+// Sets aside operators that ONNX does not define, and data.
+template <class Body>
+void prepare_nodes(Body& body, google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& opsets) {
+  onnx::OperatorSetIdProto& unknown = *opsets.Add();
+  unknown.set_domain(kUnknownDomain);
+  unknown.set_version(1);
+  for_each_node(*body.mutable_node(), [](onnx::NodeProto& node) {
+    if (node.domain().empty() && onnx::OpSchemaRegistry::Schema(node.op_type()) == nullptr)
+      node.set_domain(kUnknownDomain);
+    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_t()) hide_data(*attribute.mutable_t());
+      if (attribute.has_g()) std::ranges::for_each(*attribute.mutable_g()->mutable_initializer(), hide_data);
+    }
+  });
+}
+
 // Runtimes accept more than the checker does. What it would stop at in any model of that kind is set aside,
 // so that it gets to the rest.
 void prepare(onnx::ModelProto& model) {
   model.set_ir_version(std::min<int64_t>(model.ir_version(), onnx::IR_VERSION));
-  onnx::OperatorSetIdProto& unknown = *model.add_opset_import();
-  unknown.set_domain(kUnknownDomain);
-  unknown.set_version(1);
-
   onnx::GraphProto& graph = *model.mutable_graph();
   auto& outputs = *graph.mutable_output();
   const auto lacks_shape = [](const onnx::ValueInfoProto& value) {
@@ -38,14 +50,8 @@ void prepare(onnx::ModelProto& model) {
   outputs.erase(std::remove_if(outputs.begin(), outputs.end(), lacks_shape), outputs.end());
 
   std::ranges::for_each(*graph.mutable_initializer(), hide_data);
-  for_each_node(*graph.mutable_node(), [](onnx::NodeProto& node) {
-    if (node.domain().empty() && onnx::OpSchemaRegistry::Schema(node.op_type()) == nullptr)
-      node.set_domain(kUnknownDomain);
-    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
-      if (attribute.has_t()) hide_data(*attribute.mutable_t());
-      if (attribute.has_g()) std::ranges::for_each(*attribute.mutable_g()->mutable_initializer(), hide_data);
-    }
-  });
+  prepare_nodes(graph, *model.mutable_opset_import());
+  for (onnx::FunctionProto& function : *model.mutable_functions()) prepare_nodes(function, *function.mutable_opset_import());
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "analysis/inference.h"
 #include "analysis/sizes.h"
 #include "ops/operator.h"
+#include "ops/roles.h"
 #include "rewrite/decompose.h"
 
 namespace onnxfit {
@@ -15,8 +16,6 @@ constexpr int64_t kLargeElements = 1 << 16;
 
 enum class Gap : uint8_t { kNone, kOperator, kOpset, kType };
 
-size_t data_operand(const Node& node) { return node.is("Where") ? 1 : 0; }
-
 Gap gap_of(const Node& node, const Model& model, const Domain& domain, const DeviceGaps& gaps) {
   const auto is_large = [&](const Value* value) {
     return value != nullptr && value->fact.shape &&
@@ -25,7 +24,7 @@ Gap gap_of(const Node& node, const Model& model, const Domain& domain, const Dev
   const auto is_weight = [&](const Value* value) {
     return value == nullptr || is_constant_weight(*value, model);
   };
-  const Value* data = node.input(data_operand(node));
+  const Value* data = node.input(typed_operand(node));
   if (!node.domain.empty() || data == nullptr || std::ranges::all_of(node.inputs, is_weight) ||
       (!is_large(data) && !is_large(node.output())))
     return Gap::kNone;
@@ -43,13 +42,13 @@ bool may_widen(const Node& node) {
   const Operator& op = operator_of(node);
   const Value* result = node.output();
   return shapes_known(node) &&
-         (is_floating(node.inputs[data_operand(node)]->type()) ||
+         (is_floating(node.inputs[typed_operand(node)]->type()) ||
           (op.traits & (Operator::kMoves | Operator::kClamps)) != 0 || op.fold.exact ||
           ((op.traits & Operator::kElementwise) != 0 && result->type() == DataType::kBool));
 }
 
 Values in_float32(const Node& node, Builder& build) {
-  const size_t first = data_operand(node);
+  const size_t first = typed_operand(node);
   const DataType type = node.inputs[first]->type();
   Values inputs = node.inputs;
   for (Value*& input : std::span(inputs).subspan(first)) {
@@ -96,7 +95,7 @@ std::vector<std::string> left_to_the_host(const Model& model, const Domain& doma
       if (gap == Gap::kOperator) all.push_back(node->describe() + " has no kernel");
       if (gap == Gap::kType)
         all.push_back(fmt::format("{} has no kernel for {}", node->describe(),
-                                  to_string(node->inputs[data_operand(*node)]->type())));
+                                  to_string(node->inputs[typed_operand(*node)]->type())));
       if (gap == Gap::kOpset)
         all.push_back(fmt::format("{} has a kernel up to opset {}, and the model has {}", node->describe(),
                                   target.device_gaps.max_opset.at(node->op), node->opset));

@@ -3,11 +3,12 @@
 #include <algorithm>
 
 #include "analysis/sizes.h"
-#include "lower/rotary_tables.h"
 #include "lower/welds.h"
 #include "ops/axes.h"
 #include "ops/folds.h"
 #include "ops/forms/forms.h"
+#include "ops/roles.h"
+#include "raise/rotary_tables.h"
 
 namespace onnxfit {
 namespace {
@@ -93,7 +94,7 @@ std::optional<size_t> bias_operand(const Node* node, const Model& model) {
   for (size_t side = 0; side < 2 && arithmetic_of(node) == Operator::Arithmetic::kAdd && shapes_known(*node);
        ++side) {
     const Value* sums = node->inputs[1 - side];
-    if (sums->producer != nullptr && sums->producer->is("MatMul") && sums->rank() > 2 &&
+    if (is_matrix_product(sums->producer) && sums->rank() > 2 &&
         is_constant_weight(*node->inputs[side], model) && is_row_vector(node->inputs[side], *sums))
       return side;
   }
@@ -120,8 +121,7 @@ Value* padded_by_joining(Builder& build, const Node& pad) {
 
 // A convolution or a pooling takes the padding in by itself.
 bool is_plain_pad(const Node& node, const Uses& uses, Domain& domain) {
-  if (!node.is("Pad") || why_opaque(node) || !shapes_known(node) || node.input(3) != nullptr ||
-      !has_kernels(node.output()->type()) || node.get<std::string>("mode", "constant") != "constant" ||
+  if (!is_constant_pad(&node) || node.input(3) != nullptr || !has_kernels(node.output()->type()) ||
       has_trait(uses.only(node.output()), Operator::kRearranges | Operator::kPicks))
     return false;
   const Shape pads = node.inputs[1]->fact.integers().value_or(Shape{-1});

@@ -6,6 +6,7 @@
 #include "analysis/sizes.h"
 #include "ops/axes.h"
 #include "ops/progression.h"
+#include "ops/roles.h"
 
 namespace onnxfit {
 namespace {
@@ -38,10 +39,6 @@ Value* single(Value* value) {
   return value->fact.shape && product(value->shape()) == 1 ? value : nullptr;
 }
 
-bool is_lookup(const Node& node) {
-  return node.is("Gather") && node.get<int64_t>("axis") == 0 && node.inputs[0]->rank() == 2;
-}
-
 }  // namespace
 
 void tabulate_diagonals(const Context& context, Graph& graph,
@@ -66,10 +63,10 @@ void tabulate_diagonals(const Context& context, Graph& graph,
     const auto is_plain = [&](Value* input) {
       return input == nullptr || is_inside(input) || single(input) != nullptr;
     };
-    const bool follows = is_lookup(*node) ? is_inside(node->inputs[1]) && !roots.contains(node->inputs[0])
-                                          : has_trait(node, Operator::kElementwise) &&
-                                                node->output()->shape() == root->matrix->shape() &&
-                                                std::ranges::all_of(node->inputs, is_plain);
+    const bool follows = is_row_lookup(node) ? is_inside(node->inputs[1]) && !roots.contains(node->inputs[0])
+                                             : has_trait(node, Operator::kElementwise) &&
+                                                   node->output()->shape() == root->matrix->shape() &&
+                                                   std::ranges::all_of(node->inputs, is_plain);
     if (!follows) continue;
     roots[node->output()] = root;
     root->nodes.push_back(node);
@@ -97,14 +94,14 @@ void tabulate_diagonals(const Context& context, Graph& graph,
     for (Value*& input : inputs) {
       if (input != nullptr)
         input = tables.contains(input) ? tables.at(input)
-                : is_lookup(node)      ? input
+                : is_row_lookup(&node) ? input
                                        : build.reshape(single(input), {});
     }
     Value* table = tables[node.output()] = build.clone(node, inputs)[0];
     Value* places = build.once({root.matrix}, "diagonals", [&] {
       return Values{build.op("Sub", {root.matrix, build.scalar(root.least)})};
     })[0];
-    if (!is_lookup(node) || !has_trait(uses.only(node.output()), Operator::kPermutes))
+    if (!is_row_lookup(&node) || !has_trait(uses.only(node.output()), Operator::kPermutes))
       return Values{build.op("Gather", {table, places})};
     // The reader's transpose then cancels.
     Value* by_column = build.op("Gather", {build.transpose(table, {1, 0}), places}, {{"axis", int64_t{1}}});

@@ -341,9 +341,8 @@ def test_an_unknown_attribute_is_named_and_its_node_is_left(pair):
 
 def test_only_the_operators_and_the_matchers_test_an_operators_name():
     source = Path(__file__).parents[2] / "src"
-    files = [
-        path for folder in ("driver", "lower", "precision", "rewrite", "tile") for path in (source / folder).iterdir()
-    ]
+    folders = ("driver", "fuse", "lower", "precision", "rewrite", "tile")
+    files = [path for folder in folders for path in (source / folder).iterdir()]
     assert len(files) > 50
     assert [
         path.name for path in files if re.search(r'\bis\("|\bop [!=]= "|\bop\.(starts|ends)_with', path.read_text())

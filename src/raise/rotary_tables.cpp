@@ -1,4 +1,4 @@
-#include "lower/rotary_tables.h"
+#include "raise/rotary_tables.h"
 
 #include <algorithm>
 
