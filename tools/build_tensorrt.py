@@ -82,7 +82,7 @@ def check(model: Path, options: argparse.Namespace, flags: list[str], scratch: P
     outcome = f"built in {time.monotonic() - start:.0f} s, activations {log.activation_bytes >> 20:,} MiB"
     if options.compare:
         feeds = random_inputs(model, profile[0], case.get("ranges", {}))
-        compare(run(model, feeds), run_engine(plan, feeds, log), halves=True)  # TF32 keeps as many digits
+        compare(run(model, feeds), run_engine(plan, feeds, log), is_coarse=True)  # TF32 keeps as many digits
         outcome += ", agrees with the original"
     return outcome
 

@@ -96,14 +96,14 @@ def run(model: Path, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"]).run(None, feeds)
 
 
-def compare(wanted: list[np.ndarray], found: list[np.ndarray], halves: bool = False) -> None:
+def compare(wanted: list[np.ndarray], found: list[np.ndarray], is_coarse: bool = False) -> None:
     """Floats: the worst error is small beside the largest value. Integers: all but near ties agree."""
     for want, got in zip(wanted, found, strict=True):
         if want.shape != got.shape:
             raise Shortfall(f"an output has shape {got.shape}, not {want.shape}")
         if want.dtype.kind == "f":
             error = np.abs(got.astype(float) - want).max() / (np.abs(want).max() + 1e-30)
-            allowed = 2e-2 if halves or want.dtype == np.float16 else 5e-4
+            allowed = 2e-2 if is_coarse or want.dtype == np.float16 else 5e-4
         else:
             error, allowed = np.mean(want != got), 1e-3
         if not error <= allowed:

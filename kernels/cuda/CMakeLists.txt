@@ -14,7 +14,7 @@ set_source_files_properties(hopper.cu PROPERTIES COMPILE_OPTIONS -gencode=arch=c
 
 # The headers that generated code includes, as text.
 set(embedded "")
-foreach(header attention/problem.h attention/standard.h cuda/ampere.cuh cuda/exact.cuh cuda/fragments.cuh cuda/halves.cuh
+foreach(header attention/problem.h attention/standard.h cuda/ampere.cuh cuda/exact.cuh cuda/fragments.cuh cuda/float16.cuh
                cuda/hopper.cuh cuda/hopper_instructions.cuh cuda/masks.cuh cuda/rows.cuh cuda/shapes.h cuda/softmax.cuh
                cuda/vectors.cuh program/functions.h)
   file(READ ../${header} text)

@@ -4,7 +4,7 @@
 // then the two that are 8 rows below. Accumulators take a register an entry; operands take one a pair.
 #pragma once
 
-#include "cuda/halves.cuh"
+#include "cuda/float16.cuh"
 #include "cuda/shapes.h"
 
 namespace onnxfit::kernels::cuda {

@@ -10,8 +10,8 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kWarps = kThreads / kWarpSize;
-constexpr int kSlabRows = 32;  // A warp's unit of work.
-constexpr int kChunk = 8;      // Entries for each thread and step.
+constexpr int kStripRows = 32;  // A warp's unit of work.
+constexpr int kChunk = 8;       // Entries for each thread and step.
 constexpr int64_t kAlignment = 256;
 
 struct Copy {
@@ -21,7 +21,7 @@ struct Copy {
   unsigned* largest;   // For each head, as the bits of a float.
   float* units;
 
-  constexpr int64_t slabs() const { return batch * heads * ceil_div<int64_t>(rows, kSlabRows); }
+  constexpr int64_t strips() const { return batch * heads * ceil_div<int64_t>(rows, kStripRows); }
 };
 
 struct Copies {
@@ -56,13 +56,13 @@ struct Chunk {
   }
 };
 
-struct Slab {
+struct Strip {
   int64_t head, first_row;  // The head counts through the batch.
 
-  ONNXFIT_DEVICE Slab(const Copy& copy, int64_t index) {
-    const int64_t per_head = ceil_div<int64_t>(copy.rows, kSlabRows);
+  ONNXFIT_DEVICE Strip(const Copy& copy, int64_t index) {
+    const int64_t per_head = ceil_div<int64_t>(copy.rows, kStripRows);
     head = index / per_head;
-    first_row = (index - head * per_head) * kSlabRows;
+    first_row = (index - head * per_head) * kStripRows;
   }
 
   // Calls visit(chunk, its index in the destination) for this lane's share.
@@ -71,7 +71,7 @@ struct Slab {
     const float* const start = static_cast<const float*>(copy.source.data) +
                                copy.source.strides.offset(head / copy.heads, head % copy.heads, first_row);
     const unsigned per_row = copy.size / kChunk;
-    const unsigned count = std::min(int64_t{kSlabRows}, copy.rows - first_row) * per_row;
+    const unsigned count = std::min(int64_t{kStripRows}, copy.rows - first_row) * per_row;
 #pragma unroll 4
     for (unsigned i = lane(); i < count; i += kWarpSize) {
       const auto* at =
@@ -81,29 +81,29 @@ struct Slab {
   }
 };
 
-ONNXFIT_DEVICE int64_t first_slab() { return int64_t{blockIdx.x} * kWarps + threadIdx.x / kWarpSize; }
-ONNXFIT_DEVICE int64_t slab_step() { return int64_t{gridDim.x} * kWarps; }
+ONNXFIT_DEVICE int64_t first_strip() { return int64_t{blockIdx.x} * kWarps + threadIdx.x / kWarpSize; }
+ONNXFIT_DEVICE int64_t strip_step() { return int64_t{gridDim.x} * kWarps; }
 
 __global__ void measure_heads(const __grid_constant__ Copies copies) {
   const Copy& copy = copies.of[blockIdx.y];
-  for (int64_t index = first_slab(); index < copy.slabs(); index += slab_step()) {
-    const Slab slab(copy, index);
+  for (int64_t index = first_strip(); index < copy.strips(); index += strip_step()) {
+    const Strip strip(copy, index);
     unsigned largest = 0;
-    slab.for_each_chunk(copy, [&](const Chunk& chunk, int64_t) { largest = max(largest, chunk.largest()); });
+    strip.for_each_chunk(copy, [&](const Chunk& chunk, int64_t) { largest = max(largest, chunk.largest()); });
     largest = __reduce_max_sync(kAllLanes, largest);
-    if (lane() == 0) atomicMax(copy.largest + slab.head, largest);
+    if (lane() == 0) atomicMax(copy.largest + strip.head, largest);
   }
 }
 
 __global__ void convert_heads(const __grid_constant__ Copies copies, unsigned* lossy) {
   const Copy& copy = copies.of[blockIdx.y];
-  for (int64_t index = first_slab(); index < copy.slabs(); index += slab_step()) {
-    const Slab slab(copy, index);
+  for (int64_t index = first_strip(); index < copy.strips(); index += strip_step()) {
+    const Strip strip(copy, index);
     // Clamped, so that the product of two units and the scale stays an ordinary float.
-    const int exponent = min(max(static_cast<int>(copy.largest[slab.head] >> 23) - 127, -24), 50);
+    const int exponent = min(max(static_cast<int>(copy.largest[strip.head] >> 23) - 127, -24), 50);
     const float factor = ldexpf(1, 14 - exponent);
-    if (slab.first_row == 0 && lane() == 0) copy.units[slab.head] = ldexpf(1, exponent - 14);
-    slab.for_each_chunk(copy, [&](const Chunk& chunk, int64_t at) {
+    if (strip.first_row == 0 && lane() == 0) copy.units[strip.head] = ldexpf(1, exponent - 14);
+    strip.for_each_chunk(copy, [&](const Chunk& chunk, int64_t at) {
       const float largest = __uint_as_float(chunk.largest());
       if (largest != 0 && !(largest * factor >= 0x1p-14F && largest * factor < 0x1p15F)) *lossy = 1;
       const auto pair = [&](float low, float high) { return pack<Half>(low * factor, high * factor); };
@@ -129,7 +129,7 @@ Narrowed narrow(const Problem& problem, void* scratch, cudaStream_t stream) {
   auto* const lossy = static_cast<unsigned*>(scratch);
   unsigned* largest = lossy + 1;
   char* destination = static_cast<char*>(scratch) + header_bytes(problem);
-  int64_t slabs = 0;
+  int64_t strips = 0;
   Copies copies = copies_of(problem);
   for (Copy& copy : copies.of) {
     copy.destination = reinterpret_cast<uint4*>(destination);
@@ -137,10 +137,10 @@ Narrowed narrow(const Problem& problem, void* scratch, cudaStream_t stream) {
     copy.units = reinterpret_cast<float*>(largest + head_count(problem));
     destination += bytes_of(copy);
     largest += copy.batch * copy.heads;
-    slabs = std::max(slabs, copy.slabs());
+    strips = std::max(strips, copy.strips());
   }
   check(cudaMemsetAsync(scratch, 0, header_bytes(problem), stream), "clear the scratch memory");
-  const dim3 grid(std::min(kMaxBlocks, ceil_div<int64_t>(slabs, kWarps)), std::size(copies.of));
+  const dim3 grid(std::min(kMaxBlocks, ceil_div<int64_t>(strips, kWarps)), std::size(copies.of));
   measure_heads<<<grid, kThreads, 0, stream>>>(copies);
   convert_heads<<<grid, kThreads, 0, stream>>>(copies, lossy);
 

@@ -1,7 +1,7 @@
 // What generated code loads, stores and folds with.
 #pragma once
 
-#include "cuda/halves.cuh"
+#include "cuda/float16.cuh"
 #include "program/functions.h"
 
 namespace onnxfit::kernels::cuda {

@@ -4,7 +4,7 @@
 #include "attention/standard.h"
 
 #ifdef __CUDACC_RTC__
-#include "cuda/halves.cuh"
+#include "cuda/float16.cuh"
 #else
 #include "attention/elements.h"
 #endif

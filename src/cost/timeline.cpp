@@ -263,7 +263,7 @@ class Frame {
   }
 
   // An arena may have no gap left for a Loop's small results but among its pieces. Once those are joined,
-  // such a result divides the room that they leave. It lands there for sure if it is as large as they are.
+  // such a result divides the space that they leave. It lands there for sure if it is as large as they are.
   void strand_results(const Node& node) {
     int64_t piece = 0;
     for (const size_t buffer : buffers_of(node.outputs)) {

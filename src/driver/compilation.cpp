@@ -50,7 +50,7 @@ Compilation::Compilation(const Model& original, const FitSettings& settings, con
       domain(infer(model, settings.profile)),
       journal(stop_after),
       fits(is_small_enough()),
-      rules{model, settings.limits, settings.exact_only, {}, variant.slabs_from, settings.longest_stage} {
+      rules{model, settings.limits, settings.exact_only, {}, variant.shards_from, settings.longest_stage} {
   pin_declared_values(model, domain);
   const int64_t bytes = memory_use(model.graph(), over_profile(domain)).peak_live_bytes;
   namesakes = find_namesakes(model.graph(), domain, bytes / kCopiesShare);

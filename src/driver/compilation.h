@@ -19,7 +19,7 @@ struct Variant {
   bool saves_memory = true;  // else it makes only the rewrites that the model gets whatever its size
   bool spends_time = true;   // on large values that keep the element limit too
   std::optional<double> recomputes_from = std::nullopt;  // bytes
-  double slabs_from = INFINITY;
+  double shards_from = INFINITY;
   bool computes_masks = true;  // in the attention kernel, whose node then cannot be cut
 };
 

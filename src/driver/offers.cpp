@@ -14,8 +14,8 @@ namespace {
 
 // Values of these shares of the least peak so far are recomputed, in one more variant each.
 constexpr std::array kRecomputedShares = {0.25, 0.125};
-// And those of this share are kept in slabs, so that joining them does not hold them twice.
-constexpr double kSlabShare = 0.25;
+// And those of this share are kept in shards, so that joining them does not hold them twice.
+constexpr double kShardShare = 0.25;
 // The planner's bytes are an estimate, which the account may undercut.
 constexpr double kLeastShareOfEstimate = 0.75;
 
@@ -48,7 +48,7 @@ void add_variants(Offers& offers, const Model& original, const FitSettings& sett
   try_recomputing(INFINITY);
   if (!has_budget || std::isinf(least)) return;
   for (const double share : kRecomputedShares) try_recomputing(share * least);
-  best.slabs_from = kSlabShare * least;
+  best.shards_from = kShardShare * least;
   add(best);
 }
 

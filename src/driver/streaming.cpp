@@ -20,9 +20,9 @@ constexpr int kBisections = 6;
 constexpr int64_t kMostCopiedBytes = 32 << 20;
 constexpr int64_t kMostSentBytes = 128 << 20;
 
-Residency stream(Model& model, const FitSettings& settings, int64_t room) {
+Residency stream(Model& model, const FitSettings& settings, int64_t resident_bytes) {
   Domain domain = infer(model, settings.profile);
-  Residency residency = choose_residency(streamable_weights(model, domain, settings.limits), room);
+  Residency residency = choose_residency(streamable_weights(model, domain, settings.limits), resident_bytes);
   keep_mapped(model, domain, residency);
   fence_casts(model, domain);
   return residency;
@@ -52,10 +52,10 @@ void prepare_streaming(Compilation& compilation) {
   if (maps_weights(runtime)) compilation.journal.admit({kKind});
 }
 
-Model as_written(const Model& model, const FitSettings& settings, int64_t room) {
+Model as_written(const Model& model, const FitSettings& settings, int64_t resident_bytes) {
   if (!maps_weights(settings.limits.target.runtime)) return upgraded(model, model.opset());
   Model copy = copy_of(model);
-  stream(copy, settings, room);
+  stream(copy, settings, resident_bytes);
   return upgraded(copy, copy.opset());
 }
 
@@ -63,18 +63,18 @@ void stream_within(int64_t budget, Model& model, const FitSettings& settings,
                    std::vector<RewriteRecord>& rewrites) {
   const auto record = std::ranges::find(rewrites, kKind, &RewriteRecord::kind);
   if (record == rewrites.end()) return;
-  const auto fits = [&](int64_t room) {
+  const auto fits = [&](int64_t resident_bytes) {
     settings.progress("choosing resident weights", 0, 0);
-    Model written = as_written(model, settings, room);
+    Model written = as_written(model, settings, resident_bytes);
     return least_bytes(written, infer(written, settings.profile), settings.limits.target, budget) <= budget;
   };
   const int64_t most = std::min(budget, weight_bytes(model.graph()));
-  int64_t room = most < budget && fits(most) ? most : 0;
-  for (int64_t step = 0, over = most; step < kBisections && room < over; ++step) {
-    const int64_t middle = room + (over - room) / 2;
-    (fits(middle) ? room : over) = middle;
+  int64_t resident_bytes = most < budget && fits(most) ? most : 0;
+  for (int64_t step = 0, over = most; step < kBisections && resident_bytes < over; ++step) {
+    const int64_t middle = resident_bytes + (over - resident_bytes) / 2;
+    (fits(middle) ? resident_bytes : over) = middle;
   }
-  const Residency residency = stream(model, settings, room);
+  const Residency residency = stream(model, settings, resident_bytes);
   record->description = fmt::format("left {} of weights mapped from the data file, outside the budget",
                                     format_bytes(total_bytes(residency.streamed)));
   if (residency.streamed.empty()) rewrites.erase(record);

@@ -54,7 +54,7 @@ void emit_tiles(Compilation& compilation) {
   for (int cut = 1; route; ++cut) {
     emit_route(compilation.model, *route, model_seconds, compilation.journal, progress);
     compilation.emitted = route->cost;
-    if (!route->cost.is_cut_again || compilation.journal.room() == 0) return;
+    if (!route->cost.is_cut_again || compilation.journal.remaining() == 0) return;
     compilation.infer_again();
     planner = std::make_unique<Planner>(compilation.model.graph(), compilation.domain, rules);
     planner->explore(compilation.goal.bytes, progress);

@@ -65,7 +65,7 @@ void fuse_for_kernels(const Context& context, const Fusing& fusing) {
     for (const Group& anchor : work.anchors) groups.push_back(&anchor);
     for (Group& region : work.regions) {
       is_open =
-          is_open && context.journal.room() > 0 && outliner.prepare(region) &&
+          is_open && context.journal.remaining() > 0 && outliner.prepare(region) &&
           context.journal.admit(record_of(region, "fused elementwise work into a generated kernel", fusible));
       if (is_open) groups.push_back(&region);
     }

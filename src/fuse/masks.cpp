@@ -62,7 +62,7 @@ std::optional<Recipe> recipe_of(const Attention& attention, Fusible& fusible) {
   }
   int64_t read = 0;
   for (const Value* source : recipe.sources) read = saturating_add(read, fusible.elements(source));
-  // The rest of the program must find room too.
+  // The rest of the program must find space too.
   const bool is_short = lowering.writer.program().steps.size() < program::kMaxSteps / 2 &&
                         recipe.sources.size() < kMaxNodes / 2;
   return !recipe.nodes.empty() && is_short && read <= stored / kLeastSaving ? std::optional(recipe)

@@ -101,7 +101,7 @@ void merge_projections(const Context& context, Graph& graph, int64_t max_element
 
 void open_einsums(const Context& context) {
   const auto is_wanted = [&](const Node& node) {
-    return context.journal.room() > 0 && has_trait(&node, Operator::kContracts) &&
+    return context.journal.remaining() > 0 && has_trait(&node, Operator::kContracts) &&
            elements_of(node.inputs[0]->fact, over_profile(context.domain)) >= kLeastElements &&
            std::ranges::count(workspace_of(node), Workspace::Kind::kTransposed, &Workspace::kind) > 0;
   };

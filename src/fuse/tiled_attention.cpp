@@ -18,10 +18,10 @@ constexpr int64_t kManyTiles = 24;
 class MaskRows {
  public:
   MaskRows(Value* mask, Expr queries, Survey& survey) : mask_(mask), queries_(queries) {
-    plan_.storage.assign(survey.graph().nodes.size(), Storage::kVirtual);
+    plan_.storage.assign(survey.graph().nodes.size(), Storage::kRecomputed);
     if (mask != nullptr && mask->producer != nullptr && mask->shape()[kQueries] == queries)
       pass_ = trace_axis(survey, plan_, *mask, kQueries);
-    // Margins that vary would have to be assumed.
+    // Halos that vary would have to be assumed.
     const auto varies = [&](const Part& part) {
       return !(part.cut.extent - pass_.value().units * part.step).constant();
     };

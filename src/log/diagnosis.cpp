@@ -163,11 +163,11 @@ Diagnosis explain(const Log& log, const Graph& graph, const Profile& profile, co
     return {"limit", largest.name,
             fmt::format("The log's failure is a size that the runtime cannot address: {}.{}", size, most)};
   }
-  const int64_t room =
+  const int64_t headroom =
       std::min(log.card_bytes.value_or(kUnbounded), log.workspace_bytes.value_or(kUnbounded));
   // A layer holds its input and its result at once.
   if (!log.failed_bytes && !log.lost_device &&
-      saturating_mul(bytes, 2) < (room == kUnbounded ? 4 * kPlausibleBytes : room)) {
+      saturating_mul(bytes, 2) < (headroom == kUnbounded ? 4 * kPlausibleBytes : headroom)) {
     return {
         "neither", "",
         fmt::format(
@@ -200,9 +200,9 @@ Diagnosis diagnose(const Log& log, Model& model, const Profile& profile, const L
   if (has_shapes && !log.solution.dimensions.empty())
     diagnosis.explanation = fmt::format("{} {}", log.solution.finding, diagnosis.explanation);
   // The rest is for CUDA's context and the kernels' scratch space, or for the rest of the process.
-  const int64_t room =
+  const int64_t headroom =
       std::min(log.card_bytes.value_or(kUnbounded), log.killed_at_bytes.value_or(kUnbounded));
-  int64_t budget = room != kUnbounded ? room / 5 * 4 : kUnbounded;
+  int64_t budget = headroom != kUnbounded ? headroom / 5 * 4 : kUnbounded;
   if (has_shapes && inspection.unknown.empty() &&
       (diagnosis.cause == "memory" || (log.overflow && diagnosis.cause == "limit")))
     budget = std::min(budget, budget_that_avoids(log, model, profile, limits.target, inspection));

@@ -153,7 +153,7 @@ std::string find_target_name(std::string_view text) {
                                            : "";
 }
 
-void find_room(std::string_view text, Log& log) {
+void find_free_memory(std::string_view text, Log& log) {
   const auto amount = [&](std::string_view landmark, std::optional<int64_t>& largest) {
     after_each(text, landmark, [&](Scanner scanner) {
       if (const auto count = scanner.number())
@@ -177,7 +177,7 @@ Log parse_log(std::string_view pasted) {
   for (const std::string_view words : {"--fp16", "--best", "Precision:FP32+FP16", "Flags|[FP16"}) {
     log.float16 = log.float16 || text.find(words) != std::string::npos;
   }
-  find_room(text, log);
+  find_free_memory(text, log);
   find_failure(text, log);
   if (is_empty(log.profile) && log.target.empty() && !log.failed_bytes && !log.no_implementation &&
       !log.overflow && !log.lost_device) {

@@ -48,7 +48,7 @@ void move_channels_last(const Context& context, Graph& graph, const std::vector<
     const auto is_last = [&](Value* input) {
       return input != nullptr && input->rank() == rank && lies_channels_last(input);
     };
-    if (leads ? std::ranges::count(types, node.output()->type()) == 0 || context.journal.room() == 0
+    if (leads ? std::ranges::count(types, node.output()->type()) == 0 || context.journal.remaining() == 0
               : std::ranges::none_of(node.inputs, is_last))
       return Values();
     Value* twin = op.channels_last(node, build, [&](Value* input) {

@@ -67,8 +67,8 @@ Values in_float32(const Node& node, Builder& build) {
 
 void bridge_device_gaps(const Context& context, const Target& target) {
   const auto gap = [&](const Node& node) {
-    return context.journal.room() > 0 ? gap_of(node, context.model, context.domain, target.device_gaps)
-                                      : Gap::kNone;
+    return context.journal.remaining() > 0 ? gap_of(node, context.model, context.domain, target.device_gaps)
+                                           : Gap::kNone;
   };
   const auto note = [&](const Node& node, const char* what) {
     context.journal.admit({"decomposition", fmt::format("{} {}, to keep it on the device", node.op, what),

@@ -82,7 +82,7 @@ void note_removed_refusals(const Context& context, const Target& target,
 
 bool spell_out_refused(const Context& context, const Target& target) {
   const auto is_wanted = [&](const Node& node) {
-    return context.journal.room() > 0 && is_refused(node, target);
+    return context.journal.remaining() > 0 && is_refused(node, target);
   };
   const auto note = [&](const Node& node) { context.journal.admit(spelled_out(node, "for this parser")); };
   return target.tensorrt && !decompose(context.model, context.domain, is_wanted, note).empty();
@@ -91,7 +91,7 @@ bool spell_out_refused(const Context& context, const Target& target) {
 void spell_out_transposing(const Context& context, const Target& target) {
   if (target.runtime.arena != RuntimeModel::Arena::kReserved) return;
   const auto is_wanted = [&](const Node& node) {
-    return context.journal.room() > 0 &&
+    return context.journal.remaining() > 0 &&
            std::ranges::count(workspaces_in(target, node), Workspace::Kind::kTransposed, &Workspace::kind) >
                0;
   };

@@ -137,7 +137,7 @@ Scalar relu_element(Evaluation& at) { return at.apply(Op::kMax, {at.operand(0), 
 Operator of_runtime(Operator own) {
   own.infer = infer_same_shape;
   own.signature = all_but_the_last_factor;
-  own.traits = Operator::kTakesHalves;
+  own.traits = Operator::kTakesFp16;
   return own;
 }
 
@@ -216,7 +216,7 @@ void register_activations(Registry& registry) {
   registry.add({"BiasSplitGelu(2)"},
                {.infer = infer_bias_split_gelu,
                 .signature = leading_factors<1>,
-                .traits = Operator::kOnlyCuda | Operator::kTakesHalves,
+                .traits = Operator::kOnlyCuda | Operator::kTakesFp16,
                 .decompose = decompose_bias_split_gelu,
                 .magnitude = [](const Estimate& of) { return of_gated(of) * of_gated(of); }},
                kMicrosoftDomain);

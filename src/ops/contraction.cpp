@@ -313,7 +313,7 @@ void register_contractions(Registry& registry) {
                 leading_factors<2>});
   registry.add({"FusedMatMul(2) alpha transA transB transBatchA transBatchB",
                 "TransposeMatMul(2) alpha transA transB"},
-               contraction<fused_matmul_indices>(Operator::kTakesHalves), kMicrosoftDomain);
+               contraction<fused_matmul_indices>(Operator::kTakesFp16), kMicrosoftDomain);
   registry.add(
       {"FusedGemm(3) activation activation_alpha activation_beta activation_gamma alpha beta transA transB"},
       {.infer = infer_contraction<gemm_indices>,

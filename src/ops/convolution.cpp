@@ -68,14 +68,14 @@ Expr slid_size(const Infer& infer, Expr size, const Slide& slide, int axis) {
   if (slide.same && slide.is_dilated && is_pool(infer.node))
     return infer.runtime_size(axis, ceil_div(size, slide.stride));
   if (slide.same) return ceil_div(size, slide.stride);
-  const Expr room = size + slide.before + slide.after - slide.reach;
+  const Expr span = size + slide.before + slide.after - slide.reach;
   // No window starts in the trailing padding.
   if (infer.node.get<int64_t>("ceil_mode") != 0)
-    return minimum(ceil_div(room, slide.stride) + 1, ceil_div(size + slide.before, slide.stride));
-  if (!is_pool(infer.node) || slide.stride == 1 || infer.domain.assume_at_most(0, room))
-    return floor_div(room, slide.stride) + 1;
+    return minimum(ceil_div(span, slide.stride) + 1, ceil_div(size + slide.before, slide.stride));
+  if (!is_pool(infer.node) || slide.stride == 1 || infer.domain.assume_at_most(0, span))
+    return floor_div(span, slide.stride) + 1;
   // ONNX Runtime rounds toward zero, so a window that is a little longer than its operand still has a result.
-  return floor_div(maximum(room, 0), slide.stride) + ceil_div(minimum(room, 0), slide.stride) + 1;
+  return floor_div(maximum(span, 0), slide.stride) + ceil_div(minimum(span, 0), slide.stride) + 1;
 }
 
 Shape slid_shape(const Infer& infer, Expr channels) {

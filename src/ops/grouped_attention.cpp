@@ -43,7 +43,7 @@ Expr past_length(const Node& node) {
   return node.input(kPastKey) != nullptr ? node.inputs[kPastKey]->shape().at(2) : 0;
 }
 
-// A cache may be a buffer that already has room for the new keys.
+// A cache may be a buffer that already has space for the new keys.
 Expr cache_length(const Node& node) {
   if (node.output(1) != nullptr && node.output(1)->fact.shape) return node.output(1)->shape().at(2);
   return maximum(past_length(node),
@@ -116,14 +116,14 @@ Signature grouped_factors(const Node& node, Domain& domain) {
 // The caches at their final length, which every tile then keeps.
 Values first_caches(const Node& node, Builder& build) {
   const Expr length = cache_length(node);
-  Value* room = build.expand(build.real(node.output()->type(), 0),
-                             {node.output()->shape()[0], heads_of(node, "kv_num_heads"),
-                              length - past_length(node), head_size(node)});
-  if (node.input(kPastKey) == nullptr) return {room, room};
-  const auto with_room = [&](size_t past) {
-    return build.restate(build.concat({node.inputs[past], room}, 2, length));
+  Value* space = build.expand(build.real(node.output()->type(), 0),
+                              {node.output()->shape()[0], heads_of(node, "kv_num_heads"),
+                               length - past_length(node), head_size(node)});
+  if (node.input(kPastKey) == nullptr) return {space, space};
+  const auto with_space = [&](size_t past) {
+    return build.restate(build.concat({node.inputs[past], space}, 2, length));
   };
-  return {with_room(kPastKey), with_room(kPastValue)};
+  return {with_space(kPastKey), with_space(kPastValue)};
 }
 
 // The node on other operands, with both caches as results.

@@ -76,7 +76,7 @@ std::vector<Workspace> workspace_with(const Node& node, const Shape& scores, con
 Shape multi_head_scores(const Node& node) {
   const Shape& query = node.inputs[kQuery]->shape();
   const Value* key = node.input(kKey) != nullptr ? node.inputs[kKey] : node.inputs[kQuery];
-  // A cache that is shared with the result already has room for the new keys.
+  // A cache that is shared with the result already has space for the new keys.
   const Expr added = node.input(kSharedLength) != nullptr ? 0 : key->shape().at(key->rank() == 4 ? 2 : 1);
   return {query.at(0), heads_of(node), query.at(1), cached_length(node.input(kPastKey)) + added};
 }
@@ -348,7 +348,7 @@ void register_multi_head_attention(Registry& registry) {
   registry.add({"MultiHeadAttention(10->4) mask_filter_value num_heads scale unidirectional"},
                {.infer = infer_multi_head,
                 .signature = multi_head_factors,
-                .traits = Operator::kTakesHalves,
+                .traits = Operator::kTakesFp16,
                 .work = [](const Node& node, Domain&) { return 2 * multi_head_scores(node)[3]; },
                 .workspace = multi_head_workspace,
                 .raise = raise_multi_head,
@@ -364,7 +364,7 @@ void register_multi_head_attention(Registry& registry) {
                          .workspace = projecting_workspace,
                          .open = open_projecting};
   registry.add({"QAttention(9->2)" + shared}, projecting, kMicrosoftDomain);
-  projecting.traits = Operator::kTakesHalves;
+  projecting.traits = Operator::kTakesFp16;
   projecting.magnitude = of_projecting;
   projecting.sensitivity = kLogits;
   registry.add({"Attention(7->2) qkv_hidden_sizes rotary_embedding_dim" + shared}, projecting,

@@ -85,7 +85,7 @@ struct Operator {
     kQuantizes = 1U << 11U,    // runtimes fuse it with the node that makes its operand
     kDequantizes = 1U << 12U,  // and this with the nodes that read its result
     kClamps = 1U << 13U,       // and this with a quantisation after it
-    kTakesHalves =
+    kTakesFp16 =
         1U << 14U,  // it takes float16 wherever it takes float32, though ONNX has no schema to say so
     kWantsFloat32 = 1U << 15U,      // some runtimes accumulate it in its own type
     kPicks = 1U << 16U,             // it takes the largest element of each window

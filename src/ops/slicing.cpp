@@ -350,8 +350,8 @@ Signature pad_factors(const Node& node, Domain& domain) {
     if (mode != "constant") {
       // The padding at a true border is read from the inside, where the tile's other end must not reach.
       const int64_t reach = mode == "edge" ? 1 : std::max<int64_t>({*before, *after, 0}) + 1;
-      const int64_t margin = std::max<int64_t>(*before, 0) + std::max<int64_t>(*after, 0) + reach;
-      window = {.before = margin, .after = margin, .least_operand = reach};
+      const int64_t halo = std::max<int64_t>(*before, 0) + std::max<int64_t>(*after, 0) + reach;
+      window = {.before = halo, .after = halo, .least_operand = reach};
     }
     factors.push_back(positional_factor({axis}, {axis}, window));
   }

@@ -55,10 +55,10 @@ std::string advice_on_outputs(const Inspection& inspection, const Limits& limits
   int64_t bytes = 0;
   for (const TensorSize& output : outputs)
     bytes = saturating_add(bytes, matches(family, output.name) ? output.bytes : 0);
-  const int64_t room = limits.memory.value_or(kUnbounded) -
-                       (limits.target.runtime.streams_weights ? 0 : inspection.weight_bytes);
+  const int64_t headroom = limits.memory.value_or(kUnbounded) -
+                           (limits.target.runtime.streams_weights ? 0 : inspection.weight_bytes);
   if (largest.elements <= largest.limit &&
-      (room <= 0 || bytes < room / (is_sliced ? kShareToSlice : kShareToDrop)))
+      (headroom <= 0 || bytes < headroom / (is_sliced ? kShareToSlice : kShareToDrop)))
     return "";
   const std::string fact = fmt::format("No rewrite shrinks an output. '{}' is [{}], and {}takes {}.",
                                        largest.name, fmt::join(largest.shape, ", "),

@@ -39,12 +39,12 @@ std::vector<std::string> trtexec_command(const Model& model, const std::filesyst
     if (!dynamic.empty()) words.push_back(flag + format_shapes(dynamic));
   }
   const std::vector<Node*>& nodes = model.graph().nodes;
-  const bool has_halves = std::ranges::any_of(nodes, [](const Node* node) {
+  const bool has_16_bit_floats = std::ranges::any_of(nodes, [](const Node* node) {
     return node->output() != nullptr && is_floating(node->output()->type()) &&
            bit_width(node->output()->type()) == 16;
   });
   // From TensorRT 10 that flag makes the network strongly typed, which streaming needs too.
-  const bool keeps_types = has_halves || options.resident_bytes;
+  const bool keeps_types = has_16_bit_floats || options.resident_bytes;
   if (!version.float16_flag.empty() && (keeps_types || options.float16))
     words.push_back(keeps_types ? version.float16_flag : "--fp16");
   if (options.resident_bytes) {

@@ -24,7 +24,7 @@ std::string obstacle(Survey& survey, const Value* value, int axis) {
     if (std::ranges::none_of(survey.modes(survey.position(reader)), cuts_it))
       return fmt::format("{} needs all of it", reader->describe());
   }
-  return "even its thinnest tiles, with their margins and what they are computed from, are too large";
+  return "even its thinnest tiles, with their halos and what they are computed from, are too large";
 }
 
 std::string named(const Value& value) {
@@ -64,7 +64,7 @@ const Value* worst_oversize(Ledger& ledger, int position) {
   };
   std::vector<const Value*> values = alive_at(ledger, position);
   for (int later = position + 1;
-       later < ledger.count() && (!ledger.is_passable(later) || ledger.has_slabs(later)); ++later)
+       later < ledger.count() && (!ledger.is_passable(later) || ledger.has_shards(later)); ++later)
     std::ranges::remove_copy(survey.node(later).outputs, std::back_inserter(values), nullptr);
   return values.empty() ? nullptr : std::ranges::max(values, {}, badness);
 }

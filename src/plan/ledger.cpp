@@ -7,9 +7,9 @@
 namespace onnxfit {
 namespace {
 
-// Slabs are joined one at a time, so with this many the copy adds a quarter to the value's size.
-constexpr int64_t kSlabsUnderBudget = 4;
-constexpr int64_t kMaxSlabs = 64;
+// Shards are joined one at a time, so with this many the copy adds a quarter to the value's size.
+constexpr int64_t kShardsUnderBudget = 4;
+constexpr int64_t kMaxShards = 64;
 
 }  // namespace
 
@@ -23,13 +23,13 @@ Ledger::Ledger(const Graph& graph, Domain& domain, const Rules& rules)
                           rules.limits.target.runtime.arena != RuntimeModel::Arena::kNone),
       widths_(graph.nodes.size() + 2),
       oversize_widths_(widths_),
-      slab_counts_(widths_),
+      shard_counts_(widths_),
       blocked_(widths_),
       set_aside_(widths_),
       stored_{std::vector(graph.nodes.size(), Storage::kWhole)} {
   for (const Node* node : graph.nodes) entries_.push_back(entry_of(*node));
   for (int position = 0; position < count(); ++position) note_results(position);
-  for (std::vector<double>* changes : {&widths_, &oversize_widths_, &slab_counts_, &blocked_, &set_aside_})
+  for (std::vector<double>* changes : {&widths_, &oversize_widths_, &shard_counts_, &blocked_, &set_aside_})
     std::partial_sum(changes->begin(), changes->end(), changes->begin());
 }
 
@@ -76,15 +76,15 @@ void Ledger::note_results(int position) {
         changes->at(position + 1) -= bytes;
       }
     }
-    const bool wants_slabs = is_oversize(value) || bytes >= rules_.slabs_from;
-    if (const auto slabs = wants_slabs && survey_.can_tile(position) ? slabs_for(value) : std::nullopt) {
-      stored_.storage[position] = Storage::kSlabs;
-      stored_.slabs.emplace(value, *slabs);
+    const bool wants_shards = is_oversize(value) || bytes >= rules_.shards_from;
+    if (const auto shards = wants_shards && survey_.can_tile(position) ? shards_for(value) : std::nullopt) {
+      stored_.storage[position] = Storage::kShards;
+      stored_.shards.emplace(value, *shards);
       add(oversize_widths_, is_oversize(value) ? bytes : 0);
-      add(slab_counts_, 1);
-      entry.touches_slabs = true;
+      add(shard_counts_, 1);
+      entry.touches_shards = true;
       for (const Node* reader : survey_.uses().of(value))
-        entries_[survey_.position(reader)].touches_slabs = true;
+        entries_[survey_.position(reader)].touches_shards = true;
     } else if (is_oversize(value) || costs_.is_fused(value)) {
       add(blocked_, 1);
     }
@@ -92,9 +92,9 @@ void Ledger::note_results(int position) {
 }
 
 // The shortest constant axis that is long enough, so that the long ones are left for passes to cut.
-std::optional<Slabs> Ledger::slabs_for(const Value* value) {
+std::optional<Shards> Ledger::shards_for(const Value* value) {
   if (survey_.uses().is_output(value) || costs_.is_fused(value)) return std::nullopt;
-  std::optional<Slabs> best;
+  std::optional<Shards> best;
   int64_t best_length = kUnbounded;
   for (int axis = 0; axis < value->rank(); ++axis) {
     const int64_t length = value->shape()[axis].constant().value_or(0);
@@ -103,10 +103,10 @@ std::optional<Slabs> Ledger::slabs_for(const Value* value) {
     const double most = std::min(std::floor(static_cast<double>(rules_.limits.element_limit("")) / plane),
                                  static_cast<double>(length));
     if (most < 1) continue;
-    const int64_t slabs = std::max(ceil_div(length, static_cast<int64_t>(most)),
-                                   rules_.limits.has_budget() ? kSlabsUnderBudget : 2);
-    if (slabs > kMaxSlabs) continue;
-    best = {axis, ceil_div(length, slabs)};
+    const int64_t shards = std::max(ceil_div(length, static_cast<int64_t>(most)),
+                                    rules_.limits.has_budget() ? kShardsUnderBudget : 2);
+    if (shards > kMaxShards) continue;
+    best = {axis, ceil_div(length, shards)};
     best_length = length;
   }
   return best;
@@ -149,9 +149,9 @@ double Ledger::uncut_bytes(int position) const {
 
 double Ledger::bytes_of_piece(const Value* value) {
   const double bytes = size(value).bytes;
-  const auto slabs = stored_.slabs.find(value);
-  if (slabs == stored_.slabs.end()) return bytes;
-  return bytes * static_cast<double>(slabs->second.size) / usual(value->shape()[slabs->second.axis]);
+  const auto shards = stored_.shards.find(value);
+  if (shards == stored_.shards.end()) return bytes;
+  return bytes * static_cast<double>(shards->second.size) / usual(value->shape()[shards->second.axis]);
 }
 
 }  // namespace onnxfit

@@ -18,9 +18,9 @@ struct Rules {
   Limits limits;
   bool exact_only = false;
   std::unordered_set<const Node*> twins =
-      {};                        // recompute a value, which runtimes would undo if they ran whole
-  double slabs_from = INFINITY;  // the bytes from which a stored value is kept in slabs
-  double longest_stage = 1;      // as a share of the main graph's time
+      {};                         // recompute a value, which runtimes would undo if they ran whole
+  double shards_from = INFINITY;  // the bytes from which a stored value is kept in shards
+  double longest_stage = 1;       // as a share of the main graph's time
 };
 
 class Ledger {
@@ -40,7 +40,7 @@ class Ledger {
     double element_limit = 0;
     bool must_be_cut = false;
     bool must_be_cut_inside = false;  // a node of its subgraphs
-    bool touches_slabs = false;
+    bool touches_shards = false;
     bool is_view = false, is_costly = false, is_prepared = false;
     Values reads;
 
@@ -68,33 +68,35 @@ class Ledger {
   double set_aside(int place) const { return set_aside_[place]; }
   // Whether all of them can be stored.
   bool is_passable(int place) const { return blocked_[place] == 0; }
-  bool has_slabs(int place) const { return slab_counts_[place] > 0; }
+  bool has_shards(int place) const { return shard_counts_[place] > 0; }
   double oversize_width(int place) const { return oversize_widths_[place]; }
   // While the node runs whole, without its subgraphs.
   double uncut_bytes(int position) const;
   // Whether the node can be left as it is, but for its subgraphs.
-  bool may_stay(int position) const { return !entry(position).must_be_cut && !entry(position).touches_slabs; }
+  bool may_stay(int position) const {
+    return !entry(position).must_be_cut && !entry(position).touches_shards;
+  }
   bool can_run_whole(int position) const { return may_stay(position) && !entry(position).must_be_cut_inside; }
 
-  // Says how each result exists when it is stored: whole, or in slabs.
+  // Says how each result exists when it is stored: whole, or in shards.
   const Plan& stored() const { return stored_; }
   double bytes_of_piece(const Value* value);
 
  private:
   Entry entry_of(const Node& node);
-  std::optional<Slabs> slabs_for(const Value* value);
+  std::optional<Shards> shards_for(const Value* value);
   void note_results(int position);
 
   const Rules& rules_;
   Survey survey_;
   Costs costs_;
   Measure most_, usual_;
-  // An arena seldom has room for an output where it had other tensors. So outputs count from the start, and
+  // An arena seldom has space for an output where it had other tensors. So outputs count from the start, and
   // smaller tiles gain even if the outputs are the peak.
   bool sets_outputs_aside_;
   std::vector<Entry> entries_;
   std::unordered_map<const Value*, Size> sizes_;
-  std::vector<double> widths_, oversize_widths_, slab_counts_, blocked_, set_aside_;
+  std::vector<double> widths_, oversize_widths_, shard_counts_, blocked_, set_aside_;
   Plan stored_;
 };
 

@@ -112,7 +112,7 @@ double Planner::bytes_made(int begin, int end, double* largest) {
   return bytes;
 }
 
-// The same places are tried again only with much less room, which may call for other cuts.
+// The same places are tried again only with much less headroom, which may call for other cuts.
 const Stage* Planner::add_stage(int begin, int end, double bound, double share) {
   if (const Rules& rules = ledger_.rules(); rules.longest_stage < 1 && &graph_ == &rules.model.graph()) {
     double seconds = 0;
@@ -135,9 +135,9 @@ bool Planner::is_cheap(const Stage& stage, const Stage::Cost& cost) const {
 
 // Tries stages around a node, short ones first. Returns the furthest place that they reach.
 int Planner::bridge(int position, const Goal& goal, std::vector<bool>& reached) {
-  const auto has_room = [&](int place) { return ledger_.width(place) < goal.bytes; };
+  const auto has_headroom = [&](int place) { return ledger_.width(place) < goal.bytes; };
   std::vector<std::pair<int, int>> spans;
-  const std::vector<int> ends = narrower_places(position + 1, 1, has_room);
+  const std::vector<int> ends = narrower_places(position + 1, 1, has_headroom);
   for (const int begin : narrower_places(position, -1, [&](int place) { return reached[place]; })) {
     for (const int end : ends) {
       double largest = 0;
@@ -153,7 +153,7 @@ int Planner::bridge(int position, const Goal& goal, std::vector<bool>& reached) 
   int found = 0;
   for (const auto& [begin, end] : spans) {
     const Stage* stage = add_stage(begin, end, goal.bytes, 1);
-    // Each of its passes may have counted on the same room.
+    // Each of its passes may have counted on the same headroom.
     if (stage != nullptr && stage->sweeps.size() > 1 && !stage->cost(goal))
       stage = add_stage(begin, end, goal.bytes, kTightShare);
     const std::optional<Stage::Cost> cost = stage != nullptr ? stage->cost(goal) : std::nullopt;

@@ -12,17 +12,17 @@ RewriteRecord describe(std::span<const Pass> passes, Ledger& ledger, const Plan&
   RewriteRecord record{.kind = "tiles"};
   const Part* largest = &passes.front().parts.front();
   std::set<int> nodes;
-  bool has_margins = false;
+  bool has_halo = false;
   bool has_statistics = false;
-  bool has_slabs = false;
+  bool has_shards = false;
   for (const Pass& pass : passes) {
     record.tiles = std::max(record.tiles, pass.tiles);
     for (const Value* weight : pass.own_weights)
       record.loop_weight_bytes += whole_number(ledger.size(weight).bytes);
-    has_margins = has_margins || pass.lead > 0;
+    has_halo = has_halo || pass.lead > 0;
     for (const Part& part : pass.parts) {
       if (ledger.size(part.value).elements > ledger.size(largest->value).elements) largest = &part;
-      has_slabs = has_slabs || plan.slabs.contains(part.value);
+      has_shards = has_shards || plan.shards.contains(part.value);
     }
     for (const Step& step : pass.steps) {
       const Node& node = ledger.survey().node(step.position);
@@ -32,7 +32,7 @@ RewriteRecord describe(std::span<const Pass> passes, Ledger& ledger, const Plan&
         record.numerics = Numerics::kReassociated;
       if (step.role == Step::Role::kInner || step.role == Step::Role::kStatistics) continue;
       for (const Value* output : node.outputs) {
-        if (output != nullptr && !plan.slabs.contains(output) && !ledger.rules().twins.contains(&node))
+        if (output != nullptr && !plan.shards.contains(output) && !ledger.rules().twins.contains(&node))
           record.results.push_back(output->name);
       }
     }
@@ -43,21 +43,21 @@ RewriteRecord describe(std::span<const Pass> passes, Ledger& ledger, const Plan&
       "cut {} nodes along {}", nodes.size(),
       largest->cut.extent.constant() ? fmt::format("axis {}", largest->cut.axis) : largest->cut.extent.str());
   if (passes.size() > 1) record.description += fmt::format(" in {} passes", passes.size());
-  if (has_margins) record.description += ", with margins";
+  if (has_halo) record.description += ", with a halo";
   if (has_statistics) record.description += ", with statistics of the whole";
-  if (has_slabs) record.description += ", keeping values in slabs";
+  if (has_shards) record.description += ", keeping values in shards";
   if (std::ranges::any_of(passes, &Pass::is_loop)) record.description += ", using Loop";
   return record;
 }
 
-// The slabs of the values that the stage stores.
-void add_slabs(const Stage& stage, Ledger& ledger, Plan& plan) {
+// The shards of the values that the stage stores.
+void add_shards(const Stage& stage, Ledger& ledger, Plan& plan) {
   for (int position = stage.begin; position < stage.end; ++position) {
     plan.storage[position] = stage.storage[position - stage.begin];
     for (const Value* value : ledger.survey().node(position).outputs) {
-      const auto slabs = ledger.stored().slabs.find(value);
-      if (plan.storage[position] == Storage::kSlabs && slabs != ledger.stored().slabs.end())
-        plan.slabs.insert(*slabs);
+      const auto shards = ledger.stored().shards.find(value);
+      if (plan.storage[position] == Storage::kShards && shards != ledger.stored().shards.end())
+        plan.shards.insert(*shards);
     }
   }
 }
@@ -68,7 +68,7 @@ Plan plan_of(std::span<const Stage* const> stages, const Route::Leg& leg, double
   Plan plan{std::vector(ledger.count(), Storage::kWhole)};
   plan.orders_by_data = ledger.rules().limits.target.runtime.orders_by_data;
   for (const Stage* stage : stages) {
-    add_slabs(*stage, ledger, plan);
+    add_shards(*stage, ledger, plan);
     double largest_tile = 0;
     for (const Stage::Sweep& sweep : stage->sweeps) {
       const Rung& rung = *sweep.fastest(leg.goal);
@@ -89,9 +89,9 @@ Plan plan_of(std::span<const Stage* const> stages, const Route::Leg& leg, double
 void emit_route(Model& model, const Route& route, double model_seconds, Journal& journal,
                 const Progress& progress) {
   for (const Route::Leg& leg : route.legs) {
-    // A run that is stopped early must not leave slabs to nodes that run whole.
-    auto stages = std::span(leg.stages).first(std::min<size_t>(leg.stages.size(), journal.room()));
-    while (!stages.empty() && leg.planner->ledger().has_slabs(stages.back()->end))
+    // A run that is stopped early must not leave shards to nodes that run whole.
+    auto stages = std::span(leg.stages).first(std::min<size_t>(leg.stages.size(), journal.remaining()));
+    while (!stages.empty() && leg.planner->ledger().has_shards(stages.back()->end))
       stages = stages.first(stages.size() - 1);
     if (stages.empty()) continue;
     std::vector<RewriteRecord> records;

@@ -55,7 +55,7 @@ class Sizer {
         plan_(plan),
         target_(ledger.rules().limits.target),
         units_(static_cast<double>(std::max<int64_t>(survey_.domain().ranges().upper(pass.units), 1))),
-        margins_(static_cast<double>(pass.lead + pass.trail)) {
+        halo_(static_cast<double>(pass.lead + pass.trail)) {
     for (const Part& part : pass.parts) {
       const double extent =
           std::max<double>(static_cast<double>(survey_.domain().ranges().upper(part.cut.extent)), 1);
@@ -78,8 +78,8 @@ class Sizer {
       if (tiles <= std::min(units_, kMaxTiles) && is_new && length_of(tiles) <= longest_)
         all.push_back(rung(tiles));
     };
-    const double fewest = std::max(std::ceil(units_ / std::max(longest_ - margins_, 1.0)), 2.0);
-    // A pass over one unit gains nothing itself, but may be the only way to read or write slabs.
+    const double fewest = std::max(std::ceil(units_ / std::max(longest_ - halo_, 1.0)), 2.0);
+    // A pass over one unit gains nothing itself, but may be the only way to read or write shards.
     add(longest_ >= units_ ? std::min(units_, 2.0) : fewest);
     for (int64_t tiles = 2; !all.empty() && tiles <= static_cast<int64_t>(kMaxTiles); tiles *= 2) {
       for (const int64_t some : {tiles, tiles + tiles / 2}) add(std::min(static_cast<double>(some), units_));
@@ -111,7 +111,7 @@ class Sizer {
   }
 
  private:
-  double length_of(double tiles) const { return std::min(units_, std::ceil(units_ / tiles) + margins_); }
+  double length_of(double tiles) const { return std::min(units_, std::ceil(units_ / tiles) + halo_); }
   Line bytes(size_t part) const { return shares_[part] * ledger_.size(pass_.parts[part].value).bytes; }
   bool is_strided_source(const Part& part) const { return part.is_source && part.cut.outer != 1; }
 
@@ -132,7 +132,7 @@ class Sizer {
       const auto limit =
           static_cast<double>(std::min(limits.element_limit(""), limits.element_limit(*part.value)));
       // A strided tile is sliced from a view of the whole.
-      const bool is_viewed = is_strided_source(part) && !plan_.slabs.contains(part.value);
+      const bool is_viewed = is_strided_source(part) && !plan_.shards.contains(part.value);
       bound(is_viewed ? Line{0, whole} : shares_[i] * whole, whole, limit, longest_);
       if (is_viewed && whole > limit) longest_of_ends_ = 0;
     }
@@ -158,10 +158,10 @@ class Sizer {
     scratch += pass_.parts[parts.back()].cut.axis == 0 ? Line{0, entry.entry_bytes}
                                                        : share_of(step) * entry.entry_bytes;
     for (const int part : parts) {
-      // A copy that is cropped or collected, or joined from slabs.
+      // A copy that is cropped or collected, or joined from shards.
       const bool is_kept =
-          std::ranges::count(kept_parts(step), part) > 0 && (margins_ > 0 || !step.outputs.empty());
-      if (is_kept || (pass_.parts[part].is_source && plan_.slabs.contains(pass_.parts[part].value)))
+          std::ranges::count(kept_parts(step), part) > 0 && (halo_ > 0 || !step.outputs.empty());
+      if (is_kept || (pass_.parts[part].is_source && plan_.shards.contains(pass_.parts[part].value)))
         scratch += bytes(part);
     }
     scratch += bytes(parts.back()) * step.transfer->factor.copies;
@@ -221,7 +221,7 @@ class Sizer {
       return costs.seconds_to_move(2 * ledger_.size(value).usual_bytes);
     };
     const auto copies = [&](const Value* value) {
-      return copy(value) * (plan_.slabs.contains(value) ? 2 : 1);
+      return copy(value) * (plan_.shards.contains(value) ? 2 : 1);
     };
     nodes_ = kNodesOfPlacement;
     for (const Part& part : pass_.parts) {
@@ -267,8 +267,8 @@ class Sizer {
   std::pair<double, double> repeats(double tiles, bool is_loop, double units) const {
     const double count = is_loop ? std::ceil(units / std::ceil(units_ / tiles)) : tiles;
     const bool is_exact = is_loop ? uses_sequences(ledger_.rules()) && can_be_ragged(pass_)
-                                  : margins_ == 0 && pass_.units.constant();
-    return {is_exact ? 1 : count * std::min(std::ceil(units / count) + margins_, units) / units, count};
+                                  : halo_ == 0 && pass_.units.constant();
+    return {is_exact ? 1 : count * std::min(std::ceil(units / count) + halo_, units) / units, count};
   }
 
   Rung::Form form(double tiles, bool is_loop) const {
@@ -321,7 +321,7 @@ class Sizer {
       const double second = std::max({tiles, kLeastSecondTiles, std::ceil(length / std::max(longest_, 1.0))});
       Rung first = rung(tiles);
       first.is_cut_again = true;
-      const double share = std::min(1 / second + margins_ / units_, 1.0);
+      const double share = std::min(1 / second + halo_ / units_, 1.0);
       first.bytes +=
           (share - 1) * working_.at(length) + sources_.at(length) + 2 * stitched_ * length / units_;
       for (Rung::Form* one : {&first.usual, &first.frugal}) {
@@ -339,7 +339,7 @@ class Sizer {
   Survey& survey_;
   const Plan& plan_;
   const Target& target_;
-  double units_, margins_;
+  double units_, halo_;
   std::vector<Line> shares_;  // of each part's whole, that its tile holds
   Line elements_, working_, sources_;
   double longest_ = INFINITY;          // in units, by the element limit

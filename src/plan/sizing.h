@@ -28,7 +28,7 @@ struct Rung {
   const Form& form(bool is_frugal) const { return is_frugal ? frugal : usual; }
 };
 
-// Those that keep the element limit, from few tiles to many. `plan` says which values are in slabs.
+// Those that keep the element limit, from few tiles to many. `plan` says which values are in shards.
 std::vector<Rung> rungs_of(const Pass& pass, Ledger& ledger, const Plan& plan);
 
 // The pass as it is emitted.

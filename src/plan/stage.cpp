@@ -28,7 +28,7 @@ class Walk {
       }
       const size_t index = position - stage.begin;
       const Values& reads = ledger.entry(position).reads;
-      if (!is_swept[index] && stage.storage[index] != Storage::kVirtual)
+      if (!is_swept[index] && stage.storage[index] != Storage::kRecomputed)
         actions_.push_back({position, nullptr, {reads.begin(), reads.end()}});
     }
     for (const Action& action : actions_) {

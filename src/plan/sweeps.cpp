@@ -34,7 +34,7 @@ class Finder {
 
   std::optional<std::vector<Pass>> run() {
     for (int position = attempt_.begin; position < attempt_.end; ++position) {
-      if (starts_virtual(position)) plan_.storage[position] = Storage::kVirtual;
+      if (starts_recomputed(position)) plan_.storage[position] = Storage::kRecomputed;
     }
     // Each round stores what stood in the way of the one before.
     for (int round = 0; round < kMaxRounds; ++round) {
@@ -50,24 +50,24 @@ class Finder {
   // Lower is better: whether it needs a second cut, how far it is over the allowance, and its time.
   using Score = std::tuple<bool, double, double>;
 
-  bool is_virtual(const Value* value) const { return tracer_.storage_of(value) == Storage::kVirtual; }
+  bool is_recomputed(const Value* value) const { return tracer_.storage_of(value) == Storage::kRecomputed; }
 
-  bool starts_virtual(int position) {
+  bool starts_recomputed(int position) {
     const Ledger::Entry& entry = ledger_.entry(position);
     const Node& node = survey_.node(position);
     const auto is_inner = [&](const Value* value) {
       return value == nullptr || ledger_.last_read(value) < attempt_.end;
     };
     const bool is_wanted =
-        !is_small(position) || plan_.storage[position] == Storage::kSlabs ||
+        !is_small(position) || plan_.storage[position] == Storage::kShards ||
         ledger_.costs().is_fused(node.output()) ||
-        std::ranges::any_of(entry.reads, [&](const Value* value) { return is_virtual(value); });
+        std::ranges::any_of(entry.reads, [&](const Value* value) { return is_recomputed(value); });
     const bool is_size = node.output() != nullptr && node.output()->fact.contents && !entry.must_be_cut;
     return is_wanted && !is_size && std::ranges::all_of(node.outputs, is_inner) && survey_.can_tile(position);
   }
 
   bool needs_tiles(int position) const {
-    if (plan_.storage[position] != Storage::kWhole) return plan_.storage[position] == Storage::kSlabs;
+    if (plan_.storage[position] != Storage::kWhole) return plan_.storage[position] == Storage::kShards;
     const Ledger::Entry& entry = ledger_.entry(position);
     return entry.must_be_cut || entry.must_be_cut_inside ||
            std::ranges::any_of(
@@ -81,8 +81,8 @@ class Finder {
   }
 
   bool can_store(const Obstacle& obstacle) {
-    const bool has_slabs = ledger_.stored().slabs.contains(obstacle.value);
-    if (has_slabs) return !obstacle.needs_whole;
+    const bool has_shards = ledger_.stored().shards.contains(obstacle.value);
+    if (has_shards) return !obstacle.needs_whole;
     return !ledger_.is_oversize(obstacle.value) && !ledger_.costs().is_fused_score(obstacle.value);
   }
 
@@ -99,7 +99,7 @@ class Finder {
       const Ledger::Entry& entry = ledger_.entry(pending.back());
       pending.pop_back();
       for (const Value* value : entry.reads) {
-        if (is_virtual(value) && ledger_.size(value).bytes <= entry.result_bytes &&
+        if (is_recomputed(value) && ledger_.size(value).bytes <= entry.result_bytes &&
             can_store({value, true}) && all.insert(survey_.position(value)).second)
           pending.push_back(survey_.position(value));
       }
@@ -121,7 +121,7 @@ class Finder {
         return with_small_ancestors(position);
       pending.pop_back();
       for (const Value* value : entry.reads) {
-        if (is_virtual(value) && all.insert(survey_.position(value)).second)
+        if (is_recomputed(value) && all.insert(survey_.position(value)).second)
           pending.push_back(survey_.position(value));
       }
     }
@@ -129,7 +129,7 @@ class Finder {
   }
 
   void store(const Value* value) {
-    if (!is_virtual(value)) return;
+    if (!is_recomputed(value)) return;
     has_changed_ = true;
     for (const int position : with_ancestors(survey_.position(value)))
       plan_.storage[position] = ledger_.stored().storage[position];
@@ -180,7 +180,7 @@ class Finder {
     for (const Transfer& mode : survey_.modes(position)) {
       const bool folds = mode.factor.kind == Factor::Kind::kReduce;
       if (for_statistics ? mode.factor.kind != Factor::Kind::kNormalize
-                         : folds && plan_.storage[position] == Storage::kSlabs)
+                         : folds && plan_.storage[position] == Storage::kShards)
         continue;
       const Sink sink{position, &mode,
                       for_statistics ? Step::Role::kStatistics
@@ -201,7 +201,7 @@ class Finder {
     has_changed_ = has_changed_ || plan_.storage[position] != Storage::kWhole;
     plan_.storage[position] = Storage::kWhole;
     for (const Value* value : ledger_.entry(position).reads) {
-      if (is_virtual(value) && !can_store({value, true})) return false;
+      if (is_recomputed(value) && !can_store({value, true})) return false;
       store(value);
     }
     return true;
@@ -211,7 +211,7 @@ class Finder {
     const auto is_too_large = [&](const Value* value) {
       return value != nullptr && !can_store({value, false});
     };
-    return plan_.storage[position] != Storage::kVirtual &&
+    return plan_.storage[position] != Storage::kRecomputed &&
            std::ranges::any_of(survey_.node(position).outputs, is_too_large);
   }
 

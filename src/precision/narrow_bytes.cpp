@@ -21,7 +21,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 int32_t narrow_block(const int32_t* from, uint16_t* to, size_t count, bool bfloat, int32_t ceiling) {
   const hn::CappedTag<int32_t, 16> d;
   const hn::Rebind<float, decltype(d)> reals;
-  const hn::Rebind<uint16_t, decltype(d)> halves;
+  const hn::Rebind<uint16_t, decltype(d)> narrow;
   const auto infinity = hn::Set(d, 0x7f800000);
   const auto one = hn::Set(d, 1);
   auto largest = hn::Zero(d);
@@ -47,7 +47,7 @@ int32_t narrow_block(const int32_t* from, uint16_t* to, size_t count, bool bfloa
     const auto special = hn::IfThenElse(hn::Eq(given, infinity), hn::Set(d, bfloat ? 0x7f80 : 0x7c00),
                                         hn::Set(d, bfloat ? 0x7fc0 : 0x7e00));
     const auto sign = hn::And(hn::ShiftRight<16>(bits), hn::Set(d, 0x8000));
-    hn::StoreU(hn::DemoteTo(halves, hn::Or(hn::IfThenElse(finite, result, special), sign)), halves, to + i);
+    hn::StoreU(hn::DemoteTo(narrow, hn::Or(hn::IfThenElse(finite, result, special), sign)), narrow, to + i);
   }
   return hn::GetLane(hn::MaxOfLanes(d, largest));
 }

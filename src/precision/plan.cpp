@@ -85,7 +85,7 @@ class Planner {
     for (const Node* node : nodes_) {
       plan.float_nodes += std::ranges::any_of(node->outputs, is_float) ? 1 : 0;
       if (kept.contains(node) || wide_.contains(node) || !is_worth_it(*node) || !takes_type(*node) ||
-          !has_room(*node))
+          !has_headroom(*node))
         continue;
       plan.narrow.insert(node);
       for (size_t i = 0; i < node->inputs.size(); ++i) {
@@ -243,7 +243,7 @@ class Planner {
     return !is_float(value) || (size.reach <= largest_finite(type_) && (may_vanish || !is_tiny));
   }
 
-  bool has_room(const Node& node) const {
+  bool has_headroom(const Node& node) const {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       // Beside other terms, a tiny one is lost in any case.
       const bool is_term = adds(node) || has_trait(&node, Operator::kMoves) || i >= 2;

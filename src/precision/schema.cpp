@@ -17,7 +17,7 @@ bool has_kernels(const Node& form, DataType type) {
 
 bool allows(const Node& node, bool output, size_t index, DataType type) {
   if (node.domain == kFormDomain) return has_kernels(node, type);
-  if (!node.domain.empty()) return type == DataType::kFloat16 && has_trait(&node, Operator::kTakesHalves);
+  if (!node.domain.empty()) return type == DataType::kFloat16 && has_trait(&node, Operator::kTakesFp16);
   const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(node.op, node.opset);
   if (schema == nullptr) return false;
   const auto& formals = output ? schema->outputs() : schema->inputs();

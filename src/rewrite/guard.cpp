@@ -85,25 +85,25 @@ Value* choose_guarded(const Graph& graph, size_t steps, const Domain& domain) {
   return best;
 }
 
-bool is_bounded_by_name(Expr margin, const Domain& domain) {
-  return std::ranges::any_of(symbols_in(margin),
+bool is_bounded_by_name(Expr slack, const Domain& domain) {
+  return std::ranges::any_of(symbols_in(slack),
                              [&](Expr symbol) { return domain.guarded_sizes().contains(symbol); });
 }
 
 // A 1 that passes a Reshape to as many more elements as there are broken assumptions. No runtime can tell
 // that Reshape's result in advance, so none optimises it away.
-Value* checked_one(Builder& build, const Shape& margins, DataType type) {
+Value* checked_one(Builder& build, const Shape& slacks, DataType type) {
   build.set_prefix("onnxfit/guard");
   Value* target = build.integer(1);
-  for (int first = 0; first < std::ssize(margins); first += kMaxKnownElements) {
+  for (int first = 0; first < std::ssize(slacks); first += kMaxKnownElements) {
     const Shape some = dims_between(
-        margins, first, static_cast<int>(std::min(first + kMaxKnownElements, std::ssize(margins))));
+        slacks, first, static_cast<int>(std::min(first + kMaxKnownElements, std::ssize(slacks))));
     Value* broken = build.cast(build.op("Less", {build.integers(some), build.integer(0)}), DataType::kInt64);
     target = build.op("Add", {target, build.reduce("ReduceSum", broken, {0}, true)});
   }
   // The name is what a runtime shows when it fails.
   const bool of_inputs =
-      std::ranges::none_of(margins, [&](Expr margin) { return is_bounded_by_name(margin, build.domain()); });
+      std::ranges::none_of(slacks, [&](Expr slack) { return is_bounded_by_name(slack, build.domain()); });
   build.set_prefix(
       of_inputs ? "onnxfit/input_shapes_are_outside_the_fitted_profile"
                 : "onnxfit/input_shapes_are_outside_the_fitted_profile_or_a_size_is_outside_its_bound");
@@ -112,14 +112,14 @@ Value* checked_one(Builder& build, const Shape& margins, DataType type) {
   return build.cast(build.reduce("ReduceMax", one, {0}, false), type);
 }
 
-void guard_graph(Model& model, Domain& domain, const Place& ready, const Shape& margins) {
+void guard_graph(Model& model, Domain& domain, const Place& ready, const Shape& slacks) {
   Graph& graph = *ready.graph;
   Value* data = choose_guarded(graph, ready.steps, domain);
   if (data == nullptr) {
     throw DoesNotFit(
         fmt::format("the rewrites hold only where {} >= 0, and the graph '{}' computes no tensor of numbers "
                     "that could carry the check; give it such an output, or fixed shapes",
-                    margins.front().str(), graph.name));
+                    slacks.front().str(), graph.name));
   }
   const size_t steps =
       std::max<size_t>(ready.steps, std::ranges::find(graph.nodes, data->producer) - graph.nodes.begin() + 1);
@@ -127,7 +127,7 @@ void guard_graph(Model& model, Domain& domain, const Place& ready, const Shape& 
   for (Node* node : std::span(build.original()).first(steps)) build.keep(node);
 
   const DataType type = multiplied_as(data->type());
-  Value* one = checked_one(build, margins, type);
+  Value* one = checked_one(build, slacks, type);
   Value* guarded = build.cast(build.op("Mul", {build.cast(data, type), one}), data->type());
   guarded->fact.shape = data->fact.shape;
   if (std::ranges::count(graph.outputs, data) > 0) {
@@ -167,9 +167,9 @@ void guard_assumptions(Model& model, Domain& domain) {
       if (std::tie(place->second.order, place->second.steps) > std::tie(last.order, last.steps))
         last = place->second;
     }
-    auto& [ready, margins] = checks.try_emplace(last.order, last, Shape()).first->second;
+    auto& [ready, slacks] = checks.try_emplace(last.order, last, Shape()).first->second;
     ready.steps = std::max(ready.steps, last.steps);
-    margins.push_back(assumption);
+    slacks.push_back(assumption);
   }
   const bool before = std::exchange(domain.may_assume, false);
   for (const auto& [order, check] : checks) guard_graph(model, domain, check.first, check.second);

@@ -15,12 +15,12 @@ class Journal {
 
   // If this returns false, the rewrite must not be made.
   bool admit(RewriteRecord record) {
-    if (room() == 0) return false;
+    if (remaining() == 0) return false;
     records_.push_back(std::move(record));
     return true;
   }
 
-  int64_t room() const { return most_ - std::ssize(records_); }
+  int64_t remaining() const { return most_ - std::ssize(records_); }
   const std::vector<RewriteRecord>& records() const { return records_; }
 
  private:

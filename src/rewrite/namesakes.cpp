@@ -69,15 +69,15 @@ Namesakes find_namesakes(const Graph& graph, Domain& domain, int64_t most_bytes)
   std::set<size_t> copied;
   for (const Expr symbol : domain.input_symbols()) {
     Group group;
-    int64_t room = most_bytes - namesakes.bytes;
+    int64_t headroom = most_bytes - namesakes.bytes;
     for (size_t i = 0; i < graph.inputs.size(); ++i) {
       const Value& input = *graph.inputs[i];
       for (int axis = 0; input.fact.shape && axis < input.rank(); ++axis) {
         if (input.shape()[axis] != symbol) continue;
         const int64_t bytes = copied.contains(i) ? 0 : bytes_of(input.fact, over_profile(domain));
-        const bool expands = domain.may_be_broadcast(&input, axis) && bytes <= room;
+        const bool expands = domain.may_be_broadcast(&input, axis) && bytes <= headroom;
         group.push_back({i, axis, expands});
-        if (expands) room -= bytes;
+        if (expands) headroom -= bytes;
       }
     }
     const auto expands = [&] { return std::ranges::any_of(group, &Namesakes::Member::expands); };

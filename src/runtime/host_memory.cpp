@@ -58,8 +58,8 @@ void* allocate_metered(int64_t bytes) {
   if (block == nullptr) {
     in_use -= size;
     ++refused;
-    throw OutOfMemory(
-        fmt::format("no room for {} beside the {} in use", format_bytes(bytes), format_bytes(before)));
+    throw OutOfMemory(fmt::format("not enough memory for {} beside the {} in use", format_bytes(bytes),
+                                  format_bytes(before)));
   }
   *static_cast<int64_t*>(block) = size;
   return static_cast<char*>(block) + kHeader;

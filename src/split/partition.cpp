@@ -127,13 +127,14 @@ std::optional<Partition> Partitioner::balanced(std::optional<int64_t> budget,
                                                std::optional<int64_t> devices) {
   forget();
   for (int round = 0; round < kMaxRounds; ++round) {
-    // Later rounds leave more room for what the rough figures miss.
-    const double room = budget ? static_cast<double>(*budget) * (1 - 0.0005 * round * round) : INFINITY;
+    // Later rounds leave more headroom for what the rough figures miss.
+    const double headroom = budget ? static_cast<double>(*budget) * (1 - 0.0005 * round * round) : INFINITY;
     Table seconds = expected_bytes();
     for (size_t first = 0; first < places_.size(); ++first) {
       for (size_t end = first + 1; end < places_.size(); ++end) {
         const auto known = known_bytes_.find({first, end});
-        const bool fits = known != known_bytes_.end() ? known->second <= budget : seconds[first][end] <= room;
+        const bool fits =
+            known != known_bytes_.end() ? known->second <= budget : seconds[first][end] <= headroom;
         seconds[first][end] = fits ? places_[end].seconds - places_[first].seconds : INFINITY;
       }
     }

@@ -78,7 +78,7 @@ std::vector<StreamableWeight> streamable_weights(Model& model, Domain& domain, c
   return all;
 }
 
-Residency choose_residency(const std::vector<StreamableWeight>& weights, int64_t room) {
+Residency choose_residency(const std::vector<StreamableWeight>& weights, int64_t most_bytes) {
   std::vector<size_t> order(weights.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](size_t i) {
@@ -87,8 +87,8 @@ Residency choose_residency(const std::vector<StreamableWeight>& weights, int64_t
   });
   std::vector<bool> stays(weights.size());
   for (const size_t i : order) {
-    if (weights[i].bytes > room) break;
-    room -= weights[i].bytes;
+    if (weights[i].bytes > most_bytes) break;
+    most_bytes -= weights[i].bytes;
     stays[i] = true;
   }
   Residency residency;

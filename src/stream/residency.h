@@ -23,9 +23,9 @@ struct Residency {
 // quantised operators are left out, since runtimes have fast kernels only for constant ones. Needs the facts.
 std::vector<StreamableWeight> streamable_weights(Model& model, Domain& domain, const Limits& limits);
 
-// At most `room` bytes stay: those with most work for each byte, and of like ones an even spread. More room
-// only adds to them.
-Residency choose_residency(const std::vector<StreamableWeight>& weights, int64_t room);
+// At most `most_bytes` bytes stay: those with most work for each byte, and of like ones an even spread. A
+// larger limit only adds to them.
+Residency choose_residency(const std::vector<StreamableWeight>& weights, int64_t most_bytes);
 
 int64_t total_bytes(const std::vector<StreamableWeight>& weights);
 

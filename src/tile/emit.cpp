@@ -12,12 +12,12 @@ namespace {
 void emit_pass(const Emission& emission, Builder& build) {
   const Pass& pass = emission.pass;
   const Gathered gathered = pass.is_loop ? emit_rolled(emission, build) : emit_unrolled(emission, build);
-  for (const auto& [part, slabs] : gathered.stitched) {
+  for (const auto& [part, shards] : gathered.stitched) {
     Value* value = pass.parts[part].value;
-    if (emission.plan.slabs.contains(value)) {
-      emission.emitted.slabs[value] = slabs;
+    if (emission.plan.shards.contains(value)) {
+      emission.emitted.shards[value] = shards;
     } else {
-      build.define(value, slabs.front());
+      build.define(value, shards.front());
     }
   }
   for (const auto& [step, state] : gathered.states) {
@@ -55,7 +55,7 @@ bool waits_anyway(const Pass& pass, const Pass& before, const Survey& survey) {
   return waits;
 }
 
-// A Loop's token outlives the pieces among which it was made, and may divide the room that they leave in an
+// A Loop's token outlives the pieces among which it was made, and may divide the space that they leave in an
 // arena. So it makes none that is not needed.
 std::unordered_set<const Pass*> passes_with_token(const Plan& plan, const Survey& survey) {
   std::unordered_set<const Pass*> passes;
@@ -84,7 +84,7 @@ void emit_plan(Model& model, Graph& graph, Survey& survey, const Plan& plan, con
       progress("emitting tiles", static_cast<int64_t>(position), std::ssize(passes));
       emit_pass({*pass, build.original(), plan, emitted, with_token.contains(pass)}, build);
     }
-    if (!is_replaced[position] && plan.storage[position] != Storage::kVirtual)
+    if (!is_replaced[position] && plan.storage[position] != Storage::kRecomputed)
       build.keep(build.original()[position]);
   }
   survey.quantized_groups().restore(model, survey.domain(), graph);

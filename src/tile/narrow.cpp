@@ -80,7 +80,7 @@ bool narrow(const Context& context, Graph& graph, const std::function<bool(const
     const Value* value = node->output();
     // What replaces a node is narrowed in the next round.
     if (value == nullptr || !context.is_large(*value) || narrowings.contains(node)) continue;
-    plan.storage[survey.position(node)] = Storage::kVirtual;
+    plan.storage[survey.position(node)] = Storage::kRecomputed;
     if (survey.uses().is_output(value) || !is_wanted(*value)) continue;
     for (Narrowing& one : narrowings_of(survey, plan, *value)) {
       const Shape part =

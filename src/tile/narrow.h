@@ -11,7 +11,8 @@
 
 namespace onnxfit {
 
-// The pass that computes a range of one axis of the value from as far back as the plan's virtual nodes reach.
+// The pass that computes a range of one axis of the value from as far back as the plan's recomputed nodes
+// reach.
 std::optional<Pass> trace_axis(Survey& survey, Plan plan, const Value& value, int axis);
 
 // Narrows each such value along one axis. Returns whether there was any.

@@ -3,7 +3,7 @@
 // All tensors of a pass are measured in one unit, of which each has its own `step` of positions. Taking r
 // units out of the middle of each leaves tensors on which the nodes run unchanged. A tile is such a shortened
 // copy, slid along by whole units: at either end of the tensor its border is the true one, and elsewhere its
-// wrong margins are cropped from the results.
+// wrong halos are cropped from the results.
 #pragma once
 
 #include <cstdint>
@@ -19,11 +19,11 @@ namespace onnxfit {
 // How the results of a node exist.
 enum class Storage : uint8_t {
   kWhole,
-  kSlabs,    // as several tensors, divided along an axis that no pass cuts
-  kVirtual,  // only as tiles, computed by each pass that needs them
+  kShards,      // as several tensors, divided along an axis that no pass cuts
+  kRecomputed,  // only as tiles, computed by each pass that needs them
 };
 
-struct Slabs {
+struct Shards {
   int axis;
   int64_t size;  // of each along the axis, but for the last
 };
@@ -41,7 +41,7 @@ struct Part {
 inline constexpr int kWholeValue = -1;
 struct Step {
   enum class Role : uint8_t {
-    kInner,       // its results are virtual
+    kInner,       // its results are recomputed
     kStitch,      // its results' tiles are joined and stored
     kFold,        // its operands' tiles are folded into its results
     kStatistics,  // its operands' tiles are folded into statistics, for later passes
@@ -61,7 +61,7 @@ struct Pass {
   std::vector<Step> steps;  // in the graph's order
   int position = 0;         // of the node in whose place it runs
   Expr units;
-  int64_t lead = 0, trail = 0;  // units of margin on each side of what a tile owns
+  int64_t lead = 0, trail = 0;  // units of halo on each side of what a tile owns
   int64_t least = 1;            // units in the shortest tile that every node accepts
   int64_t tiles = 1;
   bool is_loop = false;
@@ -75,7 +75,7 @@ struct Pass {
 
 struct Plan {
   std::vector<Storage> storage;  // by position
-  std::unordered_map<const Value*, Slabs> slabs;
+  std::unordered_map<const Value*, Shards> shards;
   std::vector<Pass> passes;     // in order
   bool orders_by_data = false;  // for a compiler that works out every size before it schedules anything
 };

@@ -73,7 +73,7 @@ class Roller {
   struct Collected {
     int part;
     size_t result;  // of the Loop
-    Shape shape;    // of the whole, or of a slab
+    Shape shape;    // of the whole, or of a shard
   };
 
   Value* add_input(const std::string& name, Fact fact) {
@@ -147,7 +147,7 @@ class Roller {
       if (index == kWholeValue) continue;
       const Cut& cut = pass_.parts[index].cut;
       const Span range = share(pass_.parts[index], 0);
-      for (Value* piece : tiles_.slabs_of(index, owned_piece(index, range))) {
+      for (Value* piece : tiles_.shards_of(index, owned_piece(index, range))) {
         const Shape shape = cut.tile_shape(piece->shape(), cut.extent);
         if (cut.outer != 1) piece = build_.reshape(piece, cut.three_axes(shape, range.length));
         collected_.push_back({index, collect(piece->type(), piece), shape});
@@ -162,7 +162,7 @@ class Roller {
       const Span full = {begin_ * part.step, trips_.owned * part.step};
       Value* piece = trips_.count * full.length == part.cut.extent ? tiles_.crop(index, full)
                                                                    : tiles_.crop_padded(index, full);
-      for (Value* slab : tiles_.slabs_of(index, piece)) stacked_.emplace_back(index, slab);
+      for (Value* shard : tiles_.shards_of(index, piece)) stacked_.emplace_back(index, shard);
     }
   }
 
@@ -241,7 +241,7 @@ class Roller {
   Values operands_;
   std::vector<std::pair<const Step*, size_t>> states_;  // each value of a state, as a result of the Loop
   std::vector<Collected> collected_;
-  std::vector<std::pair<int, Value*>> stacked_;  // a part, and a trip's piece of it or of a slab
+  std::vector<std::pair<int, Value*>> stacked_;  // a part, and a trip's piece of it or of a shard
 };
 
 }  // namespace

@@ -17,7 +17,7 @@ inline constexpr int kOpsetOfSequences = 14;
 bool can_roll(const Pass& pass, bool uses_sequences, Survey& survey, int max_rank);
 
 // Whether, with sequences, the last trip can take just what is left. Otherwise its tile is as long as the
-// others, and slides inward: margins need that, and so do operators whose attributes hold a size.
+// others, and slides inward: halos need that, and so do operators whose attributes hold a size.
 bool can_be_ragged(const Pass& pass);
 
 Gathered emit_rolled(const Emission& emission, Builder& build);

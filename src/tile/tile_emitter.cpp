@@ -21,7 +21,7 @@ Value* gathered(Builder& build, Value* value, const Cut& cut, Expr extent, Value
 
 TileEmitter::TileEmitter(const Emission& emission, Builder& build)
     : emission_(emission), pass_(emission.pass), build_(build) {
-  // The margins were worked out from these bounds.
+  // The halos were worked out from these bounds.
   std::unordered_set<Expr> seen;
   for (const Part& part : pass_.parts) {
     const Expr slack = part.cut.extent - pass_.units * part.step;
@@ -89,11 +89,11 @@ Value* TileEmitter::read(int index, Span range) {
   const auto slice = [&](Value* value) {
     return take(value, index, part.cut.extent, range, value->initializer ? nullptr : token_);
   };
-  const auto slabs = emission_.emitted.slabs.find(part.value);
-  if (slabs == emission_.emitted.slabs.end()) return slice(part.value);
+  const auto shards = emission_.emitted.shards.find(part.value);
+  if (shards == emission_.emitted.shards.end()) return slice(part.value);
   Values pieces;
-  for (Value* slab : slabs->second) pieces.push_back(slice(slab));
-  const int axis = emission_.plan.slabs.at(part.value).axis;
+  for (Value* shard : shards->second) pieces.push_back(slice(shard));
+  const int axis = emission_.plan.shards.at(part.value).axis;
   return build_.concat(pieces, axis, part.value->shape()[axis]);
 }
 
@@ -117,10 +117,10 @@ Value* TileEmitter::crop_padded(int part, Span range) {
   return gathered(build_, whole, cut, held.length, positions, range.length);
 }
 
-Values TileEmitter::slabs_of(int part, Value* piece) {
-  const auto slabs = emission_.plan.slabs.find(pass_.parts[part].value);
-  if (slabs == emission_.plan.slabs.end()) return {piece};
-  const auto [axis, size] = slabs->second;
+Values TileEmitter::shards_of(int part, Value* piece) {
+  const auto shards = emission_.plan.shards.find(pass_.parts[part].value);
+  if (shards == emission_.plan.shards.end()) return {piece};
+  const auto [axis, size] = shards->second;
   const int64_t length = piece->shape()[axis].constant().value_or(0);
   Values pieces;
   for (int64_t start = 0; start < length; start += size)

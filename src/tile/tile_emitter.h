@@ -11,7 +11,7 @@ namespace onnxfit {
 
 // What passes leave for later ones.
 struct Emitted {
-  std::unordered_map<const Value*, Values> slabs;
+  std::unordered_map<const Value*, Values> shards;
   std::unordered_map<int, Values> statistics;  // by the position of their node
   // A vector [0] that the last tile produced. Each tile waits for the one before, or a runtime would be free
   // to run them all at once, and to merge the twins that recomputation makes.
@@ -30,7 +30,7 @@ struct Emission {
 
 // What all tiles of a pass give together.
 struct Gathered {
-  std::map<int, Values> stitched;  // by part: its slabs, or the whole
+  std::map<int, Values> stitched;  // by part: its shards, or the whole
   std::map<const Step*, Values> states;
 };
 
@@ -50,13 +50,13 @@ class TileEmitter {
   // carries its state gets its result's tile too, which is right at these positions alone.
   Values fold(const Step& step, Span range, const Values& state);
 
-  // The positions that the tile holds of a part, wrong margins included.
+  // The positions that the tile holds of a part, wrong halos included.
   Span span(int part);
   Value* crop(int part, Span range);
   // As `crop`, but a range that ends past the tile repeats its last position.
   Value* crop_padded(int part, Span range);
   // A piece of a stored part, divided as the whole is.
-  Values slabs_of(int part, Value* piece);
+  Values shards_of(int part, Value* piece);
 
  private:
   Value* tile(int part);

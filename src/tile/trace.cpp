@@ -9,11 +9,11 @@ namespace {
 
 // Past these a pass could never be of use.
 constexpr int64_t kMaxStep = int64_t{1} << 30;
-constexpr int64_t kMaxMargin = int64_t{1} << 31;
+constexpr int64_t kMaxHalo = int64_t{1} << 31;
 constexpr size_t kMaxPartsOfValue = 16;
 
-int64_t carried_margin(int64_t margin, const Window& window, int64_t own) {
-  return std::clamp<int64_t>(ceil_div(margin * window.up + own, window.down), 0, kMaxMargin);
+int64_t carried_halo(int64_t halo, const Window& window, int64_t own) {
+  return std::clamp<int64_t>(ceil_div(halo * window.up + own, window.down), 0, kMaxHalo);
 }
 
 }  // namespace
@@ -51,7 +51,7 @@ int first_kept_part(const Step& step) {
 Storage Tracer::storage_of(const Value* value) const {
   const int position = survey_.position(value);
   const Storage storage = position < 0 ? Storage::kWhole : plan_.storage[position];
-  return storage == Storage::kSlabs && !plan_.slabs.contains(value) ? Storage::kWhole : storage;
+  return storage == Storage::kShards && !plan_.shards.contains(value) ? Storage::kWhole : storage;
 }
 
 class Tracer::Walk {
@@ -66,7 +66,7 @@ class Tracer::Walk {
     for (size_t part = 0; part < pass_.parts.size() && sound_; ++part) find_producer(part);
     if (!sound_ || !can_slice_ends() || !scale_steps(sinks)) return std::nullopt;
     std::ranges::stable_sort(pass_.steps, {}, &Step::position);
-    if (!find_margins()) return std::nullopt;
+    if (!find_halos()) return std::nullopt;
     find_waiting_operands();
     find_carried_obstacles();
     return std::move(traced_);
@@ -117,15 +117,15 @@ class Tracer::Walk {
       if (!cut) continue;
       part = role == Step::Role::kInner ? part_of(output, *cut, ratio) : new_part(output, *cut, ratio);
       pass_.parts[part].is_source = false;
-      if (is_slab_axis(output, *cut)) traced_.obstacles.push_back({output, true});
+      if (is_shard_axis(output, *cut)) traced_.obstacles.push_back({output, true});
     }
     if (has_tiles && transfer.factor.kind == Factor::Kind::kNormalize)
       traced_.normalizers.push_back(position);
     pass_.steps.push_back(std::move(step));
   }
 
-  bool is_slab_axis(const Value* value, const Cut& cut) const {
-    return tracer_.storage_of(value) == Storage::kSlabs && tracer_.plan_.slabs.at(value).axis == cut.axis;
+  bool is_shard_axis(const Value* value, const Cut& cut) const {
+    return tracer_.storage_of(value) == Storage::kShards && tracer_.plan_.shards.at(value).axis == cut.axis;
   }
 
   // Of the ways to compute a part, the first that needs no large operand whole.
@@ -149,8 +149,8 @@ class Tracer::Walk {
   void find_producer(size_t index) {
     const Part part = pass_.parts[index];
     if (!part.is_source) return;
-    if (is_slab_axis(part.value, part.cut)) traced_.obstacles.push_back({part.value, true});
-    if (tracer_.storage_of(part.value) != Storage::kVirtual) return;
+    if (is_shard_axis(part.value, part.cut)) traced_.obstacles.push_back({part.value, true});
+    if (tracer_.storage_of(part.value) != Storage::kRecomputed) return;
     const int position = survey_.position(part.value);
     const Values& outputs = survey_.node(position).outputs;
     const auto output = static_cast<size_t>(std::ranges::find(outputs, part.value) - outputs.begin());
@@ -241,11 +241,11 @@ class Tracer::Walk {
   // The units that make a part's tile at least `positions` longer than they are.
   std::optional<int64_t> units_for(const Part& part, int64_t positions) {
     const Interval slack = survey_.slack(part.cut.extent, pass_.units, part.step);
-    if (slack.low < -kMaxMargin || slack.high == kUnbounded) return std::nullopt;
+    if (slack.low < -kMaxHalo || slack.high == kUnbounded) return std::nullopt;
     return ceil_div(positions - slack.low, part.step);
   }
 
-  bool find_margins() {
+  bool find_halos() {
     const auto raise = [&](int64_t& units, const Part& part, int64_t positions) {
       const std::optional<int64_t> needed = units_for(part, positions);
       sound_ = sound_ && needed;
@@ -258,8 +258,8 @@ class Tracer::Walk {
       for (const int input : step.inputs) {
         if (input == kWholeValue) continue;
         const Part& part = pass_.parts[input];
-        before = std::max(before, carried_margin(part.before, window, window.before));
-        after = std::max(after, carried_margin(part.after, window, window.after));
+        before = std::max(before, carried_halo(part.before, window, window.before));
+        after = std::max(after, carried_halo(part.after, window, window.after));
         raise(pass_.least, part, window.least_operand);
       }
       for (const int output : step.outputs) {

@@ -28,7 +28,7 @@ struct Sink {
 // A value that cannot be computed in the tiles that are asked of it.
 struct Obstacle {
   const Value* value;
-  bool needs_whole;  // and so cannot be kept in slabs either
+  bool needs_whole;  // and so cannot be kept in shards either
 };
 
 struct Traced {

@@ -12,9 +12,9 @@ class Unroller {
 
   Gathered run() {
     for (index_ = 0; index_ < pass_.tiles; ++index_) emit_tile();
-    for (const auto& [part, slabs] : pieces_) {
+    for (const auto& [part, shards] : pieces_) {
       build_.set_prefix(pass_.parts[part].value->name);
-      for (const Values& pieces : slabs)
+      for (const Values& pieces : shards)
         gathered_.stitched[part].push_back(stitch(pieces, pass_.parts[part]));
     }
     return std::move(gathered_);
@@ -73,9 +73,9 @@ class Unroller {
       if (part == kWholeValue) continue;
       const Span range = owned(part);
       if (range.length == 0) continue;
-      const Values slabs = tiles_.slabs_of(part, tiles_.crop(part, range));
-      pieces_[part].resize(slabs.size());
-      for (size_t i = 0; i < slabs.size(); ++i) pieces_[part][i].push_back(results_.emplace_back(slabs[i]));
+      const Values shards = tiles_.shards_of(part, tiles_.crop(part, range));
+      pieces_[part].resize(shards.size());
+      for (size_t i = 0; i < shards.size(); ++i) pieces_[part][i].push_back(results_.emplace_back(shards[i]));
     }
   }
 
@@ -124,7 +124,7 @@ class Unroller {
   TileEmitter tiles_;
   int64_t index_ = 0;
   Values results_;                             // of the current tile
-  std::map<int, std::vector<Values>> pieces_;  // by part, then by slab
+  std::map<int, std::vector<Values>> pieces_;  // by part, then by shard
   Gathered gathered_;
 };
 

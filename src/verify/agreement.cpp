@@ -22,7 +22,7 @@ struct Tolerance {
 Tolerance tolerance_of(Precision precision) {
   if (precision.type == DataType::kBfloat16) return {0x1p-7, 0x1p-3, 0x1p-5, 0x1p-7};
   if (precision.type == DataType::kFloat16) return {0x1p-10, 0x1p-6, 0x1p-8, 0x1p-10};
-  // The error of a running sum grows with the root of its length. Halves are summed in float32.
+  // The error of a running sum grows with the root of its length. Fp16 is summed in float32.
   const double summed = 0x1p-23 * std::sqrt(static_cast<double>(precision.longest_sum));
   return {0x1p-23, std::max(0x1p-12, 2 * summed), std::max(0x1p-15, summed), 0x1p-19};
 }

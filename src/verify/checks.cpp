@@ -76,8 +76,8 @@ std::vector<std::string> output_names(const Model& model) {
   return names;
 }
 
-// Takes from the front as many regions as there is room to hold the tensors of.
-Regions next_batch(Regions regions, const Point& point, int64_t room) {
+// Takes from the front as many regions as there is headroom to hold the tensors of.
+Regions next_batch(Regions regions, const Point& point, int64_t headroom) {
   std::unordered_set<const Value*> held;
   size_t count = 0;
   for (; count < regions.size(); ++count) {
@@ -86,9 +86,9 @@ Regions next_batch(Regions regions, const Point& point, int64_t room) {
     for (const Value* value : values) {
       const auto dims = dims_at(*value, point);
       if (dims && held.insert(value).second)
-        room -= std::min(room + 1, byte_size(value->type(), element_count(*dims)));
+        headroom -= std::min(headroom + 1, byte_size(value->type(), element_count(*dims)));
     }
-    if (room < 0) break;
+    if (headroom < 0) break;
   }
   return regions.first(std::max<size_t>(count, 1));
 }
@@ -101,9 +101,9 @@ std::string describe(const Region& region) {
 void find_first_divergence(const Trial& trial, Check& check) {
   const std::vector<Region> regions = regions_of(trial);
   const PrecisionOf precision_of = precisions_of(trial);
-  const int64_t room = std::max<int64_t>(MemoryCap::bytes_left() - trial.original.needed_bytes(), 0) / 3;
+  const int64_t headroom = std::max<int64_t>(MemoryCap::bytes_left() - trial.original.needed_bytes(), 0) / 3;
   for (Regions left = regions; !left.empty();) {
-    const Regions batch = next_batch(left, trial.original.bounds(), room);
+    const Regions batch = next_batch(left, trial.original.bounds(), headroom);
     left = left.subspan(batch.size());
     std::vector<std::string> names;
     for (const Region& region : batch) names.push_back(region.result->name);
@@ -211,18 +211,18 @@ std::vector<std::string> check_regions(const Trial& trial, Check& check) {
   std::unordered_map<const Node*, size_t> order;
   for (const Node* node : trial.original.model().graph().nodes) order.emplace(node, order.size());
   const PrecisionOf precision_of = precisions_of(trial);
-  int64_t room = std::max<int64_t>(MemoryCap::bytes_left() - trial.fitted.needed_bytes(), 0) / 2;
+  int64_t headroom = std::max<int64_t>(MemoryCap::bytes_left() - trial.fitted.needed_bytes(), 0) / 2;
   Worst worst;
   std::vector<std::string> skipped;
   size_t sampled = 0;
   for (Regions left = regions; !left.empty();) {
-    const Regions batch = next_batch(left, trial.original.bounds(), room);
+    const Regions batch = next_batch(left, trial.original.bounds(), headroom);
     Arrays activations;
     try {
       activations = activations_around(trial, batch, batch.size() == left.size());
     } catch (const OutOfMemory&) {
       if (batch.size() == 1) throw;
-      room /= 4;
+      headroom /= 4;
       continue;
     }
     left = left.subspan(batch.size());

@@ -21,8 +21,8 @@ std::string paragraph(std::string lead, const std::string& words) {
   const std::string safe = printable(words);
   std::string text;
   for (std::string_view rest = safe; !rest.empty(); lead.assign(lead.size(), ' ')) {
-    const size_t room = kWidth - lead.size();
-    size_t end = rest.size() <= room ? rest.size() : rest.rfind(' ', room);
+    const size_t width = kWidth - lead.size();
+    size_t end = rest.size() <= width ? rest.size() : rest.rfind(' ', width);
     if (end == std::string_view::npos) end = std::min(rest.find(' '), rest.size());
     text += fmt::format("{}{}\n", lead, rest.substr(0, end));
     rest.remove_prefix(std::min(end + 1, rest.size()));

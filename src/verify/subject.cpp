@@ -10,7 +10,7 @@
 #include "rewrite/outputs.h"
 #include "runtime/libraries.h"
 #include "split/folder.h"
-#include "verify/halves.h"
+#include "verify/confine.h"
 #include "verify/inputs.h"
 #include "verify/regions.h"
 
@@ -22,10 +22,10 @@ Model read_file(const std::filesystem::path& path) {
 }
 
 // Before any operator is spelled out, since a fused kernel rounds only its results.
-Model prepared(Model model, Subject::Halves halves) {
-  if (halves == Subject::Halves::kAsProvided) return model;
+Model prepared(Model model, Subject::Fp16 fp16) {
+  if (fp16 == Subject::Fp16::kAsProvided) return model;
   const Domain domain = infer(model, {});
-  confine_halves(model);
+  confine_fp16(model);
   return model;
 }
 
@@ -55,12 +55,12 @@ Arrays run_stages(const std::filesystem::path& folder, Arrays inputs, const RunS
 }
 
 Subject::Subject(std::filesystem::path path, Runtime runtime, Progress progress, const OutputChanges& changes,
-                 Halves halves)
+                 Fp16 fp16)
     : path_(std::move(path)),
-      model_(prepared(read_as_run(path_), halves)),
+      model_(prepared(read_as_run(path_), fp16)),
       options_{.runtime = std::move(runtime), .kernels = uses_kernels(model_), .checking = true},
       progress_(std::move(progress)),
-      halves_(halves),
+      fp16_(fp16),
       has_changed_outputs_(!changes.empty()) {
   for (const Value* output : model_.graph().outputs) outputs_in_file_.push_back({output->name});
   change_outputs(model_, changes);
@@ -78,7 +78,7 @@ void Subject::set_shapes(const InputShapes& shapes) {
   bounds_ = domain.at_max();
   point_ = {};
   for (const Expr symbol : domain.input_symbols()) point_.set(symbol, bounds_(symbol));
-  // The CPU provider computes halves in float32.
+  // The CPU provider computes fp16 in float32.
   const bool widens = options_.runtime.provider == Provider::kCpu &&
                       (computes_in(model_, DataType::kFloat16) || computes_in(model_, DataType::kBfloat16));
   const MemoryUse use = memory_use(model_.graph(), measure);
@@ -91,7 +91,7 @@ void Subject::set_shapes(const InputShapes& shapes) {
 }
 
 Arrays Subject::run(const Arrays& inputs) {
-  if (!spelled_out_.empty() || has_changed_outputs_ || halves_ == Halves::kConfined)
+  if (!spelled_out_.empty() || has_changed_outputs_ || fp16_ == Fp16::kConfined)
     return run_in_memory(model_.graph().outputs, inputs);
   const auto run = [&](const std::filesystem::path& file, const Arrays& arrays) {
     return Session(file, options_).run(arrays, progress_);
@@ -117,7 +117,7 @@ Arrays Subject::run_for(const std::vector<std::string>& names, const Arrays& inp
   Arrays results = run_in_memory(outputs, inputs);
   // A float16 result is forgiven for overflowing, but here that is what is looked for.
   for (auto& [name, array] : results) {
-    if (halves_ == Halves::kConfined && array.type == DataType::kFloat16) array = array.as(DataType::kFloat);
+    if (fp16_ == Fp16::kConfined && array.type == DataType::kFloat16) array = array.as(DataType::kFloat);
   }
   return results;
 }

@@ -19,10 +19,10 @@ Arrays run_stages(const std::filesystem::path& folder, Arrays inputs, const RunS
 
 class Subject {
  public:
-  enum class Halves { kAsProvided, kConfined };  // see verify/halves.h
+  enum class Fp16 { kAsProvided, kConfined };  // see verify/confine.h
 
   Subject(std::filesystem::path path, Runtime runtime, Progress progress, const OutputChanges& changes = {},
-          Halves halves = Halves::kAsProvided);
+          Fp16 fp16 = Fp16::kAsProvided);
 
   Model& model() { return model_; }
   // Their names, before the changes.
@@ -50,7 +50,7 @@ class Subject {
   Model model_;
   Session::Options options_;
   Progress progress_;
-  Halves halves_;
+  Fp16 fp16_;
   bool has_changed_outputs_;
   std::vector<Value> outputs_in_file_;
   std::set<std::string> spelled_out_;

@@ -11,7 +11,7 @@
 #include "runtime/host_memory.h"
 #include "support/units.h"
 #include "verify/checks.h"
-#include "verify/halves.h"
+#include "verify/confine.h"
 #include "verify/inputs.h"
 #include "verify/shapes.h"
 
@@ -136,7 +136,7 @@ class Verifier {
         !computes_in(fitted_.model(), DataType::kFloat16))
       return;
     const auto confined = [&](const std::filesystem::path& path, const OutputChanges& changes) {
-      return Subject(path, settings_.runtime, settings_.progress, changes, Subject::Halves::kConfined);
+      return Subject(path, settings_.runtime, settings_.progress, changes, Subject::Fp16::kConfined);
     };
     const auto body = [](const Trial& trial, Check& check) {
       check_whole_model(trial, check);
@@ -179,9 +179,9 @@ class Verifier {
     } catch (const InputError&) {
       return false;
     }
-    const int64_t room = std::min(MemoryCap::bytes_left(), device_bytes(settings_.runtime));
+    const int64_t headroom = std::min(MemoryCap::bytes_left(), device_bytes(settings_.runtime));
     return subject.largest_elements() <= kMaxIndexable &&
-           static_cast<double>(subject.needed_bytes()) <= share * static_cast<double>(room);
+           static_cast<double>(subject.needed_bytes()) <= share * static_cast<double>(headroom);
   }
 
   Pick largest(const ShapePicker& picker, Subject& subject, double share) {
@@ -200,7 +200,7 @@ class Verifier {
     return best;
   }
 
-  // Runs `check` at the largest shapes past `above` that have room for it, and returns them.
+  // Runs `check` at the largest shapes past `above` that have headroom for it, and returns them.
   Pick at_largest(const ShapePicker& picker, Subject& subject, const Pick& above,
                   const std::function<bool(const std::string&, const InputShapes&)>& check) {
     InputShapes tried = above.shapes;

@@ -57,9 +57,9 @@ std::optional<Pass> traced_pass(Survey& survey, Plan& plan, const Sink& sink) {
 }
 
 // The nodes that nothing needs but the one at `last`.
-void make_virtual(const Survey& survey, Plan& plan, int last) {
+void make_recomputed(const Survey& survey, Plan& plan, int last) {
   const auto is_tiled = [&](const Node* reader) {
-    return survey.position(reader) == last || plan.storage[survey.position(reader)] == Storage::kVirtual;
+    return survey.position(reader) == last || plan.storage[survey.position(reader)] == Storage::kRecomputed;
   };
   const auto is_private = [&](const Value* value) {
     return value == nullptr || (!value->fact.contents && !survey.is_interface(value) &&
@@ -67,7 +67,7 @@ void make_virtual(const Survey& survey, Plan& plan, int last) {
   };
   for (int position = last - 1; position >= 0; --position) {
     if (std::ranges::all_of(survey.node(position).outputs, is_private))
-      plan.storage[position] = Storage::kVirtual;
+      plan.storage[position] = Storage::kRecomputed;
   }
 }
 
@@ -84,7 +84,7 @@ std::optional<CutNode> force_cut(Model& model, const Profile& profile, const For
 
   CutNode cut{survey.node(last).domain, survey.node(last).op, 0, factors_without_mode(survey, last)};
   Plan plan{std::vector(count, Storage::kWhole)};
-  make_virtual(survey, plan, last);
+  make_recomputed(survey, plan, last);
   const Transfer& transfer = survey.modes(last)[wanted.mode];
   std::vector roles = {transfer.factor.kind == Factor::Kind::kReduce ? Step::Role::kFold
                                                                      : Step::Role::kStitch};

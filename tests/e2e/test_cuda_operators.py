@@ -1,4 +1,4 @@
-"""What `--target ort-cuda` makes of halves. On a CPU, `verify` runs standard operators in place of CUDA's."""
+"""What `--target ort-cuda` makes of fp16. On a CPU, `verify` runs standard operators in place of CUDA's."""
 
 from collections import Counter
 

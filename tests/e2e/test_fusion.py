@@ -52,7 +52,7 @@ def fit(cli, g, folder, *flags):
 
 def run_fallbacks(path, feeds, dtype):
     options = onnxruntime.SessionOptions()
-    # The optimiser crashes on some of the originals, where a product of halves follows a transpose.
+    # The optimiser crashes on some of the originals, where a product in fp16 follows a transpose.
     if dtype == np.float16:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]).run(None, feeds)

@@ -83,7 +83,7 @@ def test_heavy_weights_in_a_loop_go_to_a_data_file(cli, tmp_path):
 
 
 def test_a_deep_network_is_stored_along_the_way(cli, tmp_path):
-    """In one pass, the margins of 220 convolutions would be longer than the image."""
+    """In one pass, the halos of 220 convolutions would be longer than the image."""
     g = Graph()
     h = g.Conv(g.input("x", [1, 2, "h", 24]), weights(4, 2, 1, 1))
     for _ in range(220):

@@ -37,7 +37,7 @@ def convolutions(g):
 MODELS = {
     "products": products,
     "transposed": lambda g: products(g, stored=lambda g, w: g.Mul(g.Transpose(w), 0.9)),
-    "halves": lambda g: products(g, np.float16),
+    "fp16": lambda g: products(g, np.float16),
     "convolutions": convolutions,
 }
 
@@ -52,7 +52,7 @@ def test_a_default_session_keeps_a_budget_below_the_weights(cli, tmp_path, name)
     report = cli.json("fit", model, "-o", fitted, *limits, "--stream-weights")
     taken, results = measured(fitted, feeds)
     assert 8 * MIB < taken <= report["runtime_bytes"] <= 40 * MIB < report["weight_bytes"]
-    np.testing.assert_allclose(results[0], run(model, feeds)[0], atol=2e-3 if name == "halves" else 2e-5)
+    np.testing.assert_allclose(results[0], run(model, feeds)[0], atol=2e-3 if name == "fp16" else 2e-5)
     assert [one.name for one in onnx.load(fitted, load_external_data=False).graph.input] == ["x"]
     assert cli.json("inspect", fitted, *limits, "--stream-weights")["runtime_bytes"] == report["runtime_bytes"]
     assert not cli.json("inspect", fitted, *limits, status=1)["fits"]

@@ -22,7 +22,7 @@ class Reference : private StepContext {
   // `known` holds the model's inputs and the region's.
   Reference(const Setting& setting, const Region& region, Arrays known);
 
-  // The result's elements, in float32 if they are halves. Throws CannotSample, also on
+  // The result's elements, in float32 if they are 16-bit floats. Throws CannotSample, also on
   // passing `effort` times the work of the whole region.
   Array sample(const Selection& selection, int64_t effort);
 

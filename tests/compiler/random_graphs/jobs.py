@@ -21,7 +21,7 @@ def target_file(folder, name, has_budget):
 def options(g, target):
     is_plain = not g.traits & {"float16", "bfloat16"}
     chosen = g.pick(*[None] * 5, "kernels", "kernels", "exact_only", "fp16")
-    # The halves of ort-cuda use operators that a CPU lacks.
+    # Fp16 for ort-cuda uses operators that a CPU lacks.
     if chosen == "fp16" and (not is_plain or target in ("ort-cuda", "ort-tensorrt")):
         chosen = None
     if chosen == "kernels" and target == "tensorrt-8.5":

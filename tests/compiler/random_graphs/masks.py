@@ -19,7 +19,7 @@ class Masks:
 
     def fill(self, is_added):
         g, is_half = self.g, self.g.dtype == np.float16
-        # Whether a sum of halves is rounded is up to ONNX Runtime, and decides what a hidden row gives.
+        # Whether a sum in fp16 is rounded is up to ONNX Runtime, and decides what a hidden row gives.
         if is_half and is_added and self.hides_rows:
             return -np.inf
         fill = g.pick(-np.inf, -65504.0, -1e4, *([] if is_half else [-np.inf, LOWEST, LOWEST, -1e9]))

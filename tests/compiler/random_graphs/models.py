@@ -23,8 +23,8 @@ def as_tokens(g, x):
 
 
 def with_stretches(steps):
-    halves = functools.partial(stretches.in_float16, steps=steps)
-    return [*steps, *control.STEPS, halves, halves, halves, stretches.in_bfloat16, *[stretches.quantised] * 3]
+    fp16 = functools.partial(stretches.in_float16, steps=steps)
+    return [*steps, *control.STEPS, fp16, fp16, fp16, stretches.in_bfloat16, *[stretches.quantised] * 3]
 
 
 IMAGE_STEPS = with_stretches([*images.STEPS, as_tokens, as_tokens, as_tokens])

@@ -12,6 +12,6 @@ bool computes_in(const Model& model, DataType type);
 // Makes every float16 result infinite beyond 65,504, and a multiple of 2^-24 near zero, by float32 arithmetic
 // that no optimizer removes. What happens inside an operator stays wide, as in a GPU's sums and norms. Values
 // keep their names. The facts are incomplete afterwards.
-void confine_halves(Model& model);
+void confine_fp16(Model& model);
 
 }  // namespace onnxfit

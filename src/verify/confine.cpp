@@ -1,4 +1,4 @@
-#include "verify/halves.h"
+#include "verify/confine.h"
 
 #include <algorithm>
 #include <array>
@@ -84,7 +84,7 @@ bool computes_in(const Model& model, DataType type) {
   });
 }
 
-void confine_halves(Model& model) {
+void confine_fp16(Model& model) {
   Confiner confiner(model);
   for (Graph* graph : all_graphs(model.graph())) confiner.confine(*graph);
 }
