@@ -31,3 +31,12 @@ class Program:
 @pytest.fixture(scope="session")
 def cli():
     return Program()
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def provider(request, cli):
+    if request.param == "cuda":
+        model = Path(__file__).parent / "examples" / "netvlad.onnx"
+        if cli("bench", model, "--shapes=x:1x512x32x32", "--provider", "cuda", "--runs", 1, status=None).returncode:
+            pytest.skip("needs a CUDA card, and ONNX Runtime's provider for it")
+    return request.param

@@ -5,7 +5,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/OnnxRuntimeHeaders.cmake)
 option(ONNXFIT_CUDA "Build the CUDA kernels if nvcc 12.8 or later is found" ON)
 set(ONNXFIT_TENSORRT_INCLUDE_DIR "" CACHE PATH "Folder with NvInferRuntime.h; set it to build the TensorRT plugin")
 
-add_library(onnxfit_attention STATIC attention/node.cpp program/call.cpp)
+add_library(onnxfit_attention STATIC attention/node.cpp program/call.cpp stream/mapped_copy.cpp)
 target_include_directories(onnxfit_attention PUBLIC .)
 target_include_directories(onnxfit_attention SYSTEM PUBLIC ${ONNXFIT_ORT_INCLUDE_DIR})
 target_link_libraries(onnxfit_attention PUBLIC onnxfit_program fmt::fmt-header-only)
@@ -39,8 +39,8 @@ function(onnxfit_loadable name sources)
   target_link_options(${name} PRIVATE LINKER:--exclude-libs=ALL)
 endfunction()
 
-onnxfit_loadable(onnxfit_kernels "ort/attention.cpp;ort/fused.cpp;ort/library.cpp;ort/runtime.cpp" onnxfit_attention_cpu
-                 $<TARGET_NAME_IF_EXISTS:onnxfit_attention_cuda>)
+onnxfit_loadable(onnxfit_kernels "ort/attention.cpp;ort/fused.cpp;ort/library.cpp;ort/runtime.cpp;ort/streamed.cpp"
+                 onnxfit_attention_cpu $<TARGET_NAME_IF_EXISTS:onnxfit_attention_cuda>)
 
 if(ONNXFIT_TENSORRT_INCLUDE_DIR)
   if(NOT TARGET onnxfit_attention_cuda)

@@ -6,9 +6,9 @@ onnxfit_layer(sym ON support)
 onnxfit_layer(ir ON sym)
 onnxfit_layer(profile ON support)
 onnxfit_layer(target ON ir profile USES ${json})
-onnxfit_layer(io ON ir USES onnx Threads::Threads)
-
 add_subdirectory(program)
+onnxfit_layer(io ON ir program USES onnx Threads::Threads)
+
 onnxfit_layer(ops ON ir program)
 onnxfit_layer(analysis ON ops profile)
 onnxfit_layer(cost ON analysis target)

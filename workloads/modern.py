@@ -41,9 +41,11 @@ def tokens(batch: int, length: int) -> Inputs:
     return {"input_ids": torch.randint(1000, (batch, length)), "attention_mask": mask}
 
 
-def flux(tiny: bool) -> Built:
-    side, text, heads = (8, 16, 2) if tiny else (128, 512, 24)
-    model = diffusers.FluxTransformer2DModel(num_layers=1, num_single_layers=2, num_attention_heads=heads)
+def flux(tiny: bool, layers: tuple[int, int] = (1, 2), side: int = 128) -> Built:
+    side, text, heads = (8, 16, 2) if tiny else (side, 512, 24)
+    model = diffusers.FluxTransformer2DModel(
+        num_layers=layers[0], num_single_layers=layers[1], num_attention_heads=heads
+    )
     inputs = {
         "hidden_states": torch.randn(1, side * side, 64),
         "encoder_hidden_states": torch.randn(1, text, 4096),

@@ -48,6 +48,9 @@ Kernel ampere_kernel(bool is_bfloat16, int shape);
 Kernel exact_kernel(bool is_wide);
 Kernel joining_kernel();
 
+// By a kernel, which need not queue behind copies from the host. Both places are aligned to 16 bytes.
+void copy_on_device(const void* from, void* to, int64_t bytes, cudaStream_t stream);
+
 struct Narrowed {
   TensorProblem problem;
   const unsigned* lossy = nullptr;  // On the device: set if a head spans more magnitudes than fp16 holds.

@@ -18,7 +18,7 @@ struct Registry {
 
   Registry() {
     for (const Provider provider : kProviders) {
-      for (const auto family : {attention_operators, fused_operators}) {
+      for (const auto family : {attention_operators, fused_operators, streaming_operators}) {
         for (const OrtCustomOp* op : family(provider)) domain.Add(operators.emplace_back(op));
       }
     }

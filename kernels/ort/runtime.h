@@ -57,5 +57,6 @@ void set_result(OrtShapeInferContext* context, size_t index, ONNXTensorElementDa
 // These live as long as the library.
 std::vector<const OrtCustomOp*> attention_operators(Provider provider);
 std::vector<const OrtCustomOp*> fused_operators(Provider provider);
+std::vector<const OrtCustomOp*> streaming_operators(Provider provider);
 
 }  // namespace onnxfit::kernels

@@ -1,4 +1,5 @@
-add_executable(kernel_tests sample.cpp reference.cpp conformance.cpp problem_test.cpp cpu_test.cpp ort_test.cpp)
+add_executable(kernel_tests sample.cpp reference.cpp conformance.cpp problem_test.cpp cpu_test.cpp ort_test.cpp
+                            stream_test.cpp)
 target_link_libraries(kernel_tests PRIVATE onnxfit_attention_cpu onnx GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
 onnxfit_compile_as_tests(kernel_tests)
 set_source_files_properties(reference.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
@@ -27,7 +28,7 @@ set_source_files_properties(ort_test.cpp PROPERTIES COMPILE_DEFINITIONS ONNXFIT_
 
 if(ONNXFIT_SANITIZE)
   # Instrumented arithmetic is over ten times slower, so only the tests that vary the addresses are run.
-  set(selection TEST_FILTER "Problem.*:Ort.*:Ort/*NoQueries*:Cpu/*Random*AVX2:Cpu/*Lengths*AVX2:Cpu/*Random*NEON"
+  set(selection TEST_FILTER "Problem.*:MappedCopy.Leaves*:Ort.*:Ort/*NoQueries*:Cpu/*Random*AVX2:Cpu/*Lengths*AVX2:Cpu/*Random*NEON"
                 PROPERTIES ENVIRONMENT ONNXFIT_KERNEL_SAMPLES=8)
 endif()
 gtest_discover_tests(kernel_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 ${selection})

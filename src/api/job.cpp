@@ -95,7 +95,7 @@ Profile profile_for(const std::vector<fs::path>& models, Job job, bool has_sampl
 void stream_weights(Limits& limits) {
   if (const std::optional<std::string> reason = why_no_streaming(limits.target)) {
     throw InputError(
-        "the target '{}' cannot stream weights: {}; try --target tensorrt or ort-cpu, or `onnxfit split`",
+        "the target '{}' cannot stream weights: {}; try --target tensorrt or ort-cuda, or `onnxfit split`",
         limits.target.name, *reason);
   }
   if (!limits.has_budget()) throw InputError("--stream-weights needs a budget; add --memory SIZE");
@@ -171,6 +171,8 @@ void prepare_page(OutputFile* page, const Result& result) {
 
 InspectResult inspect_job(ModelFile source, const Job& job, const Arrays& inputs) {
   const auto page = open_page(source, job);
+  if (job.stream_weights && !source.files.empty())
+    source.model = read_model(source.files.front(), nullptr, OwnNodes::kStreaming);
   const Reading reading = read_job(job, source, inputs, ignore_progress);
   require_size(reading.limits);
   InspectResult result = run_inspect(source, reading.profile, reading.limits,

@@ -5,6 +5,7 @@
 
 #include "cost/families.h"
 #include "cost/replay.h"
+#include "ops/operator.h"
 
 namespace onnxfit {
 namespace {
@@ -16,6 +17,9 @@ constexpr std::array<std::array<double, 4>, 3> kEarlierShares = {
 // One long run meets as many cases as several short ones.
 constexpr size_t kManyBuffers = 12'000;
 constexpr int kGuessesOfLongRun = 3;
+
+// A session describes each of the kernel library's operators, on the host.
+constexpr int64_t kLibraryBytes = 34 << 20;
 
 int64_t sum(std::initializer_list<int64_t> sizes) {
   int64_t total = 0;
@@ -50,7 +54,7 @@ RuntimeUse with_weights(const Timeline& timeline, int64_t buffers, const Runtime
   // Each graph around a node keeps a description of it.
   const int64_t fixed = runtime.fixed_bytes(timeline.nodes + timeline.depths / 2, timeline.subgraphs);
   const Timeline::Weights& weights = timeline.weights;
-  const int64_t running = sum({fixed, weights.held, buffers, margin});
+  const int64_t running = sum({fixed, weights.held, weights.in_transit, buffers, margin});
   if (!runtime.repacks_weights) return {running, running};
 
   // While it loads, it holds a weight beside its packed copy, and all filters beside theirs. Those pass
@@ -100,7 +104,7 @@ Service service_of(const Model& model, const Domain& domain) {
   return {over_profile(domain),
           std::ranges::any_of(domain.input_symbols(), varies) ||
               std::ranges::any_of(domain.guarded_sizes(), varies),
-          model.avoids_memory_pattern};
+          model.avoids_memory_pattern, model.opset(kOnnxfitDomain) != 0};
 }
 
 int64_t unavoidable_bytes(const Graph& graph, const Target& target, const Measure& measure) {
@@ -109,8 +113,10 @@ int64_t unavoidable_bytes(const Graph& graph, const Target& target, const Measur
 }
 
 RuntimeUse runtime_use(const Graph& graph, const Target& target, const Service& service) {
-  const RuntimeModel& runtime = target.runtime;
+  RuntimeModel runtime = target.runtime;
   const bool is_on_device = runtime.arena == RuntimeModel::Arena::kReserved;
+  if (service.loads_kernels && runtime.arena == RuntimeModel::Arena::kTouched)
+    runtime.base_bytes = sum({runtime.base_bytes, kLibraryBytes});
   RuntimeUse worst;
   for (int guess = 0, guesses = is_on_device ? Guess::kCountOnDevice : Guess::kCount;
        guess < guesses && worst.with_external_data <= service.of_interest; ++guess) {

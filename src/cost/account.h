@@ -38,6 +38,7 @@ struct Service {
   Measure largest;  // of its requests
   bool sees_smaller_shapes = false;
   bool avoids_memory_pattern = false;
+  bool loads_kernels = false;
   int64_t of_interest = kUnbounded;  // counting may stop once it is past this many bytes
 };
 // Of all shapes in the profile.

@@ -3,12 +3,15 @@
 #include <algorithm>
 
 #include "ops/operator.h"
+#include "program/streamed.h"
 
 namespace onnxfit {
 namespace {
 
 // One weight is in use while the next one arrives.
 constexpr int64_t kWeightsInFlight = 2;
+// A device's page tables have 8 bytes for each 4 KiB of the host's memory that it can read.
+constexpr int64_t kBytesPerTableByte = 512;
 
 }  // namespace
 
@@ -16,10 +19,17 @@ bool streams_by_itself(const RuntimeModel& runtime) {
   return runtime.streams_weights && runtime.arena == RuntimeModel::Arena::kPlanned;
 }
 
-bool maps_weights(const RuntimeModel& runtime) { return runtime.streams_weights && runtime.repacks_weights; }
+bool leaves_weights_in_file(const RuntimeModel& runtime) {
+  return runtime.streams_weights && !streams_by_itself(runtime);
+}
 
-std::unordered_set<const Value*> mapped_weights(const Graph& graph, const RuntimeModel& runtime) {
-  if (!maps_weights(runtime)) return {};
+bool sends_weights(const RuntimeModel& runtime) {
+  return runtime.streams_weights && runtime.arena == RuntimeModel::Arena::kReserved;
+}
+
+Streamed streamed_weights(const Graph& graph, const RuntimeModel& runtime) {
+  if (!leaves_weights_in_file(runtime)) return {};
+  int64_t ring_bytes = 0;
   std::unordered_set<const Value*> mapped, copied, unforeseen;
   const auto is_unforeseen = [&](const Value* value) { return unforeseen.contains(value); };
   for (const Graph* one : all_graphs(graph)) {
@@ -32,7 +42,11 @@ std::unordered_set<const Value*> mapped_weights(const Graph& graph, const Runtim
         for (const Value* output : node->outputs) unforeseen.insert(output);
         unforeseen.erase(nullptr);
       }
-      const bool waits = has_trait(node, Operator::kReshapes) && is_unforeseen(node->input(1));
+      const bool is_ours = node->domain == kOnnxfitDomain && node->op == program::kStreamedName;
+      if (is_ours) ring_bytes = std::max(ring_bytes, node->get<int64_t>(program::kRingBytes));
+      const bool waits = sends_weights(runtime)
+                             ? is_ours
+                             : has_trait(node, Operator::kReshapes) && is_unforeseen(node->input(1));
       for (const Value* input : node->inputs) {
         if (input != nullptr && input->initializer)
           (waits && input == node->inputs[0] ? mapped : copied).insert(input);
@@ -43,13 +57,14 @@ std::unordered_set<const Value*> mapped_weights(const Graph& graph, const Runtim
     return copied.contains(weight) || !weight->initializer->bytes ||
            weight->initializer->bytes->size() < kLeastStreamedBytes;
   });
-  return mapped;
+  return {std::move(mapped), ring_bytes};
 }
 
-void leave_out_streamed(Timeline::Weights& weights, const std::unordered_set<const Value*>& mapped,
-                        const RuntimeModel& runtime) {
-  for (const Value* weight : mapped) weights.mapped += weight->initializer.value().bytes->size();
+void leave_out_streamed(Timeline::Weights& weights, const Streamed& streamed, const RuntimeModel& runtime) {
+  for (const Value* weight : streamed.weights) weights.mapped += weight->initializer.value().bytes->size();
   weights.stored -= weights.mapped;
+  if (sends_weights(runtime))
+    weights.in_transit = saturating_add(streamed.ring_bytes, weights.mapped / kBytesPerTableByte);
   if (!streams_by_itself(runtime)) return;
   int64_t held = saturating_mul(kWeightsInFlight, weights.largest);
   for (const int64_t bytes : weights.sizes)

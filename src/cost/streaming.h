@@ -8,14 +8,20 @@ namespace onnxfit {
 // Smaller weights are not worth it.
 inline constexpr int64_t kLeastStreamedBytes = 64 << 10;
 
-// TensorRT streams any model's weights. On a host, the model must keep the runtime from copying them.
+// TensorRT streams any model's weights. In ONNX Runtime the model must leave them in their data file: mapped
+// on a CPU, and sent by the kernel library to a device.
 bool streams_by_itself(const RuntimeModel& runtime);
-bool maps_weights(const RuntimeModel& runtime);
+bool leaves_weights_in_file(const RuntimeModel& runtime);
+bool sends_weights(const RuntimeModel& runtime);
 
-// Those that stay mapped from their file, since only Reshapes read them, to shapes that no runtime can
+struct Streamed {
+  std::unordered_set<const Value*> weights;
+  int64_t ring_bytes = 0;
+};
+
+// The weights that only the library's nodes read, or on a CPU only Reshapes to shapes that no runtime can
 // foresee.
-std::unordered_set<const Value*> mapped_weights(const Graph& graph, const RuntimeModel& runtime);
-void leave_out_streamed(Timeline::Weights& weights, const std::unordered_set<const Value*>& mapped,
-                        const RuntimeModel& runtime);
+Streamed streamed_weights(const Graph& graph, const RuntimeModel& runtime);
+void leave_out_streamed(Timeline::Weights& weights, const Streamed& streamed, const RuntimeModel& runtime);
 
 }  // namespace onnxfit

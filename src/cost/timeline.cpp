@@ -450,11 +450,12 @@ int64_t weight_bytes(const Graph& graph) {
 Timeline timeline_of(const Graph& graph, const Target& target, const Measure& measure, const Guess& guess) {
   Run run{target, measure, guess};
   run.outermost.insert(graph.initializers.begin(), graph.initializers.end());
-  const std::unordered_set<const Value*> mapped = run.held = mapped_weights(graph, target.runtime);
+  const Streamed streamed = streamed_weights(graph, target.runtime);
+  run.held = streamed.weights;
   Frame(run, graph, 0, Kind::kPlanned).walk(false);
   Timeline::Weights& weights = run.timeline.weights;
   weights.stored = weight_bytes(graph);
-  leave_out_streamed(weights, mapped, target.runtime);
+  leave_out_streamed(weights, streamed, target.runtime);
   if (!target.runtime.folds_constants) weights.held = std::max(weights.held, weights.stored);
   return std::move(run.timeline);
 }

@@ -34,11 +34,12 @@ struct Timeline {
     int64_t inner = 0;      // folded, or a subgraph's own
   };
   struct Weights {
-    int64_t stored = 0;   // in the file
-    int64_t held = 0;     // by the runtime while it runs, with the constants that it has folded
-    int64_t mapped = 0;   // streamed from a data file, and in no other figure
-    int64_t folded = 0;   // all that it computes while it loads
-    int64_t filters = 0;  // those that it repacks
+    int64_t stored = 0;      // in the file
+    int64_t held = 0;        // by the runtime while it runs, with the constants that it has folded
+    int64_t mapped = 0;      // streamed from a data file, and in no other figure
+    int64_t in_transit = 0;  // what a device takes outside its arena to stream those
+    int64_t folded = 0;      // all that it computes while it loads
+    int64_t filters = 0;     // those that it repacks
     Matrices of_main_graph, of_subgraphs;  // by where they are read
     int64_t largest = 0;
     std::vector<int64_t> sizes;  // of those that it holds

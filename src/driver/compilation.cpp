@@ -5,6 +5,7 @@
 #include "driver/inspect.h"
 #include "io/read.h"
 #include "ir/copy.h"
+#include "lower/attention.h"
 #include "rewrite/guard.h"
 #include "tile/rolled.h"
 
@@ -18,13 +19,16 @@ constexpr int64_t kLargeBytes = 1 << 29;
 // Copies of inputs may take this share of that peak.
 constexpr int64_t kCopiesShare = 8;
 
-// Under a budget, at an opset whose Loops carry sequences, if its operators have a form there.
+// At an opset whose Loops carry sequences under a budget, and that can spell the kernels' fallbacks, if its
+// operators have a form there.
 Model working_copy(const Model& original, const FitSettings& settings, const Variant& variant) {
   Model copy = copy_of(original);
   const Target& target = settings.limits.target;
-  if (!variant.saves_memory || !settings.limits.has_budget() || !target.has_loops(kOpsetOfSequences) ||
-      !(target.sequences || target.runtime.memory_pattern) || copy.opset() >= kOpsetOfSequences)
-    return copy;
+  const bool wants_sequences = variant.saves_memory && settings.limits.has_budget() &&
+                               target.has_loops(kOpsetOfSequences) &&
+                               (target.sequences || target.runtime.memory_pattern);
+  const int opset = wants_sequences ? kOpsetOfSequences : settings.kernels ? kOpsetOfFallback : 0;
+  if (copy.opset() >= opset) return copy;
   // An upgrade keeps an operator along the last axis as it is only where the file states the rank.
   for (const Graph* graph : all_graphs(copy.graph())) {
     for (const Node* node : graph->nodes) {
@@ -34,7 +38,7 @@ Model working_copy(const Model& original, const FitSettings& settings, const Var
     }
   }
   try {
-    return upgraded(copy, kOpsetOfSequences);
+    return upgraded(copy, opset);
   } catch (const std::runtime_error&) {
     return copy_of(original);
   }
@@ -53,6 +57,7 @@ Compilation::Compilation(const Model& original, const FitSettings& settings, con
       rules{model, settings.limits, settings.exact_only, {}, variant.shards_from, settings.longest_stage} {
   pin_declared_values(model, domain);
   const int64_t bytes = memory_use(model.graph(), over_profile(domain)).peak_live_bytes;
+  original_bytes = bytes;
   namesakes = find_namesakes(model.graph(), domain, bytes / kCopiesShare);
   large_bytes_ = settings.limits.has_budget() ? bytes / kLargeShare : kLargeBytes;
   rules.limits.least_memory = settings.limits.has_budget();

@@ -51,6 +51,8 @@ class Compilation {
   bool is_converted = false;                        // to 16 bits
   bool has_spent_time = false;                      // where the element limit did not ask for it
 
+  int64_t original_bytes;  // alive at its peak
+
   Rules rules;
   std::unique_ptr<Planner> planner;
   Goal goal;            // of the route that is emitted

@@ -69,7 +69,7 @@ std::optional<Price> Draft::price(const Goal& goal, int64_t most_bytes) {
   Compilation& compilation = finish(goal);
   const Limits& limits = compilation.settings.limits;
   // The facts that emission gave are quick to add up, but only what a reader of the file can infer counts.
-  const bool has_hope = limits.has_budget() && !maps_weights(limits.target.runtime);
+  const bool has_hope = limits.has_budget() && !leaves_weights_in_file(limits.target.runtime);
   const int64_t hoped = has_hope ? hoped_bytes(compilation.model, compilation.domain, limits.target) : 0;
   too_dear_.emplace_back(goal, hoped);
   if (hoped > most_bytes) return std::nullopt;

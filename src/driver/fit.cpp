@@ -113,7 +113,7 @@ class Fitter {
     }
     model_.avoids_memory_pattern = packing.shield;
     fitted_.needs_external_data =
-        packing.external_data || packing.shield || maps_weights(limits_.target.runtime);
+        packing.external_data || packing.shield || leaves_weights_in_file(limits_.target.runtime);
     if (packing.shield && !was_shielded_)
       fitted_.rewrites.push_back(
           {"shield", "put the graph in an If, for which the runtime takes no second block"});

@@ -68,7 +68,8 @@ void add_routes(Draft& draft, std::vector<Offer>& all) {
   const Timeline::Weights weights =
       timeline_of(compilation.model.graph(), limits.target, over_profile(compilation.domain)).weights;
   // Folded constants may turn into tiles.
-  auto fixed = static_cast<double>(maps_weights(runtime) ? 0 : std::min(weights.stored, weights.held));
+  auto fixed =
+      static_cast<double>(leaves_weights_in_file(runtime) ? 0 : std::min(weights.stored, weights.held));
   for (const Value* input : compilation.model.graph().inputs)
     fixed += input->initializer ? 0 : planner.ledger().size(input).bytes;
   // A memory pattern that nothing avoids holds the tensors once more.

@@ -36,6 +36,9 @@ namespace {
 constexpr int kMaxNarrowings = 3;
 // A fallback's float32 scores take at most this share of the plan's bound.
 constexpr double kFallbackShare = 0.25;
+// Without a budget, this part of the original's peak, since a fallback holds several copies.
+constexpr int64_t kHarmlessShare = 8;
+constexpr int64_t kFewScores = 1 << 24;
 
 const Target& target_of(const Compilation& compilation) { return compilation.settings.limits.target; }
 
@@ -222,9 +225,10 @@ void transposes(Compilation& compilation) {
 
 int64_t max_scores(const Compilation& compilation) {
   const Limits& limits = compilation.settings.limits;
-  const int64_t elements = limits.has_budget()
-                               ? whole_number(compilation.emitted.bytes * kFallbackShare / sizeof(float))
-                               : kUnbounded;
+  const int64_t elements =
+      limits.has_budget()
+          ? whole_number(compilation.emitted.bytes * kFallbackShare / sizeof(float))
+          : std::max(compilation.original_bytes / kHarmlessShare / int64_t{sizeof(float)}, kFewScores);
   return std::min(limits.element_limit(""), elements);
 }
 

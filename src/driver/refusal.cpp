@@ -70,9 +70,10 @@ DoesNotFit refusal(const Model& original, const FitSettings& settings, Offers& o
   const int64_t budget = settings.limits.memory.value_or(0);
   const Target& target = settings.limits.target;
   const int64_t weights = target.runtime.streams_weights ? 0 : weight_bytes(compilation.model.graph());
-  const std::string elsewhere =
-      fmt::format("{}`onnxfit split` spreads them over several devices",
-                  why_no_streaming(target) ? "" : "--stream-weights leaves them outside the budget, and ");
+  const std::string streaming = fmt::format("--stream-weights {}leaves them outside the budget, and ",
+                                            streams_by_kernels(target) ? "with --kernels " : "");
+  const std::string elsewhere = fmt::format("{}`onnxfit split` spreads them over several devices",
+                                            why_no_streaming(target) ? "" : streaming);
   if (weights >= budget) {
     return with_advice(
         fmt::format("the weights alone take {}, and the budget is {}; --fp16 would halve them, {}",

@@ -8,6 +8,7 @@
 #include "io/foreign_file.h"
 #include "io/normalize.h"
 #include "io/wire.h"
+#include "program/streamed.h"
 
 namespace onnxfit {
 namespace {
@@ -57,28 +58,22 @@ std::shared_ptr<const Bytes> open_data(const fs::path& path) {
   return file;
 }
 
-Model read_file(const fs::path& path, std::vector<fs::path>* files, bool for_kernels) {
-  if (path.empty()) throw InputError("the model's path is empty");
-  const fs::path absolute = fs::absolute(path);  // weights are read later, perhaps from another directory
-  if (files != nullptr) files->push_back(absolute);
-  const auto locate = [&](const std::string& location) {
-    const fs::path data = data_path(absolute, location);
-    if (files != nullptr) files->push_back(data);
-    return open_data(data);
+void drop_fallbacks(onnx::ModelProto& proto, OwnNodes kept) {
+  const auto is_dropped = [&](const auto& function) {
+    return function.domain() == "ai.onnxfit" &&
+           (kept == OwnNodes::kAll ||
+            (kept == OwnNodes::kStreaming && function.name() == program::kStreamedName));
   };
-  return read_model(std::make_shared<FileBytes>(absolute), path.string(), locate, for_kernels);
+  auto& functions = *proto.mutable_functions();
+  functions.erase(std::remove_if(functions.begin(), functions.end(), is_dropped), functions.end());
 }
 
 }  // namespace
 
 Model read_model(const std::shared_ptr<const Bytes>& file, const std::string& name, const LocateData& locate,
-                 bool for_kernels) {
+                 OwnNodes kept) {
   onnx::ModelProto proto = read_skeleton(*file, name);
-  auto& functions = *proto.mutable_functions();
-  const auto is_fallback = [&](const auto& function) {
-    return for_kernels && function.domain() == "ai.onnxfit";
-  };
-  functions.erase(std::remove_if(functions.begin(), functions.end(), is_fallback), functions.end());
+  drop_fallbacks(proto, kept);
   std::map<std::string, std::shared_ptr<const Bytes>> opened = {{std::string(kOwnFile), file}};
   try {
     normalize(proto);
@@ -104,13 +99,22 @@ Model upgraded(const Model& model, int opset) {
                           weights.push_back(bytes);
                           return ExternalPlace{std::to_string(weights.size() - 1)};
                         }).flattened());
+  drop_fallbacks(proto, OwnNodes::kStreaming);
   normalize(proto, opset);
   return decode_model(proto, [&](const std::string& location) { return weights.at(std::stoul(location)); });
 }
 
-Model read_model(const fs::path& path, std::vector<fs::path>* files) { return read_file(path, files, false); }
-
-Model read_model_for_kernels(const fs::path& path) { return read_file(path, nullptr, true); }
+Model read_model(const fs::path& path, std::vector<fs::path>* files, OwnNodes kept) {
+  if (path.empty()) throw InputError("the model's path is empty");
+  const fs::path absolute = fs::absolute(path);  // weights are read later, perhaps from another directory
+  if (files != nullptr) files->push_back(absolute);
+  const auto locate = [&](const std::string& location) {
+    const fs::path data = data_path(absolute, location);
+    if (files != nullptr) files->push_back(data);
+    return open_data(data);
+  };
+  return read_model(std::make_shared<FileBytes>(absolute), path.string(), locate, kept);
+}
 
 Model parse_model(const std::shared_ptr<const Bytes>& serialized) {
   return read_model(serialized, "model", [](const std::string& location) -> std::shared_ptr<const Bytes> {

@@ -14,11 +14,16 @@
 
 namespace onnxfit {
 
-// `files`, if given, receives the path of the model and of each of its data files.
-Model read_model(const std::filesystem::path& path, std::vector<std::filesystem::path>* files = nullptr);
+// Which of onnxfit's own nodes stay. The others give way to their fallbacks.
+enum class OwnNodes {
+  kNone,
+  kStreaming,  // as memory is counted: only the node says that a weight is streamed
+  kAll,        // as a runtime with the kernel library sees the model
+};
 
-// As a runtime with onnxfit's kernels sees it: their nodes stay, and their fallbacks are dropped.
-Model read_model_for_kernels(const std::filesystem::path& path);
+// `files`, if given, receives the path of the model and of each of its data files.
+Model read_model(const std::filesystem::path& path, std::vector<std::filesystem::path>* files = nullptr,
+                 OwnNodes kept = OwnNodes::kNone);
 
 // A serialised model that has no external data.
 Model parse_model(const std::shared_ptr<const Bytes>& serialized);
@@ -26,12 +31,12 @@ inline Model parse_model(std::string serialized) {
   return parse_model(bytes_in_memory(std::move(serialized)));
 }
 
-// The model at a later opset. It shares the weights, and has no facts.
+// The model at a later opset. It shares the weights, has no facts, and keeps the nodes that stream.
 Model upgraded(const Model& model, int opset);
 
 // The general form. `locate` opens the file that an external tensor's `location` names.
 Model read_model(const std::shared_ptr<const Bytes>& file, const std::string& name,
                  const std::function<std::shared_ptr<const Bytes>(const std::string& location)>& locate,
-                 bool for_kernels = false);
+                 OwnNodes kept = OwnNodes::kNone);
 
 }  // namespace onnxfit

@@ -186,7 +186,7 @@ Model StagedModel::read_back() {
     return std::make_shared<FileBytes>(is_new ? data_->staged_path()
                                               : model_.path().parent_path() / location);
   };
-  return read_model(bytes(), model_.path().string(), locate);
+  return read_model(bytes(), model_.path().string(), locate, OwnNodes::kStreaming);
 }
 
 void StagedModel::commit() {

@@ -16,7 +16,6 @@ namespace {
 
 using Form = FusedAttention::Form;
 
-constexpr int kOpsetOfFallback = 12;
 // Added to any float32 score, this gives the same as putting it in its place.
 constexpr double kReplacing = -1e30;
 

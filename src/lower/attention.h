@@ -8,6 +8,9 @@
 
 namespace onnxfit {
 
+// The oldest in which the fallback of onnxfit's attention can be spelled.
+inline constexpr int kOpsetOfFallback = 12;
+
 // What onnxfit's own kernels take.
 FusedAttention own_attention();
 

@@ -1,8 +1,9 @@
-// onnxfit's fused nodes, as they are read where the kernel library will run them.
+// onnxfit's fused and streaming nodes, as they are read where the kernel library will run them.
 #include <stdexcept>
 
 #include "ops/operator.h"
 #include "program/program.h"
+#include "program/streamed.h"
 
 namespace onnxfit {
 namespace {
@@ -56,6 +57,8 @@ void infer_fused(Infer& infer) {
 
 void register_fused(Registry& registry) {
   registry.add({std::string(program::kName) + "(N->N) program"}, {infer_fused}, kOnnxfitDomain);
+  registry.add({fmt::format("{}(2) {}", program::kStreamedName, program::kRingBytes)}, {infer_same_shape},
+               kOnnxfitDomain);
 }
 
 }  // namespace onnxfit

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cost/streaming.h"
 #include "io/onnx_checker.h"
 #include "pipeline/advice.h"
 #include "support/units.h"
@@ -39,6 +40,12 @@ void check_options(const FitOptions& options, const Target& target) {
   if (options.attention_operator && target.attention_on_request.empty()) {
     throw InputError("the target '{}' has no use for --attention-operator; try --target tensorrt",
                      target.name);
+  }
+  if (sends_weights(target.runtime) && !options.kernels) {
+    throw InputError(
+        "the target '{}' streams weights through onnxfit's kernel library; add --kernels, or try `onnxfit "
+        "split`",
+        target.name);
   }
   if (options.kernels && target.tensorrt && !target.tensorrt->local_functions) {
     throw InputError("--kernels needs TensorRT 10 or later, not the target '{}'; drop the flag", target.name);

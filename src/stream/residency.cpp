@@ -78,12 +78,13 @@ std::vector<StreamableWeight> streamable_weights(Model& model, Domain& domain, c
   return all;
 }
 
-Residency choose_residency(const std::vector<StreamableWeight>& weights, int64_t most_bytes) {
+Residency choose_residency(const std::vector<StreamableWeight>& weights, int64_t most_bytes,
+                           Keeping keeping) {
   std::vector<size_t> order(weights.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](size_t i) {
-    return std::pair(-std::round(std::log2(weights[i].seconds / static_cast<double>(weights[i].bytes))),
-                     spread(i));
+    const double work = std::round(std::log2(weights[i].seconds / static_cast<double>(weights[i].bytes)));
+    return std::pair(keeping == Keeping::kBusiest ? -work : work, spread(i));
   });
   std::vector<bool> stays(weights.size());
   for (const size_t i : order) {

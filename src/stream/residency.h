@@ -23,9 +23,13 @@ struct Residency {
 // quantised operators are left out, since runtimes have fast kernels only for constant ones. Needs the facts.
 std::vector<StreamableWeight> streamable_weights(Model& model, Domain& domain, const Limits& limits);
 
-// At most `most_bytes` bytes stay: those with most work for each byte, and of like ones an even spread. A
-// larger limit only adds to them.
-Residency choose_residency(const std::vector<StreamableWeight>& weights, int64_t most_bytes);
+// Which weights are best kept: a CPU repacks resident ones, which speeds up their work, and a device would
+// wait for those whose work is too short to hide a copy.
+enum class Keeping { kBusiest, kIdlest };
+
+// At most `most_bytes` stay: by their work for each byte, and of like ones an even spread. A larger limit
+// only adds to them.
+Residency choose_residency(const std::vector<StreamableWeight>& weights, int64_t most_bytes, Keeping keeping);
 
 int64_t total_bytes(const std::vector<StreamableWeight>& weights);
 

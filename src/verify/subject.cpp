@@ -18,7 +18,7 @@ namespace onnxfit {
 namespace {
 
 Model read_file(const std::filesystem::path& path) {
-  return kernels_library() ? read_model_for_kernels(path) : read_model(path);
+  return read_model(path, nullptr, kernels_library() ? OwnNodes::kAll : OwnNodes::kNone);
 }
 
 // Before any operator is spelled out, since a fused kernel rounds only its results.

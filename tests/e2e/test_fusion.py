@@ -10,7 +10,7 @@ import onnx
 import onnxruntime
 import pytest
 from fusible_graphs import Blocks, add_attention, add_region
-from graphs import ROOT, example
+from graphs import ROOT
 from onnx.reference import ReferenceEvaluator
 
 SEEDS = range(*map(int, os.environ.get("ONNXFIT_FUSION_SEEDS", "0:4").split(":")))
@@ -61,17 +61,6 @@ def run_fallbacks(path, feeds, dtype):
 def relative_error(got, want):
     assert got.shape == want.shape
     return np.linalg.norm(got.astype(float) - want) / np.linalg.norm(want)
-
-
-@pytest.fixture(scope="session", params=["cpu", "cuda"])
-def provider(request, cli):
-    if request.param == "cuda":
-        probe = cli(
-            "bench", example("netvlad"), "--shapes=x:1x512x32x32", "--provider", "cuda", "--runs", 1, status=None
-        )
-        if probe.returncode != 0:
-            pytest.skip("needs a CUDA card, and ONNX Runtime's provider for it")
-    return request.param
 
 
 def assert_agrees(cli, fitted, family, seed, provider):

@@ -1,4 +1,4 @@
-"""`--stream-weights`, against the anonymous memory of a default session."""
+"""`--stream-weights`, against the memory of a default session."""
 
 import json
 import subprocess
@@ -59,6 +59,64 @@ def test_a_default_session_keeps_a_budget_below_the_weights(cli, tmp_path, name)
     assert not cli.json("inspect", model, *limits, "--stream-weights", status=1)["fits"]
 
 
+def benched(cli, fitted, original, feeds, provider):
+    inputs, expected = fitted.with_name("inputs.npz"), fitted.with_name("expected.npz")
+    np.savez(inputs, **feeds)
+    np.savez(expected, *run(original, feeds))
+    flags = "--inputs", inputs, "--expect", expected, "--runs", 3, "--provider", provider
+    return cli.json("bench", fitted, *flags)["models"][0]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_with_kernels_the_budget_holds_the_pages_of_the_file_too(cli, tmp_path, name):
+    g, fitted = Graph(), tmp_path / "fitted.onnx"
+    y, feeds, shapes = MODELS[name](g)
+    model = g.save(tmp_path / "m.onnx", y)
+    limits = shapes, "--target=ort-cpu", "--memory=64MiB", "--stream-weights"
+    report = cli.json("fit", model, "-o", fitted, *limits, "--kernels")
+    row = benched(cli, fitted, model, feeds, "cpu")
+    assert 8 * MIB < row["peak_bytes"] <= report["runtime_bytes"] <= 64 * MIB < report["before"]["runtime_bytes"]
+    assert row["error"] < (2e-3 if name == "fp16" else 2e-5)
+    np.testing.assert_allclose(run(fitted, feeds)[0], run(model, feeds)[0], atol=2e-3 if name == "fp16" else 2e-5)
+    assert cli.json("inspect", fitted, *limits)["runtime_bytes"] == report["runtime_bytes"]
+
+
+def wide_layers(g):
+    """Under the limit on elements, each pair of products is a Loop of many tiles."""
+    x = g.input("x", ["rows", 256])
+    for seed in range(4):
+        x = g.Add(x, g.MatMul(g.Tanh(g.MatMul(x, matrix(seed, 256, 8192))), matrix(seed, 8192, 256)))
+        x = g.Softmax(x, axis=0)
+    return x, rows(700), "--dim=rows=1:30000"
+
+
+def branches(g):
+    x, bodies = g.input("x", ["rows", 1024]), []
+    for branch in ("then", "else"):
+        body, y = Graph(branch), x
+        for seed in range(12):
+            y = body.Tanh(body.MatMul(y, g.constant(matrix([seed, len(bodies)], 1024, 1024))))
+        bodies.append(onnx.helper.make_graph(body.nodes, branch, [], [onnx.ValueInfoProto(name=y)]))
+    y = g.If(g.Greater(g.ReduceSum(x, keepdims=0), 0.0), then_branch=bodies[0], else_branch=bodies[1])
+    return g.Reshape(y, g.Shape(x)), rows(64, width=1024), "--dim=rows=1:64"
+
+
+@pytest.mark.parametrize("name", [*MODELS, "wide_layers", "branches"])
+def test_the_library_sends_weights_to_a_card(cli, tmp_path, provider, name):
+    g, fitted = Graph(), tmp_path / "fitted.onnx"
+    y, feeds, shapes = (MODELS | {"wide_layers": wide_layers, "branches": branches})[name](g)
+    model = g.save(tmp_path / "m.onnx", y)
+    if provider == "cpu":  # which interprets products
+        feeds = {key: x[:2] for key, x in feeds.items()}
+    limits = shapes, "--target=ort-cuda", "--memory=min", "--stream-weights"
+    report = cli.json("fit", model, "-o", fitted, *limits, "--kernels")
+    assert "stream" in [rewrite["kind"] for rewrite in report["rewrites"]]
+    row = benched(cli, fitted, model, feeds, provider)
+    assert row["error"] < (5e-3 if name == "fp16" or provider == "cuda" else 2e-5)
+    if provider == "cuda" and name != "wide_layers":
+        assert row["used_bytes"] < report["weight_bytes"] / 2
+
+
 def test_more_weights_stay_as_the_budget_grows(cli, tmp_path):
     model, fitted = chain(tmp_path / "m.onnx", layers=16, width=512), tmp_path / "fitted.onnx"
     streamed = []
@@ -109,7 +167,8 @@ def test_tensorrt_gets_what_the_activations_leave(cli, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--memory=1GiB", "--target=ort-cuda"], "cannot stream weights"),
+        (["--memory=1GiB", "--target=ort-cuda"], "add --kernels"),
+        (["--memory=1GiB", "--target=ort-tensorrt"], "cannot stream weights"),
         (["--memory=1GiB", "--target=tensorrt-8.6"], "TensorRT 10"),
         ([], "needs a budget"),
     ],
