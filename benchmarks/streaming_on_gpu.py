@@ -29,9 +29,11 @@ OFFLOADING = {
 
 def build(size: Size) -> modern.Built:
     torch.manual_seed(0)
+    torch.set_default_dtype(torch.float16)
     with torch.device("cuda"):
         model, inputs = modern.flux(False, size[:2], size[2])
-    return model.eval().requires_grad_(False).half(), {name: x.half() for name, x in inputs.items()}
+    torch.set_default_dtype(torch.float32)
+    return model.eval().requires_grad_(False), {name: x.half() for name, x in inputs.items()}
 
 
 def export(size: Size, folder: Path) -> Row:

@@ -51,7 +51,7 @@ def flux(tiny: bool, layers: tuple[int, int] = (1, 2), side: int = 128) -> Built
         "encoder_hidden_states": torch.randn(1, text, 4096),
         "pooled_projections": torch.randn(1, 768),
         "timestep": torch.tensor([0.5]),
-        "img_ids": torch.cartesian_prod(torch.zeros(1), torch.arange(side).float(), torch.arange(side).float()),
+        "img_ids": torch.cartesian_prod(torch.arange(1), torch.arange(side), torch.arange(side)).float(),
         "txt_ids": torch.zeros(text, 3),
     }
     return called(model, inputs)

@@ -8,9 +8,9 @@
 namespace onnxfit {
 namespace {
 
-// A Loop's weights go to a device once, before it starts, if they take at most this. Else each trip sends
-// them.
-constexpr int64_t kMostBytesBeforeLoop = 512 << 20;
+// A weight stays on a device for its next reader, or for all trips of a Loop, while at most this much
+// arrives. So tiles do not each send it again.
+constexpr int64_t kReuseBytes = 512 << 20;
 
 // Without the library, the weight is an ordinary one.
 void add_fallback(Model& model) {
@@ -30,6 +30,7 @@ class LateReads {
   }
 
   void emit(Builder& build) {
+    arrivals_.clear();
     for (Node* node : build.original()) {
       if (!constants_.computes(*node)) serve(*node, build);
       build.keep(node);
@@ -74,7 +75,7 @@ class LateReads {
     const Values all = streamed_among(values_read(node));
     int64_t bytes = 0;
     for (const Value* value : all) bytes += streamed_bytes(value);
-    return bytes <= kMostBytesBeforeLoop ? all : streamed_among(node.inputs);
+    return bytes <= kReuseBytes ? all : streamed_among(node.inputs);
   }
 
   void serve(Node& node, Builder& build) {
@@ -97,18 +98,38 @@ class LateReads {
       return build.clone(*value->producer, operands, {value->shape()}).front();
     }
     build.set_prefix(value->name + "/streamed");
-    if (!is_on_device()) value = build.after(value, awaited);
+    if (is_on_device()) return on_device(value, awaited, build);
+    Value* view = build.after(value, awaited);
     // ONNX Runtime would run a lone float16 node in float32, and widen its weight as it loads.
-    if (!is_on_device() && value->type() == DataType::kFloat16) value = build.after(value, awaited);
-    if (!delivery_.uses_kernels) return value;
-    return build.multiple(program::kStreamedName, {value, awaited},
+    if (value->type() == DataType::kFloat16) view = build.after(view, awaited);
+    return delivery_.uses_kernels ? copied(view, awaited, build) : view;
+  }
+
+  Value* on_device(Value* weight, Value* awaited, Builder& build) {
+    Arrival& arrival = arrivals_[weight];
+    if (arrival.copy == nullptr || sent_bytes_ - arrival.sent_before > kReuseBytes) {
+      arrival = {copied(weight, awaited, build), sent_bytes_};
+      sent_bytes_ += bytes_.at(weight);
+    }
+    return arrival.copy;
+  }
+
+  Value* copied(Value* weight, Value* awaited, Builder& build) const {
+    return build.multiple(program::kStreamedName, {weight, awaited},
                           {{program::kRingBytes, delivery_.ring_bytes}}, 1, kOnnxfitDomain)[0];
   }
+
+  struct Arrival {
+    Value* copy = nullptr;
+    int64_t sent_before = 0;
+  };
 
   Constants constants_;
   Delivery delivery_;
   std::unordered_map<const Value*, int64_t> bytes_;  // of each streamed weight
   std::unordered_map<const Node*, size_t> places_;
+  std::unordered_map<const Value*, Arrival> arrivals_;  // in the present graph
+  int64_t sent_bytes_ = 0;
 };
 
 }  // namespace

@@ -82,7 +82,7 @@ def test_with_kernels_the_budget_holds_the_pages_of_the_file_too(cli, tmp_path, 
 
 
 def wide_layers(g):
-    """Under the limit on elements, each pair of products is a Loop of many tiles."""
+    """Its products are cut into Loops of many tiles."""
     x = g.input("x", ["rows", 256])
     for seed in range(4):
         x = g.Add(x, g.MatMul(g.Tanh(g.MatMul(x, matrix(seed, 256, 8192))), matrix(seed, 8192, 256)))
@@ -103,11 +103,12 @@ def branches(g):
 
 @pytest.mark.parametrize("name", [*MODELS, "wide_layers", "branches"])
 def test_the_library_sends_weights_to_a_card(cli, tmp_path, provider, name):
+    if provider == "cpu" and name not in ("fp16", "branches"):
+        pytest.skip("a CPU interprets the generated kernels, which takes long")
     g, fitted = Graph(), tmp_path / "fitted.onnx"
     y, feeds, shapes = (MODELS | {"wide_layers": wide_layers, "branches": branches})[name](g)
     model = g.save(tmp_path / "m.onnx", y)
-    if provider == "cpu":  # which interprets products
-        feeds = {key: x[:2] for key, x in feeds.items()}
+    feeds = feeds if provider == "cuda" else {"x": feeds["x"][:2]}
     limits = shapes, "--target=ort-cuda", "--memory=min", "--stream-weights"
     report = cli.json("fit", model, "-o", fitted, *limits, "--kernels")
     assert "stream" in [rewrite["kind"] for rewrite in report["rewrites"]]
