@@ -1,10 +1,9 @@
 #include "ir/data_type.h"
 
-#include <algorithm>
 #include <array>
-#include <cmath>
 #include <limits>
 
+#include "ir/float_bits.h"
 #include "support/arithmetic.h"
 
 namespace onnxfit {
@@ -27,13 +26,6 @@ constexpr std::array<Traits, 27> kTraits = {{
 const Traits& traits(DataType type) {
   const auto index = static_cast<size_t>(type);
   return kTraits[index < kTraits.size() ? index : 0];
-}
-
-double round_to_format(double value, int precision, int least_exponent, double largest) {
-  if (!std::isfinite(value) || value == 0) return value;
-  const int unit = std::max(std::ilogb(value), least_exponent) - (precision - 1);
-  const double rounded = std::ldexp(std::nearbyint(std::ldexp(value, -unit)), unit);
-  return std::abs(rounded) > largest ? std::copysign(INFINITY, value) : rounded;
 }
 
 }  // namespace
@@ -65,16 +57,7 @@ double largest_finite(DataType type) {
 }
 
 double round_to(DataType type, double value) {
-  switch (type) {
-    case DataType::kFloat16:
-      return round_to_format(value, 11, -14, largest_finite(type));
-    case DataType::kBfloat16:
-      return round_to_format(value, 8, -126, largest_finite(type));
-    case DataType::kFloat:
-      return round_to_format(value, 24, -126, largest_finite(type));
-    default:
-      return value;
-  }
+  return is_floating(type) ? from_bits(type, to_bits(type, value)) : value;
 }
 
 }  // namespace onnxfit

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <cstring>
 
+#include "ir/float_bits.h"
 #include "support/arithmetic.h"
 
 namespace onnxfit {
@@ -23,35 +23,6 @@ class BytesInMemory final : public Bytes {
  private:
   std::string bytes_;
 };
-
-uint64_t encode_half(double rounded) {
-  const uint64_t sign = std::signbit(rounded) ? 0x8000 : 0;
-  if (!std::isfinite(rounded)) return sign | (std::isnan(rounded) ? 0x7e00 : 0x7c00);
-  const int exponent = std::max(std::ilogb(rounded), -14);
-  return sign |
-         (((exponent + 14) << 10) + static_cast<uint64_t>(std::ldexp(std::abs(rounded), 10 - exponent)));
-}
-
-double decode_half(uint64_t bits) {
-  const int exponent = static_cast<int>(bits >> 10 & 31);
-  const auto fraction = static_cast<double>(bits & 1023);
-  double magnitude = std::ldexp(fraction + (exponent > 0 ? 1024 : 0), std::max(exponent, 1) - 25);
-  if (exponent == 31) magnitude = fraction == 0 ? INFINITY : NAN;
-  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
-}
-
-uint64_t encode(DataType type, double value) {
-  value = round_to(type, value);
-  if (type == DataType::kDouble) return std::bit_cast<uint64_t>(value);
-  if (type == DataType::kFloat16) return encode_half(value);
-  return std::bit_cast<uint32_t>(static_cast<float>(value)) >> (32 - bit_width(type));
-}
-
-double decode(DataType type, uint64_t bits) {
-  if (type == DataType::kDouble) return std::bit_cast<double>(bits);
-  if (type == DataType::kFloat16) return decode_half(bits);
-  return std::bit_cast<float>(static_cast<uint32_t>(bits << (32 - bit_width(type))));
-}
 
 template <typename Number, typename Encode>
 Tensor pack(DataType type, std::vector<int64_t> dims, std::span<const Number> values, Encode encoded) {
@@ -89,7 +60,7 @@ Tensor Tensor::of_integers(DataType type, std::vector<int64_t> dims, std::span<c
 }
 
 Tensor Tensor::of_reals(DataType type, std::vector<int64_t> dims, std::span<const double> values) {
-  return pack(type, std::move(dims), values, [&](double value) { return encode(type, value); });
+  return pack(type, std::move(dims), values, [&](double value) { return to_bits(type, value); });
 }
 
 int64_t Tensor::elements() const {
@@ -107,7 +78,7 @@ std::optional<std::vector<int64_t>> Tensor::integers() const {
 
 std::optional<std::vector<double>> Tensor::reals() const {
   if (!bytes || !is_floating(type)) return std::nullopt;
-  return unpack(*this, [&](uint64_t bits) { return decode(type, bits); });
+  return unpack(*this, [&](uint64_t bits) { return from_bits(type, bits); });
 }
 
 }  // namespace onnxfit

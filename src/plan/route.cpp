@@ -40,7 +40,7 @@ RewriteRecord describe(std::span<const Pass> passes, Ledger& ledger, const Plan&
   record.tensor = largest->value->name;
   record.elements_before = whole_number(ledger.size(largest->value).elements);
   record.description = fmt::format(
-      "cut {} nodes along {}", nodes.size(),
+      "cut {} node{} along {}", nodes.size(), nodes.size() == 1 ? "" : "s",
       largest->cut.extent.constant() ? fmt::format("axis {}", largest->cut.axis) : largest->cut.extent.str());
   if (passes.size() > 1) record.description += fmt::format(" in {} passes", passes.size());
   if (has_halo) record.description += ", with a halo";

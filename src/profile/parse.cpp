@@ -202,17 +202,6 @@ Profile parse_profile(const ProfileText& text) {
   return profile;
 }
 
-InputShapes parse_shapes(std::string_view text) {
-  InputShapes shapes;
-  for (const auto& [name, dims] : read_entries(text)) {
-    if (const auto [entry, added] = shapes.try_emplace(name, dims); !added) {
-      throw InputError("'{}' is given both as {} and as {}; give one shape", name, format_dims(entry->second),
-                       format_dims(dims));
-    }
-  }
-  return shapes;
-}
-
 std::string format_shapes(const InputShapes& shapes) {
   std::vector<std::string> entries;
   for (const auto& [name, dims] : shapes) entries.push_back(name + ":" + format_dims(dims));

@@ -18,8 +18,6 @@ struct ProfileText {
 // Fills in what is missing as trtexec does, and covers every profile that was given.
 Profile parse_profile(const ProfileText& text);
 
-// One list, in which no name may come twice.
-InputShapes parse_shapes(std::string_view text);
 std::string format_shapes(const InputShapes& shapes);  // as trtexec reads them
 
 int64_t parse_bytes(std::string_view text);  // "8GiB", "8G", "1.5 GB": all units are powers of 1024

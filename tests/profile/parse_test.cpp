@@ -10,15 +10,17 @@ namespace {
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
+InputShapes shapes_in(const std::string& list) { return parse_profile({.shapes = {list}}).max; }
+
 TEST(Shapes, EverySpellingGivesTheSameShapes) {
   const InputShapes expected = {{"in:0", {1, 3}}, {"a/b c", {7}}, {"t", {}}};
   for (const char* text :
        {"in:0:1x3,a/b c:7,t:scalar", "'in:0':1x3,'a/b c':7,t:scalar", "\"in:0:1x3,a/b c:7,t:scalar\"",
         "\\'in:0\\':1X3, a/b c: 7,t:scalar,\r\n", "in:0:[1,3] a/b c:[7] t:[]", "in:0:[1, 3],a/b c:[7,] t:[]",
         "\ufeff‘in:0’:1×3,\u00a0“a/b c”:7,t:scalar"}) {
-    EXPECT_EQ(parse_shapes(text), expected) << text;
+    EXPECT_EQ(shapes_in(text), expected) << text;
   }
-  EXPECT_EQ(parse_shapes(format_shapes(expected)), expected);
+  EXPECT_EQ(shapes_in(format_shapes(expected)), expected);
 }
 
 TEST(Shapes, NamesTheEntryThatCannotBeRead) {
@@ -32,10 +34,9 @@ TEST(Shapes, NamesTheEntryThatCannotBeRead) {
                                                         {"a:1.5", "'a:1.5'"},
                                                         {"a:-1x3", "negative"},
                                                         {"*a*:1", "only one"},
-                                                        {"a:99999999999999999999", "overflows"},
-                                                        {"a:1,a:2", "both as 1 and as 2"}}) {
+                                                        {"a:99999999999999999999", "overflows"}}) {
     const std::string& list = text;
-    EXPECT_THAT([&] { parse_shapes(list); }, ThrowsMessage<InputError>(HasSubstr(cause))) << text;
+    EXPECT_THAT([&] { shapes_in(list); }, ThrowsMessage<InputError>(HasSubstr(cause))) << text;
   }
 }
 
