@@ -1,4 +1,7 @@
-"""Runs the manual: its `console`, `python`, `cpp` and `json` blocks. `sh` and `py` blocks need the reader's files."""
+"""Runs the manual's `console`, `python`, `cpp` and `json` blocks, and compares what the commands print.
+
+`py` blocks need the reader's files. `sh` blocks need a GPU, PyTorch or hours, so only their programs and flags are looked up.
+"""
 
 import json
 import os
@@ -11,10 +14,7 @@ from pathlib import Path
 import pytest
 from graphs import ROOT
 
-PAGES = [
-    ROOT / "README.md",
-    *(ROOT / "docs" / f"{name}.md" for name in ("large-models", "passes", "recipes", "reference", "targets")),
-]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(text, language):
@@ -48,6 +48,24 @@ def hub():
         pytest.skip(f"the Hugging Face hub cannot be reached: {error}")
 
 
+def commands_in(section):
+    """Each command, and the lines after it."""
+    return re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks(section, "console")), re.MULTILINE)
+
+
+def shows(shown, printed, is_measured):
+    """Whether the manual has the printed words, with `...` for any. Measurements may differ."""
+    if is_measured:
+        shown, printed = (re.sub(r"\d[\d.,]*(e[-+]\d+)?( m?s| [KMG]iB)?", "0", text) for text in (shown, printed))
+    pattern = ".*".join(re.escape(" ".join(part.split())) for part in shown.split("..."))
+    return re.fullmatch(pattern, " ".join(printed.split())) is not None
+
+
+def test_a_wrong_output_is_noticed():
+    assert shows("a\n...\n12 b", "a x\ny 12  b\n", False) and shows("1.5 ms", "20 ms", True)
+    assert not shows("a\n...\n12 b", "a x\n13 b", False) and not shows("", "a", False) and not shows("a 1", "b 1", True)
+
+
 @pytest.mark.parametrize("section", SECTIONS)
 def test_commands(cli, folder, section, request):
     path = f"{Path(cli.path).parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"
@@ -62,9 +80,27 @@ def test_commands(cli, folder, section, request):
         write_decoder(folder / "smollm2.onnx", layers=2)
     for code in blocks(section, "python"):
         subprocess.run([sys.executable, "-c", code], cwd=folder, check=True)
-    for command in re.findall(r"^\$ ((?:.*\\\n)*.*)", "".join(blocks(section, "console")), re.MULTILINE):
-        done = subprocess.run(command, shell=True, cwd=folder, env=environment, capture_output=True, text=True)
-        assert done.returncode == command.endswith("# exits 1"), f"{command}\n{done.stdout}{done.stderr}"
+    for command, shown in commands_in(section):
+        if variable := re.fullmatch(r'(\w+)="(.*)"', command):
+            environment[variable[1]] = variable[2]
+            continue
+        done = subprocess.run(
+            command, shell=True, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
+        assert done.returncode == command.endswith("# exits 1"), f"{command}\n{done.stdout}"
+        assert shows(shown, done.stdout, "onnxfit bench" in command), f"{command}\n{done.stdout}"
+
+
+@pytest.mark.parametrize("code", every("sh"))
+def test_programs_and_their_flags_exist(code):
+    for line in code.replace("\\\n", " ").replace("&&", "\n").splitlines():
+        words = line.split("#")[0].split()
+        assert words[:1] != ["onnxfit"], "belongs in a console block, where it is run"
+        name = words[2].replace(".", "/") if words[:2] == ["python", "-m"] else words[words[0] == "python"]
+        if not (ROOT / name.split("/")[0]).is_dir() or name.startswith("build"):
+            continue
+        (source,) = [path for end in ("", ".py", "/__main__.py") if (path := ROOT / f"{name}{end}").is_file()]
+        assert [word for word in words if word.startswith("--") and word.split("=")[0] not in source.read_text()] == []
 
 
 @pytest.mark.parametrize("code", every("python"))
@@ -92,16 +128,31 @@ def test_target_file(cli, tmp_path, code):
         assert key == "extends" or (value.keys() <= read[key].keys() if isinstance(value, dict) else value == read[key])
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.stem
-)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (link or page.name)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings], link
+
+
+@pytest.mark.parametrize("code", every("c\\+\\+"))
+def test_quoted_source_is_in_the_tree(code):
+    assert any("".join(code.split()) in "".join(path.read_text().split()) for path in (ROOT / "src").glob("**/*.cpp"))
+
+
+def test_the_walk_through_names_every_pass(cli, tmp_path):
+    error = cli("fit", ROOT / "examples/netvlad.onnx", "-o", tmp_path / "m.onnx", "--shapes=x:1x512x32x32", "--dump-after=?", status=2)
+    passes = error.stderr.split("one of ")[1].strip().split(", ")
+    for page in ("architecture", "passes"):
+        text = (ROOT / "docs" / f"{page}.md").read_text()
+        assert len(passes) > 20 and [name for name in passes if f"`{name}`" not in text] == []
 
 
 def test_reference_names_every_flag(cli):
-    helps = "".join(cli(command, "--help").stdout for command in ("inspect", "fit", "verify", "bench"))
+    helps = "".join(cli(command, "--help").stdout for command in ("inspect", "fit", "split", "verify", "bench"))
     reference = (ROOT / "docs" / "reference.md").read_text()
     missing = {flag for flag in re.findall(r"^  \S*?(--[\w-]+)", helps, re.MULTILINE) if flag not in reference}
     assert missing == {"--help", "--output"}
