@@ -122,11 +122,11 @@ void define(nb::module_& module) {
   using Lists = std::tuple<Words, Words, Words, Words>;
   nb::class_<Job>(module, "Job")
       .def("__init__", [](Job* job, const Lists& shapes, const Lists& named,
-                          const std::tuple<Word, Word, Word, Word, Word>& words, bool stream_weights) {
+                          const std::tuple<Word, Word, Word, Word, Word, Word>& words, bool stream_weights) {
         const auto& [min, opt, max, run] = shapes;
         const auto& [dimensions, bounds, sliced, dropped] = named;
-        const auto& [log, target, max_elements, memory, html] = words;
-        new (job) Job{{min, opt, max, run}, log,    target, max_elements, memory,        html,
+        const auto& [log, target, max_elements, max_bytes, memory, html] = words;
+        new (job) Job{{min, opt, max, run}, log,    target, max_elements, max_bytes,     memory, html,
                       dimensions,           bounds, sliced, dropped,      stream_weights};
       });
 

@@ -3,7 +3,8 @@
 
 For each MODEL.onnx, with MODEL.json beside it:
   limit   fitted for its profile, the file is valid, keeps its inputs and outputs, suits the target,
-          and holds no tensor over 2^31-1 elements at min, opt or max;
+          and holds no tensor over 2^31-1 elements at min, opt or max, nor for a browser a tensor
+          or weight over its limit on bytes;
   equal   that same file agrees with the original in ONNX Runtime at every `small` shape;
   scaled  fitted for its `medium` shape with an eighth of its largest tensor as the limit, it
           keeps that limit and agrees with the original there.
@@ -24,9 +25,10 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from dry_run import Shape, largest_tensors, parse_shapes
+from dry_run import Shape, largest_buffers, largest_tensors, parse_shapes
 
 INT32_MAX = 2**31 - 1
+MAX_BYTES = {"ort-webgpu": 2**27, "ort-wasm": 2**31 - 1}
 Shapes = dict[str, Shape]
 
 
@@ -74,6 +76,12 @@ def check_limit(fitted: Path, shapes: Shapes, limit: int) -> None:
         raise Shortfall(f"{tensors[0].op} {list(tensors[0].shape)} is over {limit:,} elements")
     if (rank := max(len(t.shape) for t in tensors)) > 8:
         raise Shortfall(f"a tensor has rank {rank}")
+
+
+def check_bytes(fitted: Path, shapes: Shapes, limit: int) -> None:
+    largest = largest_buffers(str(fitted), shapes)[0]
+    if largest.bytes > limit:
+        raise Shortfall(f"{largest.op} {list(largest.shape)} is over {limit:,} bytes")
 
 
 def random_inputs(model: Path, shapes: Shapes, ranges: dict[str, list[int]]) -> dict[str, np.ndarray]:
@@ -124,6 +132,8 @@ def check(model: Path, case: dict[str, Any], target: str, flags: list[str], scra
     check_form(model, fitted, target)
     for shapes in (least, usual, most):
         check_limit(fitted, shapes, INT32_MAX)
+        if target in MAX_BYTES:
+            check_bytes(fitted, shapes, MAX_BYTES[target])
     for shapes in small:
         check_equal(model, fitted, random_inputs(model, shapes, ranges))
     if "medium" in case:

@@ -21,6 +21,7 @@ struct Options {
   bool stream_weights = false;
   int devices = 0;  // this and the next are for split
   bool triton = false;
+  std::string max_bytes = {};
 };
 
 struct Report {

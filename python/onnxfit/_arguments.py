@@ -56,10 +56,12 @@ def job_of(
     memory: Size | None,
     target: File | None = None,
     max_elements: int | None = None,
+    max_bytes: Size | None = None,
     html: File | None = None,
     stream_weights: bool = False,
 ) -> _native.Job:
-    given = (log, target, max_elements, f"{memory}B" if isinstance(memory, int) else memory, html)
+    sizes = (f"{size}B" if isinstance(size, int) else size for size in (max_bytes, memory))
+    given = (log, target, max_elements, *sizes, html)
     words = tuple(
         None if item is None else os.fspath(item) if isinstance(item, os.PathLike) else str(item) for item in given
     )

@@ -42,6 +42,7 @@ def inspect(
     from_log: File | None = None,
     target: File | None = None,
     max_elements: int | None = None,
+    max_bytes: Size | None = None,
     memory: Size | None = None,
     html: File | None = None,
     inputs: Arrays | None = None,
@@ -50,7 +51,9 @@ def inspect(
     """Find the tensors that are too large, and the peak memory, of a model or a folder of stages. Raises InputError."""
     profile = min_shapes, opt_shapes, max_shapes, shapes
     outputs = slice_outputs, drop_outputs
-    job = job_of(profile, (dims, bounds), outputs, from_log, memory, target, max_elements, html, stream_weights)
+    job = job_of(
+        profile, (dims, bounds), outputs, from_log, memory, target, max_elements, max_bytes, html, stream_weights
+    )
     return _warned(result_of(Inspection, _native.inspect(path_or_bytes(model), job, packed(inputs))))
 
 
@@ -77,6 +80,7 @@ def fit(
     from_log: File | None = None,
     target: File | None = None,
     max_elements: int | None = None,
+    max_bytes: Size | None = None,
     memory: Size | None = None,
     html: File | None = None,
     fp16: bool = False,
@@ -98,7 +102,9 @@ def fit(
     flags = _precision(fp16, bf16, convert_io, keep_nodes, keep_ops) | dict(kernels=kernels, exact_only=exact_only)
     profile = min_shapes, opt_shapes, max_shapes, shapes
     outputs = slice_outputs, drop_outputs
-    job = job_of(profile, (dims, bounds), outputs, from_log, memory, target, max_elements, html, stream_weights)
+    job = job_of(
+        profile, (dims, bounds), outputs, from_log, memory, target, max_elements, max_bytes, html, stream_weights
+    )
     flags |= dict(attention_operator=attention_operator, reuse_data=reuse_data, external_data=external_data)
     if stop_after is not None and stop_after < 0:
         raise _native.InputError(f"stop_after is {stop_after}, but must be 0 or more")
@@ -117,6 +123,7 @@ def split(
     triton: bool = False,
     target: File | None = None,
     max_elements: int | None = None,
+    max_bytes: Size | None = None,
     min_shapes: Shapes | None = None,
     opt_shapes: Shapes | None = None,
     max_shapes: Shapes | None = None,
@@ -139,7 +146,9 @@ def split(
     flags = _precision(fp16, bf16, convert_io, keep_nodes, keep_ops)
     flags |= dict(kernels=kernels, exact_only=exact_only, triton=triton)
     profile = min_shapes, opt_shapes, max_shapes, shapes
-    job = job_of(profile, (dims, bounds), (slice_outputs, drop_outputs), from_log, memory, target, max_elements)
+    job = job_of(
+        profile, (dims, bounds), (slice_outputs, drop_outputs), from_log, memory, target, max_elements, max_bytes
+    )
     nodes, ops = map(name_list, (keep_nodes, keep_ops))
     report = _native.split(path_or_bytes(model), Path(folder), job, flags, nodes, ops, packed(inputs), devices)
     return _warned(result_of(SplitResult, report))

@@ -11,6 +11,7 @@
 #include "io/read.h"
 #include "log/solve.h"
 #include "rewrite/outputs.h"
+#include "support/units.h"
 #include "target/catalog.h"
 #include "verify/inputs.h"
 #include "verify/measure.h"
@@ -92,6 +93,18 @@ Profile profile_for(const std::vector<fs::path>& models, Job job, bool has_sampl
   return read_profile(job, model, {}).profile;
 }
 
+void set_budget(Limits& limits, const std::optional<std::string>& given) {
+  limits.least_memory = given == kLeastMemory;
+  if (given && !limits.least_memory) {
+    limits.memory = parse_bytes(*given);
+    if (limits.usable(limits.memory) < limits.memory) {
+      throw InputError("--memory is {}, but {} has only {}; lower it, or leave it out", *given,
+                       limits.target.name, format_bytes(limits.target.max_memory));
+    }
+  }
+  limits.memory = limits.least_memory ? std::nullopt : limits.usable(limits.memory);
+}
+
 void stream_weights(Limits& limits) {
   if (const std::optional<std::string> reason = why_no_streaming(limits.target)) {
     throw InputError(
@@ -113,6 +126,7 @@ Reading read_job(const Job& job, ModelFile& source, const Arrays& inputs, const 
   limits.target =
       find_target(job.target.value_or(reading.log.target.empty() ? "portable" : reading.log.target));
   if (job.max_elements) limits.max_elements = parse_count(*job.max_elements);
+  limits.max_bytes = job.max_bytes ? parse_bytes(*job.max_bytes) : byte_limit_in(reading.log, limits.target);
   check_bounds(model, reading.profile);
   if (!sample.empty() && reading.profile.open_dimensions.empty())
     reading.warnings = measure_bounds(model, reading.profile, sample, progress);
@@ -127,16 +141,14 @@ Reading read_job(const Job& job, ModelFile& source, const Arrays& inputs, const 
     reading.diagnosis = diagnose(reading.log, model, reading.profile, limits);
     limits.memory = reading.diagnosis->memory;
   }
-  limits.least_memory = job.memory == kLeastMemory;
-  if (job.memory)
-    limits.memory = limits.least_memory ? std::nullopt : std::optional(parse_bytes(*job.memory));
+  set_budget(limits, job.memory);
   if (job.stream_weights) stream_weights(limits);
   source.changes = change_outputs(model, changes);
   return reading;
 }
 
 bool speaks_of_sizes(const Job& job) {
-  return job.memory || job.max_elements || !job.bounds.empty() || speaks_of_shapes(job);
+  return job.memory || job.max_elements || job.max_bytes || !job.bounds.empty() || speaks_of_shapes(job);
 }
 
 void require_size(const Limits& limits) {
@@ -243,7 +255,9 @@ StagesResult inspect_stages_job(const fs::path& folder, Job job, const Arrays& i
   Reading reading = read_job(job, whole, inputs, ignore_progress);
   Limits& limits = reading.limits;
   require_size(limits);
-  if (!limits.memory) limits.memory = manifest.memory;
+  if (!job.memory && !(reading.diagnosis && reading.diagnosis->memory))
+    limits.memory = limits.usable(manifest.memory);
+  if (!limits.max_bytes) limits.max_bytes = manifest.max_bytes;
   if (!limits.max_elements) limits.max_elements = manifest.max_elements;
   return inspect_stages(folder, files, with_least_shapes(whole.model, reading.profile), limits);
 }

@@ -12,7 +12,7 @@ namespace onnxfit {
 struct Job {
   ProfileText profile;
   std::optional<std::string> log;  // a path
-  std::optional<std::string> target, max_elements, memory;
+  std::optional<std::string> target, max_elements, max_bytes, memory;
   std::optional<std::string> html;  // a path to write
   std::vector<std::string> dimensions = {}, bounds = {};
   std::vector<std::string> sliced_outputs = {}, dropped_outputs = {};

@@ -19,6 +19,7 @@ Job job_of(const Options& options) {
                       list(options.shapes)},
           .target = given(options.target),
           .max_elements = given(options.max_elements),
+          .max_bytes = given(options.max_bytes),
           .memory = given(options.memory),
           .dimensions = options.dims,
           .bounds = options.bounds,

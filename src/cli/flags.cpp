@@ -81,13 +81,18 @@ void add_limit_flags(CLI::App& command, Job& job) {
   command
       .add_option("--target", job.target,
                   "portable (the default), tensorrt, tensorrt-X.Y, ort-cpu, ort-cpu-arm, ort-cuda, "
-                  "ort-tensorrt, or a target file")
+                  "ort-tensorrt, ort-wasm, ort-webgpu, or a target file")
       ->type_name("NAME")
       ->group("Limits");
   command
       .add_option("--max-elements", job.max_elements,
                   "For every computed tensor; replaces the target's limit")
       ->type_name("N")
+      ->group("Limits");
+  command
+      .add_option("--max-bytes", job.max_bytes,
+                  "For every tensor and weight, as in 256MiB; replaces the target's limit")
+      ->type_name("SIZE")
       ->group("Limits");
   command.add_option("--memory", job.memory, "All that the runtime may take, as in 8GiB; for fit also min")
       ->type_name("SIZE")

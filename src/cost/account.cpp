@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "cost/allocators.h"
 #include "cost/families.h"
 #include "cost/replay.h"
 
@@ -42,6 +43,18 @@ void put_in_subgraph(Timeline& timeline) {
   all = {sum({all.outermost, moved.outermost}), sum({all.inner, moved.inner})};
 }
 
+// Loading leaves gaps among the weights, on which no tensor can count. A packed matrix does not fit the gap
+// of its first form. Weights inside the file are there in its bytes, and once parsed; a large one is copied
+// on from there.
+RuntimeUse with_loading_in_heap(const Timeline::Weights& weights, int64_t rest) {
+  const int64_t loaded =
+      sum({rest, std::max(weights.held, sum({weights.stored, weights.folded})), weights.filters});
+  const int64_t packed = sum({weights.of_main_graph.outermost, weights.of_main_graph.inner,
+                              weights.of_subgraphs.outermost, weights.of_subgraphs.inner});
+  const int64_t parsed = sum({weights.stored, saturating_mul(weights.largest, 3)});
+  return {sum({loaded, std::max(packed, parsed)}), sum({loaded, packed})};
+}
+
 RuntimeUse with_weights(const Timeline& timeline, int64_t buffers, const RuntimeModel& runtime) {
   // The replay of an arena on a device holds its margin already.
   const int64_t inner =
@@ -52,6 +65,8 @@ RuntimeUse with_weights(const Timeline& timeline, int64_t buffers, const Runtime
   const Timeline::Weights& weights = timeline.weights;
   const int64_t running = sum({fixed, weights.held, buffers, margin});
   if (!runtime.repacks_weights) return {running, running};
+  if (runtime.arena == RuntimeModel::Arena::kHeap)
+    return with_loading_in_heap(weights, running - weights.held);
 
   // While it loads, it holds a weight beside its packed copy, and all filters beside theirs. Those pass
   // through the heap, which keeps much of what they took. So do all weights that are inside the file.
@@ -126,11 +141,14 @@ RuntimeUse runtime_use(const Graph& graph, const Target& target, const Service& 
     if (is_long) guesses = kGuessesOfLongRun;
     const bool has_earlier =
         service.sees_smaller_shapes && std::cmp_less(guess, is_long ? 1 : kEarlierShares.size());
-    const RuntimeUse use =
-        with_weights(timeline,
-                     replay_in_arena(timeline, runtime, has_pattern, Guess(guess),
-                                     has_earlier ? kEarlierShares.at(guess) : std::span<const double>()),
-                     runtime);
+    const auto buffers = [&] {
+      if (runtime.arena == RuntimeModel::Arena::kHeap) return heap_bytes(timeline);
+      if (runtime.arena == RuntimeModel::Arena::kPooled)
+        return pool_bytes(timeline, runtime, service.sees_smaller_shapes);
+      return replay_in_arena(timeline, runtime, has_pattern, Guess(guess),
+                             has_earlier ? kEarlierShares.at(guess) : std::span<const double>());
+    };
+    const RuntimeUse use = with_weights(timeline, buffers(), runtime);
     worst = {std::max(worst.with_weights_inside, use.with_weights_inside),
              std::max(worst.with_external_data, use.with_external_data)};
   }

@@ -37,6 +37,26 @@ bool holds_scores(const Target& target, const Node& node) {
   return std::ranges::any_of(workspaces_in(target, node), &Workspace::is_scores);
 }
 
+std::string LimitedWorkspace::name(const Node& node) const {
+  return node.output()->name + (is_scores() ? " (scores)" : " (workspace)");
+}
+
+std::vector<LimitedWorkspace> limited_workspaces(const Limits& limits, const Node& node) {
+  std::vector<LimitedWorkspace> all;
+  for (Workspace& one : workspaces_in(limits.target, node)) {
+    // A plain copy is over the limit only if its original is.
+    const auto is_copied = [&](const Value* value) {
+      return value != nullptr && value->type() == one.fact.type && value->fact.shape == one.fact.shape;
+    };
+    const int64_t limit =
+        one.is_scores() ? limits.element_limit(node.op, one.fact.type) : limits.buffer_limit(one.fact.type);
+    if (one.is_scores() || (limit != kUnbounded && std::ranges::none_of(node.inputs, is_copied) &&
+                            std::ranges::none_of(node.outputs, is_copied)))
+      all.push_back({std::move(one), limit});
+  }
+  return all;
+}
+
 Costs::Costs(const Graph& graph, const Target& target)
     : target_(target),
       runtime_(target.runtime),

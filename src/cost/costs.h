@@ -17,6 +17,13 @@ inline constexpr int64_t kMostCountedBytes = int64_t{1} << 50;
 std::vector<Workspace> workspaces_in(const Target& target, const Node& node);
 bool holds_scores(const Target& target, const Node& node);
 
+// A workspace to which a limit applies: scores keep both, and all others the one on bytes.
+struct LimitedWorkspace : Workspace {
+  int64_t limit;  // on its elements
+  std::string name(const Node& node) const;
+};
+std::vector<LimitedWorkspace> limited_workspaces(const Limits& limits, const Node& node);
+
 // The costs within one graph. What has no known size takes nothing.
 class Costs {
  public:

@@ -20,23 +20,32 @@ struct Counted {
   const Value* value;
   Fact fact;
   int64_t limit;
-  bool hidden = false;  // inside the producer of `value`
+  std::string inner_name = {};  // if it is inside the producer of `value`
+
+  bool is_input() const { return value->producer == nullptr && !value->initializer; }
 };
 
 std::vector<Counted> counted_tensors(Graph& main, const Limits& limits) {
   std::vector<Counted> all;
   for (const Value* input : main.inputs) {
-    if (limits.target.limits_inputs && !input->initializer)
-      all.push_back({input, input->fact, limits.target.max_elements});
+    const bool limits_elements = limits.target.limits_inputs && !input->initializer;
+    const int64_t limit = std::min(limits_elements ? limits.target.max_elements : kUnbounded,
+                                   limits.buffer_limit(input->type()));
+    if (limit != kUnbounded) all.push_back({input, input->fact, limit});
   }
+  const std::unordered_set<const Value*> inputs(main.inputs.begin(), main.inputs.end());
   for (const Graph* graph : reachable_graphs(main)) {
+    for (const Value* weight : graph->initializers) {
+      const int64_t limit = limits.buffer_limit(weight->type());
+      if (limit != kUnbounded && !inputs.contains(weight)) all.push_back({weight, weight->fact, limit});
+    }
     for (const Node* node : graph->nodes) {
-      const int64_t limit = limits.element_limit(node->op);
       for (const Value* output : node->outputs) {
-        if (output != nullptr && !output->fact.pieces) all.push_back({output, output->fact, limit});
+        if (output != nullptr && !output->fact.pieces)
+          all.push_back({output, output->fact, limits.element_limit(*output)});
       }
-      if (holds_scores(limits.target, *node))
-        all.push_back({node->output(), scores_of(*node).fact, limit, true});
+      for (const LimitedWorkspace& inner : limited_workspaces(limits, *node))
+        all.push_back({node->output(), inner.fact, inner.limit, inner.name(*node)});
     }
   }
   return all;
@@ -82,8 +91,10 @@ class Describer {
 
   TensorSize operator()(const Counted& tensor) {
     const Node* producer = tensor.value->producer;
-    TensorSize size{tensor.value->name + (tensor.hidden ? " (scores)" : ""),
-                    producer != nullptr ? producer->op : "input",
+    TensorSize size{tensor.inner_name.empty() ? tensor.value->name : tensor.inner_name,
+                    producer != nullptr ? producer->op
+                    : tensor.is_input() ? "input"
+                                        : "weight",
                     producer != nullptr ? producer->name : "",
                     tensor.fact.type,
                     "[",
@@ -221,12 +232,18 @@ bool has_unknown_sizes(Model& model, const Domain& domain) {
   });
 }
 
+std::vector<TensorSize> limited_tensors(Model& model, const Domain& domain, const Limits& limits) {
+  std::vector<TensorSize> all;
+  std::ranges::transform(counted_tensors(model.graph(), limits), std::back_inserter(all), Describer(domain));
+  std::erase_if(all, [](const TensorSize& size) { return size.elements == kUnbounded; });
+  return all;
+}
+
 bool keeps_element_limits(Model& model, const Domain& domain, const Limits& limits) {
   const Measure measure = over_profile(domain);
   const auto keeps = [&](const Counted& tensor) {
     const auto is_unbounded = [&](Expr size) { return measure(size) == kUnbounded; };
-    return !tensor.fact.shape || tensor.value->producer == nullptr ||
-           elements_of(tensor.fact, measure) <= tensor.limit ||
+    return !tensor.fact.shape || tensor.is_input() || elements_of(tensor.fact, measure) <= tensor.limit ||
            std::ranges::any_of(*tensor.fact.shape, is_unbounded);
   };
   return std::ranges::all_of(counted_tensors(model.graph(), limits), keeps);

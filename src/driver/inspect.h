@@ -15,14 +15,14 @@ namespace onnxfit {
 
 struct TensorSize {
   std::string name;
-  std::string op;    // of its producer; "input" for a model's input
+  std::string op;    // of its producer; or "input", or "weight"
   std::string node;  // the producer's name
   DataType type = DataType::kUndefined;
   std::string formula;         // "[batch, 8, height*width, height*width]"
   std::vector<int64_t> shape;  // each dimension's upper bound over the profile
   int64_t elements = 0;
   int64_t bytes = 0;
-  int64_t limit = 0;  // on its elements
+  int64_t limit = 0;  // on its elements, by either limit
 };
 
 // Nodes that no rule covers, for one reason.
@@ -42,7 +42,7 @@ struct SizeBound {
 struct Inspection {
   bool fits = false;                // nothing oversize, unknown or refused, and the runtime within the budget
   std::vector<TensorSize> tensors;  // every computed tensor of known size, largest first
-  std::vector<TensorSize> oversize;            // those over their limit, largest first
+  std::vector<TensorSize> oversize;            // those over their limit, weights too, largest first
   std::vector<std::string> unknown;            // computed tensors that nothing bounds
   std::vector<std::string> declared;           // those whose size is only the file's word
   std::vector<std::string> unprofiled_inputs;  // dynamic inputs that the profile leaves out
@@ -72,7 +72,9 @@ struct Inspection {
   std::optional<InputShapes> largest_fitting_shapes;
 };
 
-// These two go by the facts that the model has. The first looks only at tensors of known size.
+// These three go by the facts that the model has. The first two look only at tensors of known size.
+std::vector<TensorSize> limited_tensors(Model& model, const Domain& domain, const Limits& limits);
+// Leaves out the inputs, which no rewrite changes.
 bool keeps_element_limits(Model& model, const Domain& domain, const Limits& limits);
 bool has_unknown_sizes(Model& model, const Domain& domain);
 

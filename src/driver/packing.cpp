@@ -13,7 +13,10 @@ bool may_shield(const Model& model, const Target& target) {
   return target.may_avoid_pattern(model.opset()) && can_shield(model);
 }
 
-bool has_weights_to_move(const Model& model) {
+bool has_weights_to_move(const Model& model, const Target& target) {
+  // A data file is then a burden on the caller, which a few weights are not worth.
+  constexpr int64_t kFewBytes = 256 << 20;
+  if (!target.runtime.opens_data_files && weight_bytes(model.graph()) < kFewBytes) return false;
   const auto is_large = [](const Value* weight) {
     return weight->initializer && weight->initializer->bytes &&
            weight->initializer->bytes->size() >= kMinWeightBytes;
@@ -29,7 +32,8 @@ RuntimeUse use_of(const Model& model, const Domain& domain, const Target& target
   service.avoids_memory_pattern = shield;
   service.of_interest = most_bytes;
   const RuntimeUse use = runtime_use(model.graph(), target, service);
-  return has_weights_to_move(model) ? use : RuntimeUse{use.with_weights_inside, use.with_weights_inside};
+  return has_weights_to_move(model, target) ? use
+                                            : RuntimeUse{use.with_weights_inside, use.with_weights_inside};
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "lower/fusable.h"
 #include "lower/gated_gelu.h"
 #include "lower/group_norm.h"
+#include "lower/operands.h"
 #include "lower/provider.h"
 #include "lower/standard.h"
 #include "plan/recompute.h"
@@ -26,6 +27,7 @@
 #include "rewrite/scatters.h"
 #include "rewrite/shapes.h"
 #include "rewrite/skew.h"
+#include "stream/split_weights.h"
 #include "tile/narrow.h"
 #include "tile/quantized.h"
 
@@ -45,10 +47,18 @@ bool generates(const Compilation& compilation, Target::Generated kind) {
 }
 
 // A model that would otherwise be left alone is not changed for speed.
+bool may_tune(const Compilation& compilation) {
+  return !compilation.settings.exact_only && (!compilation.fits || !compilation.journal.records().empty() ||
+                                              generates(compilation, Target::Generated::kRegions));
+}
+
 bool is_tuned(const Compilation& compilation) {
-  return !target_of(compilation).channels_last.empty() && !compilation.settings.exact_only &&
-         (!compilation.fits || !compilation.journal.records().empty() ||
-          generates(compilation, Target::Generated::kRegions));
+  return !target_of(compilation).channels_last.empty() && may_tune(compilation);
+}
+
+// For tensors that are yet to be made, in a type of up to 32 bits.
+int64_t float_limit(const Compilation& compilation) {
+  return compilation.settings.limits.element_limit("", DataType::kFloat);
 }
 
 void open_to_tiles(Compilation& compilation) {
@@ -56,7 +66,8 @@ void open_to_tiles(Compilation& compilation) {
 }
 
 void detach(Compilation& compilation) {
-  const bool is_on_host = target_of(compilation).runtime.arena == RuntimeModel::Arena::kTouched;
+  const RuntimeModel::Arena arena = target_of(compilation).runtime.arena;
+  const bool is_on_host = arena == RuntimeModel::Arena::kTouched || arena == RuntimeModel::Arena::kHeap;
   detach_shapes(compilation.model, compilation.domain, is_on_host && !compilation.settings.precision);
 }
 
@@ -96,15 +107,14 @@ void attention(Compilation& compilation) {
   const bool computes_masks =
       generates(compilation, Target::Generated::kMasks) && compilation.variant.computes_masks;
   Fusible fusible(compilation.model, compilation.domain);
-  fuse_attention(
-      context, compilation.spellings, forms, settings.limits.element_limit(""), [&](const Attention& one) {
-        // Where masks are interpreted, one that differs by head is faster stored.
-        const std::optional<Recipe> recipe =
-            computes_masks && !has_regions ? recipe_of(one, fusible) : std::nullopt;
-        return has_regions ||
-               (recipe && (is_shared_by_heads(*recipe) ||
-                           context.is_too_large(*(recipe->bias != nullptr ? recipe->bias : recipe->keep))));
-      });
+  fuse_attention(context, compilation.spellings, forms, float_limit(compilation), [&](const Attention& one) {
+    // Where masks are interpreted, one that differs by head is faster stored.
+    const std::optional<Recipe> recipe =
+        computes_masks && !has_regions ? recipe_of(one, fusible) : std::nullopt;
+    return has_regions ||
+           (recipe && (is_shared_by_heads(*recipe) ||
+                       context.is_too_large(*(recipe->bias != nullptr ? recipe->bias : recipe->keep))));
+  });
   if (computes_masks) compilation.recipes.take(compilation.model, compilation.domain);
   if (!target_of(compilation).runtime.fuses_attention.empty() && forms.empty())
     make_attention_fusable(compilation.context(), target_of(compilation), compilation.is_converted);
@@ -147,6 +157,7 @@ void lower(Compilation& compilation) {
     compilation.infer_again();
     detach(compilation);
   }
+  narrow_wide_nodes(compilation.context(), target_of(compilation));
   if (compilation.fits || compilation.is_converted) compilation.fits = compilation.is_small_enough();
 }
 
@@ -155,7 +166,7 @@ void prepare(Compilation& compilation) {
   for (Graph* graph : compilation.graphs()) {
     // One large tensor lives longer than its parts would.
     if (generates(compilation, Target::Generated::kProducts) && !limits.has_budget())
-      merge_projections(compilation.context(), *graph, limits.element_limit(""));
+      merge_projections(compilation.context(), *graph, float_limit(compilation));
     if (generates(compilation, Target::Generated::kRegions)) fold_rows_first(compilation.context(), *graph);
   }
   if (generates(compilation, Target::Generated::kRegions)) open_einsums(compilation.context());
@@ -188,6 +199,18 @@ void selections(Compilation& compilation) {
       if (!narrow_to_selections(compilation.context(), *graph)) break;
     }
   }
+}
+
+void weights(Compilation& compilation) {
+  const Limits& limits = compilation.settings.limits;
+  // A runtime also holds what it computes from a weight as it loads, most often in float32.
+  const auto limit = [&](const Value& weight, bool is_direct) {
+    return std::min(limits.buffer_limit(weight.type()),
+                    is_direct ? kUnbounded : limits.buffer_limit(DataType::kFloat));
+  };
+  if (!compilation.fits && limits.byte_limit() != kUnbounded)
+    split_weights(compilation.context(), limit, compilation.settings.exact_only);
+  prepare_streaming(compilation);
 }
 
 void order(Compilation& compilation) {
@@ -225,7 +248,7 @@ int64_t max_scores(const Compilation& compilation) {
   const int64_t elements = limits.has_budget()
                                ? whole_number(compilation.emitted.bytes * kFallbackShare / sizeof(float))
                                : kUnbounded;
-  return std::min(limits.element_limit(""), elements);
+  return std::min(float_limit(compilation), elements);
 }
 
 void regions(Compilation& compilation) {
@@ -239,10 +262,11 @@ void regions(Compilation& compilation) {
 }
 
 void device(Compilation& compilation) {
-  if (!is_tuned(compilation)) return;
-  for (Graph* graph : compilation.graphs())
-    avoid_slow_kernels(compilation.context(), *graph, target_of(compilation));
-  bridge_device_gaps(compilation.context(), target_of(compilation));
+  const Target& target = target_of(compilation);
+  narrow_wide_nodes(compilation.context(), target);
+  if (!may_tune(compilation) || (target.channels_last.empty() && target.device_gaps.absent.empty())) return;
+  for (Graph* graph : compilation.graphs()) avoid_slow_kernels(compilation.context(), *graph, target);
+  bridge_device_gaps(compilation.context(), target);
   remove_unused(compilation.model.graph());
 }
 
@@ -292,7 +316,7 @@ constexpr CompilerPass kDraftingPasses[] = {
     // On the final layout, and before tiles, which need not cut what is never computed.
     {"selections", selections},
     // On the weights as they will be stored, and after selections, which need each reader whole.
-    {"weights", prepare_streaming},
+    {"weights", weights},
     // Once the nodes are those that will run, and before anything goes by their positions.
     {"order", order},
     // After every pass that looks for a pattern.

@@ -31,6 +31,7 @@ Residency stream(Model& model, const FitSettings& settings, int64_t resident_byt
 }  // namespace
 
 std::optional<std::string> why_no_streaming(const Target& target) {
+  if (!target.runtime.opens_data_files) return "its runtime cannot map a file";
   if (target.runtime.repacks_weights) return std::nullopt;
   if (!target.tensorrt) return "its runtime loads every weight onto the device";
   // It needs a strongly typed network, which came with the same release.
@@ -45,7 +46,7 @@ void prepare_streaming(Compilation& compilation) {
     if (!is_floating(weight.type())) return kUnbounded;
     if (streams_by_itself(runtime)) return kMostSentBytes / byte_size(weight.type(), 1);
     const bool is_copied = !is_direct || (runtime.widens_float16 && weight.type() == DataType::kFloat16);
-    return std::min(limits.element_limit(""),
+    return std::min(limits.element_limit("", weight.type()),
                     is_copied ? kMostCopiedBytes / byte_size(DataType::kFloat, 1) : kUnbounded);
   };
   split_weights(compilation.context(), limit, compilation.settings.exact_only);

@@ -50,7 +50,9 @@ Suspects suspects(const Log& log, const Graph& graph, const Inspection& inspecti
 }
 
 std::string describe(const TensorSize& tensor) {
-  return fmt::format("'{}', the result of {}, is {} = [{}]", tensor.name, tensor.op, tensor.formula,
+  if (tensor.op == "weight") return fmt::format("the weight '{}' is {}", tensor.name, tensor.formula);
+  return fmt::format("'{}', {}, is {} = [{}]", tensor.name,
+                     tensor.op == "input" ? "an input" : "the result of " + tensor.op, tensor.formula,
                      fmt::join(tensor.shape, ", "));
 }
 
@@ -59,6 +61,34 @@ Diagnosis limit_broken(const TensorSize& tensor) {
       "limit", tensor.name,
       fmt::format("The log's failure is a limit, which no card lifts: {}, {} elements where {} are allowed.",
                   describe(tensor), format_count(tensor.elements), format_count(tensor.limit))};
+}
+
+Diagnosis buffer_too_large(const TensorSize& tensor, const Limits& limits) {
+  return {"limit", tensor.name,
+          fmt::format(
+              "The log's failure is a size that the runtime cannot address: {}, {}. One buffer may take {}.",
+              describe(tensor), format_bytes(limits.held_bytes(tensor.type, tensor.elements)),
+              format_bytes(limits.byte_limit()))};
+}
+
+// Where a shader has too many buffers, or one is too large.
+std::optional<Diagnosis> explain_buffers(const Log& log, const Limits& limits, const Inspection& inspection,
+                                         const std::vector<TensorSize>& suspects) {
+  if (log.too_many_buffers && !inspection.refusals.empty()) {
+    return Diagnosis{"limit", "",
+                     fmt::format("The log's failure is a limit on the buffers of one shader: {}.",
+                                 to_string(inspection.refusals.front()))};
+  }
+  for (const auto* tensors : {&suspects, &inspection.oversize}) {
+    for (const TensorSize& tensor : *tensors) {
+      if (tensor.elements > limits.buffer_limit(tensor.type)) return buffer_too_large(tensor, limits);
+    }
+  }
+  if (!log.too_many_buffers && !log.buffer_bytes) return std::nullopt;
+  return Diagnosis{
+      "neither", "",
+      "The log's failure is a limit on buffers, but this model breaks none at these shapes. Is it the "
+      "same model, with the same profile?"};
 }
 
 // What the log alone says, where the model's sizes are not known.
@@ -128,7 +158,8 @@ std::optional<Diagnosis> acquit(const Log& log, const Inspection& inspection) {
                   log.killed ? "process was killed" : "device was lost", format_bytes(need))};
 }
 
-Diagnosis explain(const Log& log, const Graph& graph, const Profile& profile, const Inspection& inspection) {
+Diagnosis explain(const Log& log, const Graph& graph, const Profile& profile, const Limits& limits,
+                  const Inspection& inspection) {
   if (!log.over_volume && !log.failed_bytes && !log.no_implementation && !log.overflow && !log.lost_device)
     return {"neither", "", "The log reports no failure of size or memory."};
   if (!inspection.unprofiled_inputs.empty())
@@ -149,20 +180,21 @@ Diagnosis explain(const Log& log, const Graph& graph, const Profile& profile, co
             "The log reports a tensor over the limit, but this model has none at these shapes. Is it the "
             "same model, with the same profile?"};
   }
+  if (const auto verdict = log.overflow ? explain_buffers(log, limits, inspection, tensors) : std::nullopt)
+    return *verdict;
   if (tensors.empty()) return {"neither", "", "The model computes no tensor at the log's failure."};
   if (const std::optional<Diagnosis> verdict = acquit(log, inspection)) return *verdict;
   const bool is_straw =
       log.failed_bytes && tensors.front().bytes < inspection.tensors.front().bytes / kStrawShare;
   const TensorSize& largest = is_straw ? inspection.tensors.front() : tensors.front();
-  if (!log.failed_bytes && largest.elements > largest.limit) return limit_broken(largest);
+  if (!log.failed_bytes && largest.elements > largest.limit)
+    return largest.limit == limits.buffer_limit(largest.type) ? buffer_too_large(largest, limits)
+                                                              : limit_broken(largest);
   const int64_t bytes = log.float16 && largest.type == DataType::kFloat ? largest.bytes / 2 : largest.bytes;
   const std::string size = fmt::format("{}, {}", describe(largest), format_bytes(bytes));
-  if (log.overflow && !log.failed_bytes) {
-    const std::string most =
-        log.buffer_bytes ? fmt::format(" One buffer may take {}.", format_bytes(*log.buffer_bytes)) : "";
+  if (log.overflow && !log.failed_bytes)
     return {"limit", largest.name,
-            fmt::format("The log's failure is a size that the runtime cannot address: {}.{}", size, most)};
-  }
+            fmt::format("The log's failure is a size that the runtime cannot address: {}.", size)};
   const int64_t headroom =
       std::min(log.card_bytes.value_or(kUnbounded), log.workspace_bytes.value_or(kUnbounded));
   // A layer holds its input and its result at once.
@@ -186,16 +218,24 @@ int64_t budget_that_avoids(const Log& log, Model& model, const Profile& profile,
   const int64_t alive = inspection.peak_bytes - inspection.weight_bytes - inspection.interface_bytes;
   const int64_t live = std::max<int64_t>(std::min(inspection.runtime_bytes - fixed, alive), 0);
   const int64_t failed = log.failed_bytes.value_or(0) > live / 4 ? log.failed_bytes.value_or(0) : live;
-  // No tensor is larger than all that is alive.
-  return saturating_add(fixed, std::min(std::min(failed, live) / 2, log.buffer_bytes.value_or(kUnbounded)));
+  return saturating_add(fixed, std::min(failed, live) / 2);
 }
 
 }  // namespace
 
+std::optional<int64_t> byte_limit_in(const Log& log, const Target& target) {
+  // A device that refuses a buffer does not say how much less of one it would bind.
+  if (!log.buffer_bytes ||
+      (!log.limits_bindings && target.max_bytes > 0 && target.max_bytes <= *log.buffer_bytes))
+    return std::nullopt;
+  // Runtimes round their buffers up.
+  return *log.buffer_bytes < kMiB ? *log.buffer_bytes : *log.buffer_bytes / kMiB * kMiB;
+}
+
 Diagnosis diagnose(const Log& log, Model& model, const Profile& profile, const Limits& limits) {
   const Inspection inspection =
-      inspect_model(model, profile, {limits.target, limits.max_elements}, Detail::kProfile);
-  Diagnosis diagnosis = explain(log, model.graph(), profile, inspection);
+      inspect_model(model, profile, {limits.target, limits.max_elements, limits.max_bytes}, Detail::kProfile);
+  Diagnosis diagnosis = explain(log, model.graph(), profile, limits, inspection);
   const bool has_shapes = inspection.unprofiled_inputs.empty();
   if (has_shapes && !log.solution.dimensions.empty())
     diagnosis.explanation = fmt::format("{} {}", log.solution.finding, diagnosis.explanation);
@@ -203,8 +243,13 @@ Diagnosis diagnose(const Log& log, Model& model, const Profile& profile, const L
   const int64_t headroom =
       std::min(log.card_bytes.value_or(kUnbounded), log.killed_at_bytes.value_or(kUnbounded));
   int64_t budget = headroom != kUnbounded ? headroom / 5 * 4 : kUnbounded;
+  // Where the limit on a buffer is known, keeping it is enough.
+  const bool is_named =
+      log.too_many_buffers || std::ranges::any_of(inspection.oversize, [&](const TensorSize& tensor) {
+        return tensor.elements > limits.buffer_limit(tensor.type);
+      });
   if (has_shapes && inspection.unknown.empty() &&
-      (diagnosis.cause == "memory" || (log.overflow && diagnosis.cause == "limit")))
+      (diagnosis.cause == "memory" || (log.overflow && diagnosis.cause == "limit" && !is_named)))
     budget = std::min(budget, budget_that_avoids(log, model, profile, limits.target, inspection));
   if (budget < kUnbounded - kMiB) diagnosis.memory = ceil_div(budget, kMiB) * kMiB;
   return diagnosis;

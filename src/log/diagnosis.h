@@ -14,6 +14,9 @@ struct Diagnosis {
   std::optional<int64_t> memory;  // a budget that suits the card and avoids the failure
 };
 
+// The limit on one buffer that the log shows, if it should replace the target's.
+std::optional<int64_t> byte_limit_in(const Log& log, const Target& target);
+
 // Infers the model's facts again.
 Diagnosis diagnose(const Log& log, Model& model, const Profile& profile, const Limits& limits);
 

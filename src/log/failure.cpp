@@ -85,7 +85,7 @@ void find_lack_of_memory(std::string_view text, Log& log) {
   if (says_any(text, {"outofmemory", "outofdevicememory", "outofhostmemory", "badalloc", "failedtoallocate",
                       "allocfailed", "allocationfailed", "errormemoryallocation", "cannotallocatememory",
                       "notenoughmemory", "insufficientmemory", "memoryerror", "8007000e", "outofgpuresources",
-                      "cloutofresources", "allocationfailure", "allavailableram"})) {
+                      "cloutofresources", "allocationfailure", "allavailableram", "cannotenlargememory"})) {
     failed(0);
   }
   after_each(text, "oomkill", [&](Scanner scanner) {
@@ -101,11 +101,15 @@ void find_overflow(std::string_view text, Log& log) {
   if (says_any(text,
                {"safeintonoverflow", "integeroverflow", "sizeoverflow", "exceededmaxsizeofmemoryobject"}))
     log.overflow = true;
+  // ONNX Runtime binds a buffer that is too large in several parts, which not all of its shaders take.
+  log.too_many_buffers = says_any(text, {"toomanystoragebuffers", "numberofstoragebuffers"});
+  log.overflow = log.overflow || log.too_many_buffers || says_any(text, {"notpresentinthebindgrouplayout"});
   for (const std::string_view landmark :
        {"maxbuffersizelimit(", "maximumstoragebufferbindingsize(", "largerthanthemaximumbindingsize(",
         "maxallocsizesupportedbydeviceis"}) {
     after_each(text, landmark, [&](Scanner scanner) {
       log.overflow = true;
+      log.limits_bindings = log.limits_bindings || landmark.find("binding") != std::string_view::npos;
       if (const auto bytes = scanner.number(); bytes > 0)
         log.buffer_bytes = std::min(log.buffer_bytes.value_or(*bytes), *bytes);
     });

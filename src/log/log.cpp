@@ -111,19 +111,24 @@ ProfileText from_echo(std::string_view text) {
 
 std::string provider_target(std::string_view text) {
   // These come only with a failure, while a log may list CUDA among the providers that are installed.
-  if (says_any(text, {"DmlCommitted", "DmlFusedNode", "providers\\dml", "providers/dml", "OpenVINO-EP",
-                      "providers/webgpu"}))
+  if (says_any(text, {"DmlCommitted", "DmlFusedNode", "providers\\dml", "providers/dml", "OpenVINO-EP"}))
     return "portable";
   // Only the arena of a GPU has a limit, which is what "Available memory of" reports.
   if (says_any(text, {"CUDA", "cuda", "CUBLAS", "CUDNN", "Availablememoryof"})) return "ort-cuda";
+  if (says_any(text, {"WebGPU", "WebGpu", "webgpu"})) return "ort-webgpu";
   // These providers have neither the fused operators of the others nor their Loops.
-  const bool other = says_any(text, {"DmlExecution", "DmlCommitted", "DirectML", "OpenVINO", "WebGPU",
-                                     "webgpu", "CoreML", "ROCM", "MIGraphX"});
+  const bool other =
+      says_any(text, {"DmlExecution", "DmlCommitted", "DirectML", "OpenVINO", "CoreML", "ROCM", "MIGraphX"});
   return other ? "portable" : "ort-cpu";
 }
 
 std::string find_target_name(std::string_view text) {
   const auto says = [&](std::string_view words) { return text.find(words) != std::string_view::npos; };
+  // A browser's console need not name ONNX Runtime at all.
+  if (says_any(text, {"WebGPUvalidation", "[WebGPU]", "providers/webgpu", "maxbuffersizelimit",
+                      "storagebuffer", "maximumbindingsize"}))
+    return "ort-webgpu";
+  if (says_any(text, {"failedtocallOrtRun()", "Can'tcreateasession", "ort-wasm"})) return "ort-wasm";
   if (says("onnxruntime") || says("ONNXRuntimeError") || says("trt_profile_")) {
     if (says("TensorrtExecutionProvider") || says("tensorrt_execution_provider") || says("trt_profile_"))
       return "ort-tensorrt";

@@ -34,6 +34,8 @@ struct Log {
   bool killed = false;                     // which is then all that points to a lack of memory
   bool overflow = false;                   // a size passed what the runtime can count or address
   std::optional<int64_t> buffer_bytes;     // the most that it can, if it says so
+  bool limits_bindings = false;            // that is WebGPU's limit on a binding, the lower of its two
+  bool too_many_buffers = false;           // in one WebGPU shader
   bool no_implementation = false;
   std::vector<std::string> nodes;  // the one that failed, or the ends of a fused stretch
 

@@ -20,6 +20,8 @@ bool is_constant_pad(const Node* node) {
   return is_plain(node, "Pad") && node->get<std::string>("mode", "constant") == "constant";
 }
 
+bool is_concat(const Node* node) { return is_plain(node, "Concat"); }
+
 bool is_relu(const Node* node) { return is_plain(node, "Relu"); }
 
 bool is_tanh_gelu(const Node* node) {

@@ -9,6 +9,7 @@ namespace onnxfit {
 bool is_matrix_product(const Node* node);
 bool is_row_lookup(const Node* node);  // in a matrix
 bool is_constant_pad(const Node* node);
+bool is_concat(const Node* node);
 bool is_relu(const Node* node);
 bool is_tanh_gelu(const Node* node);  // without a bias
 

@@ -71,9 +71,8 @@ void require_fit(const Inspection& after, const Inspection& before, const Limits
   if (after.fits) return;
   if (!after.oversize.empty()) {
     const TensorSize& tensor = after.oversize.front();
-    throw DoesNotFit(fmt::format("after rewriting, {} '{}' still has {} elements, over the limit of {}",
-                                 tensor.op, tensor.name, format_count(tensor.elements),
-                                 format_count(tensor.limit)));
+    throw DoesNotFit(fmt::format("after rewriting, {} '{}' still has {}", tensor.op, tensor.name,
+                                 limits.describe_excess(tensor.type, tensor.elements, tensor.limit)));
   }
   if (!after.unknown.empty()) throw unknown_size(after, before);
   throw DoesNotFit(fmt::format("after rewriting, the runtime would still take {}, over the budget of {}",
@@ -88,7 +87,8 @@ void require_valid(const Bytes& written, const Bytes& original, std::vector<std:
   warnings.push_back("ONNX's checker refuses this model, as it does the original: " + *fault);
 }
 
-void require_sizes(const Model& model, const Inspection& before, const Profile& profile) {
+void require_sizes(const Model& model, const Inspection& before, const Profile& profile,
+                   const Limits& limits) {
   const std::vector<std::string>& inputs = before.unprofiled_inputs;
   if (!inputs.empty()) {
     constexpr size_t kShown = 8;
@@ -99,6 +99,13 @@ void require_sizes(const Model& model, const Inspection& before, const Profile& 
         fmt::join(std::span(inputs).first(std::min(inputs.size(), kShown)), "', '"),
         inputs.size() > kShown ? " and more" : "", inputs.front(),
         by_name.empty() ? "" : ", or add " + by_name);
+  }
+  for (const TensorSize& tensor : before.oversize) {
+    if (tensor.op != "input") continue;
+    throw DoesNotFit(fmt::format(
+        "the input '{}' {} has up to {}, and no rewrite shrinks an input; lower the profile's max, or raise "
+        "the limit",
+        tensor.name, tensor.formula, limits.describe_excess(tensor.type, tensor.elements, tensor.limit)));
   }
   // No rewrite gives an output a size, so there is no use in planning.
   for (const Value* value : model.graph().outputs) {

@@ -10,7 +10,8 @@ void check_options(const FitOptions& options, const Target& target);
 FitSettings settings_for(const ModelFile& source, const Profile& profile, const Limits& limits,
                          const FitOptions& options);
 // Of the inputs and outputs.
-void require_sizes(const Model& model, const Inspection& before, const Profile& profile);
+void require_sizes(const Model& model, const Inspection& before, const Profile& profile,
+                   const Limits& limits);
 
 // The planner works on the model in memory; these are the checks on what was really written.
 void require_loadable(const Inspection& after, const Target& target);

@@ -69,6 +69,13 @@ void warn_of_the_host(Model& model, FitResult& result) {
                   nodes.size() > 1 ? fmt::format(", as for {} more", nodes.size() - 1) : ""));
 }
 
+void warn_of_data_file(FitResult& result) {
+  if (result.files.size() < 2 || result.limits.target.runtime.opens_data_files) return;
+  result.warnings.push_back(
+      fmt::format("in {}, a session does not find its data file; name it in the option externalData",
+                  result.limits.target.name));
+}
+
 // What the budget leaves for the weights, unless all of them fit.
 std::optional<int64_t> resident_bytes(Model& model, const FitResult& result) {
   Limits limits = result.limits;
@@ -132,13 +139,13 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
   }
   // Without a profile or a limit, there is nothing to promise about sizes.
   const bool only_converts = options.precision && !result.before.unknown.empty() && profile.max.empty() &&
-                             !limits.max_elements && !limits.has_budget();
-  if (!only_converts) require_sizes(source.model, result.before, profile);
+                             !limits.max_elements && !limits.max_bytes && !limits.has_budget();
+  if (!only_converts) require_sizes(source.model, result.before, profile, limits);
   Fitted fitted = rewrite(source, given, result, options);
   result.rewrites = std::move(fitted.rewrites);
   result.plans = std::move(fitted.plans);
   result.estimated_seconds = fitted.seconds;
-  result.limits.memory = fitted.memory;
+  result.limits.memory = limits.usable(fitted.memory);
   const bool calls_kernel = !source.model.functions.empty();
 
   StagedModel staged(source.model, output,
@@ -158,6 +165,7 @@ FitResult run_fit(ModelFile source, const std::filesystem::path& output, const P
   warn_of_slow_start(source.model, result);
   warn_of_the_host(source.model, result);
   warn_of_one_shape(source.model, result);
+  warn_of_data_file(result);
   result.rewrites.insert(result.rewrites.begin(), source.changes.begin(), source.changes.end());
   if (const auto& version = limits.target.tensorrt) {
     result.trtexec =

@@ -76,18 +76,20 @@ std::string explain_oversize(Planner& planner) {
   const Value* value = ledger->count() > 0 ? worst_oversize(*ledger, position) : nullptr;
   if (value == nullptr)
     return "the tiles, with the sizes and constants that place them, would pass the limit";
-  const Ledger::Entry& entry = ledger->entry(position);
-  if (entry.score_elements > entry.element_limit) {
-    const Node& node = ledger->survey().node(position);
-    return fmt::format("{} has up to {} elements, over the limit of {}\n  {} cannot compute a part of it",
-                       named(scores_of(node)), format_count(whole_number(entry.score_elements)),
-                       format_count(whole_number(entry.element_limit)), node.describe());
+  const Limits& limits = ledger->rules().limits;
+  const Node& node = ledger->survey().node(position);
+  for (const LimitedWorkspace& inner : limited_workspaces(limits, node)) {
+    const int64_t elements = elements_of(inner.fact, over_profile(ledger->survey().domain()));
+    if (elements <= inner.limit || elements == kUnbounded) continue;
+    return fmt::format("{} has up to {}\n  {} cannot compute a part of it",
+                       named({.name = inner.name(node), .fact = inner.fact}),
+                       limits.describe_excess(inner.fact.type, elements, inner.limit), node.describe());
   }
   if (!ledger->is_oversize(value))
     return "the tiles, with the sizes and constants that place them, would pass the limit";
-  return fmt::format("{} has up to {} elements, over the limit of {}{}", named(*value),
-                     format_count(whole_number(ledger->size(value).elements)),
-                     format_count(ledger->rules().limits.element_limit(*value)),
+  return fmt::format("{} has up to {}{}", named(*value),
+                     limits.describe_excess(value->type(), whole_number(ledger->size(value).elements),
+                                            limits.element_limit(*value)),
                      reasons(ledger->survey(), value));
 }
 

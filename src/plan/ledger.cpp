@@ -36,7 +36,6 @@ Ledger::Ledger(const Graph& graph, Domain& domain, const Rules& rules)
 Ledger::Entry Ledger::entry_of(const Node& node) {
   const Operator& op = operator_of(node);
   Entry entry{.seconds = costs_.seconds(node, usual_, survey_.domain()),
-              .element_limit = static_cast<double>(rules_.limits.element_limit(node.op)),
               .is_view = costs_.is_view(node),
               .is_costly = op.work != nullptr,
               .is_prepared = (op.traits & Operator::kPrepared) != 0,
@@ -53,7 +52,13 @@ Ledger::Entry Ledger::entry_of(const Node& node) {
     }
   }
   entry.workspace_bytes += blocked;
-  entry.must_be_cut = entry.score_elements > entry.element_limit || rules_.twins.contains(&node);
+  for (const LimitedWorkspace& workspace : limited_workspaces(rules_.limits, node)) {
+    if (costs_.bytes(workspace.fact, most_) == 0) continue;
+    double& excess = workspace.kind == Workspace::Kind::kColumns ? entry.entry_excess : entry.excess;
+    excess = std::max(excess, static_cast<double>(elements_of(workspace.fact, most_)) /
+                                  static_cast<double>(workspace.limit));
+  }
+  entry.must_be_cut = entry.hides_oversize() || rules_.twins.contains(&node);
   return entry;
 }
 
@@ -100,8 +105,8 @@ std::optional<Shards> Ledger::shards_for(const Value* value) {
     const int64_t length = value->shape()[axis].constant().value_or(0);
     if (length < 2 || length >= best_length) continue;
     const double plane = size(value).elements / static_cast<double>(length);
-    const double most = std::min(std::floor(static_cast<double>(rules_.limits.element_limit("")) / plane),
-                                 static_cast<double>(length));
+    const auto limit = static_cast<double>(rules_.limits.element_limit("", value->type()));
+    const double most = std::min(std::floor(limit / plane), static_cast<double>(length));
     if (most < 1) continue;
     const int64_t shards = std::max(ceil_div(length, static_cast<int64_t>(most)),
                                     rules_.limits.has_budget() ? kShardsUnderBudget : 2);

@@ -37,13 +37,15 @@ class Ledger {
     double entry_bytes = 0;     // more workspace, which is for one entry of the batch at a time
     double inner_bytes = 0;     // of its subgraphs, uncut
     double score_elements = 0;  // inside it
-    double element_limit = 0;
+    double excess = 0;          // of its workspaces, the largest multiple of its limit
+    double entry_excess = 0;    // likewise, of those for one entry of the batch
     bool must_be_cut = false;
     bool must_be_cut_inside = false;  // a node of its subgraphs
     bool touches_shards = false;
     bool is_view = false, is_costly = false, is_prepared = false;
     Values reads;
 
+    bool hides_oversize() const { return excess > 1 || entry_excess > 1; }
     double new_bytes() const { return result_bytes - output_bytes; }
   };
 

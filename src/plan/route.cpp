@@ -66,7 +66,9 @@ Plan plan_of(std::span<const Stage* const> stages, const Route::Leg& leg, double
              std::vector<RewriteRecord>& records) {
   Ledger& ledger = leg.planner->ledger();
   Plan plan{std::vector(ledger.count(), Storage::kWhole)};
-  plan.orders_by_data = ledger.rules().limits.target.runtime.orders_by_data;
+  const Target& target = ledger.rules().limits.target;
+  plan.orders_by_data = target.runtime.orders_by_data;
+  plan.sizes_on_host = std::ranges::count(target.device_gaps.absent, "Size") > 0;
   for (const Stage* stage : stages) {
     add_shards(*stage, ledger, plan);
     double largest_tile = 0;

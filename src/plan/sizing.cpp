@@ -120,17 +120,24 @@ class Sizer {
     return shares_[std::max(first_kept_part(step), 0)];
   }
 
+  bool works_in_32_bits(const Step& step) const {
+    return step.transfer->factor.kind != Factor::Kind::kMap && !ledger_.entry(step.position).is_costly;
+  }
+
   void measure_elements() {
     const Limits& limits = ledger_.rules().limits;
     const auto bound = [&](const Line& elements, double whole, double limit, double& longest) {
       elements_.raise(elements);
       if (whole > limit) longest = std::min(longest, elements.units_within(limit));
     };
+    const auto bound_inside = [&](const Line& share, double excess) {
+      if (excess > 1) longest_ = std::min(longest_, (share * excess).units_within(1));
+    };
     for (size_t i = 0; i < shares_.size(); ++i) {
       const Part& part = pass_.parts[i];
       const double whole = ledger_.size(part.value).elements;
-      const auto limit =
-          static_cast<double>(std::min(limits.element_limit(""), limits.element_limit(*part.value)));
+      const auto limit = static_cast<double>(
+          std::min(limits.element_limit("", part.value->type()), limits.element_limit(*part.value)));
       // A strided tile is sliced from a view of the whole.
       const bool is_viewed = is_strided_source(part) && !plan_.shards.contains(part.value);
       bound(is_viewed ? Line{0, whole} : shares_[i] * whole, whole, limit, longest_);
@@ -138,15 +145,24 @@ class Sizer {
     }
     for (const Step& step : pass_.steps) {
       const Ledger::Entry& entry = ledger_.entry(step.position);
-      bound(share_of(step) * entry.score_elements, entry.score_elements, entry.element_limit, longest_);
+      const int first = std::max(first_kept_part(step), 0);
+      elements_.raise(share_of(step) * entry.score_elements);
+      bound_inside(share_of(step), entry.excess);
+      bound_inside(pass_.parts[first].cut.axis == 0 ? Line{0, 1} : share_of(step), entry.entry_excess);
+      if (works_in_32_bits(step)) {
+        bound_inside(shares_[first], ledger_.size(pass_.parts[first].value).elements /
+                                         static_cast<double>(limits.buffer_limit(DataType::kFloat)));
+      }
       for (const int part : step.role == Step::Role::kStitch ? step.outputs : std::vector<int>()) {
         const double whole = part != kWholeValue ? ledger_.size(pass_.parts[part].value).elements : 0;
         if (whole == 0) continue;
-        bound(shares_[part] * whole, whole, entry.element_limit, longest_of_ends_);
         const Value* value = pass_.parts[part].value;
+        bound(shares_[part] * whole, whole, static_cast<double>(limits.element_limit(*value)),
+              longest_of_ends_);
         const double piece = whole * ledger_.bytes_of_piece(value) / std::max(ledger_.size(value).bytes, 1.0);
-        longest_stack_ = std::min(
-            longest_stack_, static_cast<double>(limits.element_limit("")) / (shares_[part].slope * piece));
+        longest_stack_ =
+            std::min(longest_stack_, static_cast<double>(limits.element_limit("", value->type())) /
+                                         (shares_[part].slope * piece));
       }
     }
   }
@@ -167,7 +183,7 @@ class Sizer {
     scratch += bytes(parts.back()) * step.transfer->factor.copies;
     if (step.waiting_operand && !target_.runtime.views)
       scratch.base += ledger_.size(node.inputs[*step.waiting_operand]).bytes;
-    if (step.transfer->factor.kind != Factor::Kind::kMap && !entry.is_costly)
+    if (works_in_32_bits(step))
       scratch += shares_[parts.front()] *
                  (ledger_.size(pass_.parts[parts.front()].value).elements * 4 * (kScratchCopies - 1));
     return scratch;
@@ -380,7 +396,8 @@ Pass with_rung(Pass pass, const Rung& rung, bool is_frugal, Ledger& ledger, cons
   const RuntimeModel& runtime = ledger.rules().limits.target.runtime;
   pass.uses_sequences = uses_sequences(ledger.rules());
   pass.avoids_pattern = may_carry_sequences(ledger.rules()) && runtime.memory_pattern;
-  if (!is_frugal) pass.own_weights = weights_of(pass, ledger);
+  // Loops that hold weights need a data file, or loading copies them many times.
+  if (!is_frugal && runtime.opens_data_files) pass.own_weights = weights_of(pass, ledger);
   if (pass.uses_sequences && can_be_ragged(pass) && !rung.is_cut_again)
     Sizer(pass, ledger, plan).let_length_follow(pass);
   return pass;

@@ -81,6 +81,7 @@ void add_settings(Json& json, const Profile& profile, const Limits& limits,
   json["profile"] = {{"min", profile.min}, {"opt", profile.opt}, {"max", profile.max}};
   json["target"] = limits.target.name;
   json["memory"] = limits.memory ? Json(*limits.memory) : Json();
+  json["max_bytes"] = limits.byte_limit() != kUnbounded ? Json(limits.byte_limit()) : Json();
   if (!diagnosis) return;
   json["diagnosis"] = {
       {"cause", diagnosis->cause}, {"tensor", diagnosis->tensor}, {"explanation", diagnosis->explanation}};

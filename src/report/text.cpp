@@ -88,9 +88,9 @@ std::string verdict(const Inspection& inspection, const Limits& limits) {
   if (inspection.fits) return fmt::format("fits the target {}.", limits.target.name);
   std::vector<std::string> reasons;
   if (!inspection.oversize.empty()) {
-    reasons.push_back(fmt::format("{} over the limit of {} elements",
-                                  counted(inspection.oversize.size(), "tensor"),
-                                  format_count(inspection.oversize.front().limit)));
+    const TensorSize& largest = inspection.oversize.front();
+    reasons.push_back(fmt::format("{} over the limit of {}", counted(inspection.oversize.size(), "tensor"),
+                                  limits.describe(largest.type, largest.limit)));
   }
   if (limits.memory && inspection.runtime_bytes > *limits.memory) {
     reasons.push_back(fmt::format("a need of {} in the runtime, over the budget of {}",
@@ -135,7 +135,9 @@ std::string fit_command(const InspectResult& result) {
   for (const std::string& name : result.outputs.dropped) words.push_back("--drop-output=" + name);
   if (limits.target.name != "portable") words.push_back("--target=" + limits.target.name);
   if (limits.max_elements) words.push_back(fmt::format("--max-elements={}", *limits.max_elements));
-  if (limits.memory) words.push_back("--memory=" + exact_bytes(*limits.memory));
+  if (limits.max_bytes) words.push_back("--max-bytes=" + exact_bytes(*limits.max_bytes));
+  if (limits.memory && limits.memory != limits.target.max_memory)
+    words.push_back("--memory=" + exact_bytes(*limits.memory));
   if (limits.target.runtime.streams_weights) words.emplace_back("--stream-weights");
   return shell_command(words);
 }

@@ -50,7 +50,8 @@ Manifest manifest_of(const Json& json) {
                     .target = json.at("target"),
                     .provider = json.at("provider"),
                     .memory = optional_count(json.at("memory")),
-                    .max_elements = optional_count(json.at("max_elements"))};
+                    .max_elements = optional_count(json.at("max_elements")),
+                    .max_bytes = optional_count(json.value("max_bytes", Json()))};
   const Json& profile = json.at("profile");
   manifest.profile = {profile.at("min"), profile.at("opt"), profile.at("max")};
   for (const auto& [name, bound] : json.at("bounds").items())
@@ -73,6 +74,7 @@ std::string manifest_text(const Manifest& manifest) {
                {"provider", manifest.provider},
                {"memory", or_null(manifest.memory)},
                {"max_elements", or_null(manifest.max_elements)},
+               {"max_bytes", or_null(manifest.max_bytes)},
                {"profile", shapes_json(manifest.profile)},
                {"bounds", Json::object()},
                {"files", manifest.files}};

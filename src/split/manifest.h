@@ -37,7 +37,7 @@ struct Manifest {
   std::vector<std::string> files;  // all others in the folder
   std::string target;
   std::string provider;  // "cpu", "cuda" or "tensorrt"
-  std::optional<int64_t> memory, max_elements;
+  std::optional<int64_t> memory, max_elements, max_bytes;
   Profile profile;
 };
 

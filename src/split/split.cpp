@@ -155,7 +155,7 @@ StagesResult run_split(ModelFile source, const fs::path& folder, const Profile& 
   Limits on_tensors = limits;
   on_tensors.target.runtime.arena = RuntimeModel::Arena::kNone;
   const Inspection before = inspect_model(source.model, profile, on_tensors, Detail::kProfile);
-  require_sizes(source.model, before, profile);
+  require_sizes(source.model, before, profile, limits);
   Division division =
       divide(source.model, settings_for(source, profile, without_limits_on_weights(limits), options),
              splitting.devices);
@@ -165,7 +165,8 @@ StagesResult run_split(ModelFile source, const fs::path& folder, const Profile& 
                     .target = limits.target.name,
                     .provider = provider_of(limits.target),
                     .memory = division.memory,
-                    .max_elements = limits.max_elements}};
+                    .max_elements = limits.max_elements,
+                    .max_bytes = limits.max_bytes}};
   std::vector<std::string> warnings;
   // The files have no names until all are checked, so a killed process leaves no weights behind.
   std::deque<StagedModel> staged;
@@ -183,7 +184,7 @@ StagesResult run_split(ModelFile source, const fs::path& folder, const Profile& 
     if (staged.back().files().size() > 1) files.manifest.files.push_back(file + ".data");
   }
   Limits kept = limits;
-  kept.memory = division.memory;
+  kept.memory = limits.usable(division.memory);
   StagesResult result = inspect_stages(folder, files, profile, kept);
   require_loadable(result.whole, kept.target);
   require_fit(result.whole, before, kept);

@@ -73,7 +73,8 @@ std::vector<StreamableWeight> streamable_weights(Model& model, Domain& domain, c
   // Once it is streamed, a weight is a computed tensor too.
   std::erase_if(all, [&](const StreamableWeight& one) {
     return barred.contains(one.weight) || one.bytes < kLeastStreamedBytes ||
-           !is_floating(one.weight->type()) || one.weight->initializer->elements() > limits.element_limit("");
+           !is_floating(one.weight->type()) ||
+           one.weight->initializer->elements() > limits.element_limit("", one.weight->type());
   });
   return all;
 }

@@ -32,6 +32,50 @@ inline constexpr std::string_view kBuiltinTargets = R"({
     "extends": "ort-cpu", "attention": [],
     "runtime": {"workspaces": ["scores", "unmasked_scores", "columns", "temporary", "transposed"]}
   },
+  "ort-wasm": {
+    "extends": "ort-cpu-arm", "max_bytes": 2146435072, "max_memory": 4294967296, "generated": [],
+    "runtime": {
+      "arena": "heap", "memory_pattern": false, "opens_data_files": false,
+      "base_bytes": 117440512, "margin_percent": 25,
+      "bytes_per_second": 8000000000, "multiply_adds_per_second": 10000000000
+    }
+  },
+  "ort-webgpu": {
+    "extends": "portable", "max_bytes": 134217728, "max_operands": {"Concat": 7, "Split": 7},
+    "runtime": {
+      "widens_float16": false, "workspaces": ["scores", "unmasked_scores", "layout", "transposed"],
+      "arena": "pooled", "release_delay": 16, "memory_pattern": false, "repacks_weights": false,
+      "opens_data_files": false,
+      "size_classes": [[65536, 50], [131072, 50], [262144, 50], [524288, 50], [1048576, 50], [2097152, 30],
+        [4194304, 20], [8388608, 10], [12582912, 10], [16777216, 10], [26214400, 15], [33554432, 22],
+        [44236800, 2], [58982400, 6], [67108864, 6], [134217728, 6], [167772160, 6]],
+      "base_bytes": 4194304, "node_bytes": 0, "margin_percent": 10,
+      "bytes_per_second": 100000000000, "multiply_adds_per_second": 1000000000000, "nodes_per_second": 20000,
+      "least_tile_bytes": 134217728
+    },
+    "device_gaps": {
+      "absent": ["AffineGrid", "And", "Attention", "Bernoulli", "BitCast", "BitShift", "BitwiseAnd", "BitwiseNot",
+        "BitwiseOr", "BitwiseXor", "BlackmanWindow", "CastLike", "Celu", "CenterCropPad", "Col2Im", "Compress",
+        "ConcatFromSequence", "ConstantOfShape", "ConvInteger", "CumProd", "DFT", "DeformConv", "Det",
+        "DynamicQuantizeLinear", "EyeLike", "GRU", "GlobalLpPool", "GroupNormalization", "HammingWindow",
+        "HannWindow", "Hardmax", "ImageDecoder", "IsInf", "IsNaN", "LRN", "LSTM", "LogSoftmax", "Loop",
+        "LpNormalization", "LpPool", "MatMulInteger", "Max", "MaxRoiPool", "MaxUnpool", "Mean",
+        "MeanVarianceNormalization", "MelWeightMatrix", "Min", "Mish", "Mod", "Multinomial",
+        "NegativeLogLikelihoodLoss", "NonMaxSuppression", "NonZero", "OneHot", "Optional", "OptionalGetElement",
+        "OptionalHasElement", "Or", "PRelu", "QLinearConv", "QLinearMatMul", "QuantizeLinear", "RMSNormalization",
+        "RNN", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "RegexFullMatch",
+        "ReverseSequence", "RoiAlign", "RotaryEmbedding", "Round", "STFT", "Scan", "Scatter", "ScatterElements",
+        "Selu", "SequenceAt", "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert",
+        "SequenceLength", "SequenceMap", "Shrink", "Sign", "Size", "SoftmaxCrossEntropyLoss", "Softplus",
+        "Softsign", "SpaceToDepth", "SplitToSequence", "StringConcat", "StringNormalizer", "StringSplit", "Sum",
+        "Swish", "TensorScatter", "TfIdfVectorizer", "TopK", "Trilu", "Unique", "Upsample", "Xor"],
+      "max_opset": {"Acos": 21, "Acosh": 21, "Asin": 21, "Asinh": 21, "Atan": 21, "Atanh": 21, "AveragePool": 21,
+        "Conv": 21, "ConvTranspose": 21, "Cos": 21, "Cosh": 21, "DequantizeLinear": 22, "Elu": 21, "Flatten": 22,
+        "GlobalAveragePool": 21, "GlobalMaxPool": 21, "GridSample": 19, "HardSigmoid": 21, "HardSwish": 21,
+        "InstanceNormalization": 21, "MaxPool": 21, "Pad": 22, "Reshape": 22, "Shape": 22, "Sin": 21, "Sinh": 21,
+        "Squeeze": 22, "Tan": 21, "ThresholdedRelu": 21, "Transpose": 22, "Unsqueeze": 22}
+    }
+  },
   "ort-cuda": {
     "extends": "portable", "loops_from_nodes": 128, "max_loop_opset": 20,
     "runtime": {
@@ -97,7 +141,7 @@ inline constexpr std::string_view kBuiltinTargets = R"({
       "least_tile_bytes": 0
     },
     "tensorrt": {
-      "max_opset": 17, "local_functions": false, "float16_flag": "--fp16", "plugin_flag": "",
+      "local_functions": false, "float16_flag": "--fp16", "plugin_flag": "",
       "types": ["float32", "float16", "float64", "int8", "uint8", "int32", "int64", "bool"],
       "operators": {
         "Abs": {}, "Acos": {}, "Acosh": {}, "Add": {}, "And": {}, "ArgMax": {}, "ArgMin": {}, "Asin": {},
@@ -175,7 +219,7 @@ inline constexpr std::string_view kBuiltinTargets = R"({
   "tensorrt-10.0": {
     "extends": "tensorrt-8.6",
     "tensorrt": {
-      "max_opset": 20, "local_functions": true, "float16_flag": "--stronglyTyped",
+      "local_functions": true, "float16_flag": "--stronglyTyped",
       "types": ["float32", "float16", "bfloat16", "float64", "float8e4m3fn", "int4", "int8", "uint8", "int32",
                 "int64", "bool"],
       "operators": {
@@ -240,7 +284,7 @@ inline constexpr std::string_view kBuiltinTargets = R"({
   },
   "tensorrt-10.15": {
     "extends": "tensorrt-10.14",
-    "tensorrt": {"max_opset": 24, "operators": {"RMSNormalization": {}, "RotaryEmbedding": {}, "TensorScatter": {}}}
+    "tensorrt": {"operators": {"RMSNormalization": {}, "RotaryEmbedding": {}, "TensorScatter": {}}}
   },
   "tensorrt-11.0": {"extends": "tensorrt-10.15", "tensorrt": {"float16_flag": "", "operators": {"Swish": {}}}}
 })";

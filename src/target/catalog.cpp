@@ -62,8 +62,8 @@ Json read_file(const std::string& path) {
   if (!file || std::filesystem::is_directory(path, ignored)) {
     throw InputError(
         "'{}' is neither a target nor a readable target file; the targets are portable, ort-cpu, "
-        "ort-cpu-arm, ort-cuda, "
-        "ort-tensorrt, tensorrt and tensorrt-VERSION, as in tensorrt-10.3",
+        "ort-cpu-arm, ort-cuda, ort-tensorrt, ort-wasm, ort-webgpu, tensorrt and tensorrt-VERSION, as in "
+        "tensorrt-10.3",
         path);
   }
   const auto shallow = [&](int depth, Json::parse_event_t, Json&) {
@@ -98,6 +98,9 @@ Json flatten(const Json& document) {
 
 // Format 1 described a runtime by two flags.
 Json migrated(Json document) {
+  // Stored files of either format have this key, which never had an effect.
+  if (document.contains("tensorrt") && document["tensorrt"].is_object())
+    document["tensorrt"].erase("max_opset");
   if (document.at("format") == kFormat) return document;
   document["format"] = kFormat;
   if (document.contains("on_cpu")) {
@@ -163,7 +166,7 @@ class Members {
     into = json.get<T>();
   }
   static void read(const Json& json, const std::string& path, std::array<int64_t, 2>& into) {
-    expect(json.is_array() && json.size() == 2, json, path, "[least, greatest]");
+    expect(json.is_array() && json.size() == 2, json, path, "a pair of numbers");
     read(json[0], path, into[0]);
     read(json[1], path, into[1]);
   }
@@ -193,7 +196,7 @@ class Members {
         {"scores", "unmasked_scores", "layout", "blocked", "columns", "temporary", "transposed", "corners"});
   }
   static void read(const Json& json, const std::string& path, RuntimeModel::Arena& into) {
-    read_named(json, path, into, {"none", "planned", "touched", "reserved"});
+    read_named(json, path, into, {"none", "planned", "touched", "reserved", "heap", "pooled"});
   }
   static void read(const Json& json, const std::string& path, Target::Generated& into) {
     read_named(json, path, into, {"masks", "regions", "products"});
@@ -233,7 +236,7 @@ class Members {
   }
   static void read(const Json& json, const std::string& path, std::optional<TensorRt>& optional) {
     TensorRt& into = optional.emplace();
-    Members(json, path)("max_opset", into.max_opset)("local_functions", into.local_functions)
+    Members(json, path)("local_functions", into.local_functions)
         ("types", into.types)("operators", into.operators)("float16_flag", into.float16_flag)
         ("plugin_flag", into.plugin_flag).finish();
   }
@@ -245,12 +248,14 @@ class Members {
         ("scoreless_attention", into.scoreless_attention)("workspaces", into.workspaces)("arena", into.arena)
         ("memory_pattern", into.memory_pattern)("repacks_weights", into.repacks_weights)
         ("orders_by_data", into.orders_by_data)("base_bytes", into.base_bytes)("node_bytes", into.node_bytes)
-        ("subgraph_bytes", into.subgraph_bytes)
+        ("subgraph_bytes", into.subgraph_bytes)("size_classes", into.size_classes)
+        ("release_delay", into.release_delay)("opens_data_files", into.opens_data_files)
         ("margin_percent", into.margin_percent)("bytes_per_second", into.bytes_per_second)
         ("multiply_adds_per_second", into.multiply_adds_per_second)("nodes_per_second", into.nodes_per_second)
         ("least_tile_bytes", into.least_tile_bytes).finish();
     expect(into.bytes_per_second > 0 && into.multiply_adds_per_second > 0 && into.nodes_per_second > 0, 0,
            path + ".*_per_second", "positive");
+    std::ranges::sort(into.size_classes);
   }
   // clang-format on
 
@@ -265,6 +270,7 @@ Target to_target(const Json& document) {
   // clang-format off
   Members(document, "")("format", format)("name", target.name)("max_elements", target.max_elements)
       ("max_elements_by_op", target.max_elements_by_op)("limits_inputs", target.limits_inputs)
+      ("max_bytes", target.max_bytes)("max_memory", target.max_memory)("max_operands", target.max_operands)
       ("max_rank", target.max_rank)("spares_memory", target.spares_memory)
       ("sequences", target.sequences)
       ("attention", target.attention)("attention_on_request", target.attention_on_request)
@@ -277,6 +283,9 @@ Target to_target(const Json& document) {
   if (target.max_elements == 0 || target.max_rank == 0) {
     throw InputError("'max_elements' and 'max_rank' must be positive, not {} and {}", target.max_elements,
                      target.max_rank);
+  }
+  for (const auto& [op, most] : target.max_operands) {
+    if (most < 2) throw InputError("'max_operands.{}' must be at least 2, not {}", op, most);
   }
   return target;
 }

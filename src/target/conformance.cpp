@@ -149,11 +149,18 @@ std::optional<std::string> refusal_of(const Node& node, const TensorRt& parser) 
   return reason ? reason : refused_input(node, rule);
 }
 
+bool has_too_many_operands(const Node& node, const Target& target) {
+  const auto most = target.max_operands.find(node.op);
+  // Shape arithmetic stays on the host.
+  return most != target.max_operands.end() && node.domain.empty() && node.output() != nullptr &&
+         node.output()->type() != DataType::kInt64 &&
+         std::cmp_greater(std::max(node.inputs.size(), node.outputs.size()), most->second);
+}
+
 std::vector<Refusal> refusals(const Model& model, const Target& target) {
   std::vector<Refusal> found;
   if (const auto stretch = overweight_stretch(model, target)) found.push_back(*stretch);
-  if (!target.tensorrt) return found;
-  if (model.avoids_memory_pattern)
+  if (target.tensorrt && model.avoids_memory_pattern)
     found.push_back(
         {"SequenceEmpty", "is not built in", "the If around the graph", 1, "fit it for this target"});
   std::map<std::pair<std::string, std::string>, size_t> positions;
@@ -161,17 +168,22 @@ std::vector<Refusal> refusals(const Model& model, const Target& target) {
     return std::ranges::any_of(
         model.functions, [&](const Function& f) { return f.domain == node.domain && f.name == node.op; });
   };
+  const auto refuse = [&](const Node& node, const std::string& reason, const char* advice) {
+    const auto [position, is_new] = positions.try_emplace({node.op, reason}, found.size());
+    if (is_new) found.push_back({node.op, reason, node.describe(), 0, advice});
+    ++found[position->second].count;
+  };
   for (const Graph* graph : all_graphs(model.graph())) {
     for (const Node* node : graph->nodes) {
+      if (has_too_many_operands(*node, target)) {
+        refuse(*node, fmt::format("has over {} inputs or outputs", target.max_operands.at(node->op)),
+               "give it constant sizes, or raise max_operands in a target file");
+      }
+      if (!target.tensorrt) continue;
       Reason reason = refused_tensor(*node, target);
       if (!reason && !(is_function(*node) && target.tensorrt->local_functions))
         reason = refusal_of(*node, *target.tensorrt);
-      if (!reason) continue;
-      const auto [position, is_new] = positions.try_emplace({node->op, *reason}, found.size());
-      if (is_new)
-        found.push_back({node->op, *reason, node->describe(), 0,
-                         "try a later version, or name a plugin's operator in a target file"});
-      ++found[position->second].count;
+      if (reason) refuse(*node, *reason, "try a later version, or name a plugin's operator in a target file");
     }
   }
   return found;

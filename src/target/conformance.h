@@ -20,6 +20,7 @@ struct Refusal {
 
 // These need the model's facts.
 std::optional<std::string> refusal_of(const Node& node, const TensorRt& parser);
+bool has_too_many_operands(const Node& node, const Target& target);
 std::vector<Refusal> refusals(const Model& model, const Target& target);
 
 std::string to_string(const Refusal& refusal);

@@ -2,6 +2,7 @@
 // As constructed, it takes the plain sum of the tensors that are alive.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -16,6 +17,8 @@ struct RuntimeModel {
     kPlanned,   // TensorRT's: laid out once for all shapes, beside the inputs and outputs
     kTouched,   // ONNX Runtime's, on a host: every page that it ever used stays resident
     kReserved,  // the same on a device, where whole regions count
+    kHeap,      // WebAssembly's: one address range, which grows when no gap is large enough
+    kPooled,    // WebGPU's: a freed buffer serves only a later one of its size class
   };
 
   bool depth_first = false;  // runs nodes when a walk back from the outputs needs them
@@ -28,6 +31,9 @@ struct RuntimeModel {
   std::vector<DataType> scoreless_attention;  // in ONNX Runtime's own operators, with any mask
   std::vector<Workspace::Kind> workspaces;
   Arena arena = Arena::kNone;
+  std::vector<std::array<int64_t, 2>> size_classes;  // of a pool, rising: bytes, and how many it keeps
+  int64_t release_delay = 0;                         // the kernels that may run before it gets a buffer back
+  bool opens_data_files = true;                      // else its caller has to hand them over
   bool memory_pattern = false;
   bool repacks_weights = false;  // on the host, so a Loop's body must hold those of its convolutions
   bool orders_by_data = false;   // it works out every size before it schedules anything

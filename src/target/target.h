@@ -49,7 +49,6 @@ struct OperatorRule {
 
 // What one version of TensorRT loads, and how its trtexec is called.
 struct TensorRt {
-  int max_opset = 0;  // the newest that it documents; the parser does not check
   bool local_functions = false;
   std::vector<DataType> types;
   std::map<std::string, OperatorRule> operators;
@@ -75,6 +74,9 @@ struct Target {
   int64_t max_elements = 0;                           // of any computed tensor
   std::map<std::string, int64_t> max_elements_by_op;  // replaces max_elements for these operators' results
   bool limits_inputs = false;                         // the model's inputs must keep max_elements too
+  int64_t max_bytes = 0;                              // of any tensor, weight or workspace; 0 for any
+  int64_t max_memory = 0;                             // the default budget, and the largest; 0 for none
+  std::map<std::string, int> max_operands;            // the inputs or outputs that one kernel can bind
   int max_rank = 0;
   int64_t max_stretch_bytes = 0;          // of the weights between two operators of other domains; 0 for any
   std::vector<FusedAttention> attention;  // in order of preference
@@ -109,17 +111,34 @@ struct Target {
 struct Limits {
   Target target;
   std::optional<int64_t> max_elements;  // replaces the target's
+  std::optional<int64_t> max_bytes;     // likewise
   std::optional<int64_t> memory;        // all that the runtime takes, with weights, inputs and outputs
   bool least_memory = false;            // the budget is the least that any plan keeps
 
   bool has_budget() const { return memory || least_memory; }
 
-  int64_t element_limit(const std::string& op) const {
-    return max_elements.value_or(target.element_limit(op));
+  // The most of a budget that the target can use.
+  std::optional<int64_t> usable(std::optional<int64_t> budget) const;
+
+  // A limit on bytes is one on the elements of each type, and the rest of the compiler sees only that.
+  // Each of these is kUnbounded if there is none.
+  int64_t byte_limit() const;
+  int64_t buffer_limit(DataType type) const;  // in elements; the only one for weights and workspaces
+
+  // For a result of this operator, or with "" of one that has no limit of its own.
+  int64_t element_limit(const std::string& op, DataType type) const {
+    return std::min(max_elements.value_or(target.element_limit(op)), buffer_limit(type));
   }
   int64_t element_limit(const Value& value) const {
-    return element_limit(value.producer != nullptr ? value.producer->op : "");
+    return element_limit(value.producer != nullptr ? value.producer->op : "", value.type());
   }
+
+  // As the runtime holds them.
+  int64_t held_bytes(DataType type, int64_t elements) const;
+  // "128 MiB" or "1,000 elements", by which limit it is.
+  std::string describe(DataType type, int64_t limit) const;
+  // "300 MiB, over the limit of 128 MiB", or the same in elements.
+  std::string describe_excess(DataType type, int64_t elements, int64_t limit) const;
 };
 
 }  // namespace onnxfit

@@ -78,6 +78,7 @@ struct Plan {
   std::unordered_map<const Value*, Shards> shards;
   std::vector<Pass> passes;     // in order
   bool orders_by_data = false;  // for a compiler that works out every size before it schedules anything
+  bool sizes_on_host = false;   // so that a Size would copy its whole operand from the device
 };
 
 }  // namespace onnxfit

@@ -35,6 +35,8 @@ class Unroller {
       if (step.role == Step::Role::kStitch) keep(step);
     }
     if (results_.empty()) return;
+    for (Value*& result : emission_.plan.sizes_on_host ? std::span(results_) : std::span<Value*>())
+      result = build_.corner_of(result, result->rank());
     emission_.emitted.token =
         emission_.plan.orders_by_data ? zero_from_elements() : build_.zero_after(results_);
   }

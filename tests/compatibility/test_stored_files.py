@@ -118,6 +118,8 @@ def test_a_target_file_keeps_every_value_and_is_fitted_for(cli, target, name, or
     path = STORED / f"{target}.json"
     stored, read = json.loads(path.read_text()), json.loads(cli("targets", path).stdout)
     del stored["name"], stored["format"]
+    assert "max_opset" not in read.get("tensorrt", {})
+    stored.get("tensorrt", {}).pop("max_opset", None)  # it never had an effect
     runtime = read["runtime"]
     assert (runtime["arena"] == "touched") == runtime["repacks_weights"] == stored.pop("on_cpu")
     assert runtime["orders_by_data"] == ("tensorrt" in stored)

@@ -189,7 +189,12 @@ def test_names_and_target_files_in_any_unicode(cli, tmp_path, encoding):
         ("\nKilled", "memory", "ort-cpu", "was killed"),
         ("\nKilled by signal 15.", "neither", "ort-cpu", ""),
         ("SafeIntOnOverflow() Integer overflow", "limit", "ort-cpu", "cannot address"),
-        ("WebGPU: Buffer size (3221225472) exceeds the max buffer size limit (268435456).", "limit", "portable", "256"),
+        (
+            "WebGPU: Buffer size (3221225472) exceeds the max buffer size limit (268435456).",
+            "limit",
+            "ort-webgpu",
+            "128",
+        ),
         ("\nExited (137) 2 minutes ago", "memory", "ort-cpu", "was killed"),
         ("\nOut of memory: Killed process 7 (python) anon-rss:1048576kB", "memory", "ort-cpu", "ended at 1.0 GiB"),
         ('\n"OOMKilled": true', "memory", "ort-cpu", ""),
@@ -206,7 +211,7 @@ def test_names_and_target_files_in_any_unicode(cli, tmp_path, encoding):
         (
             "WebGPU: Binding size (3221225472) of [Buffer] is larger than the maximum binding size (134217728).",
             "limit",
-            "portable",
+            "ort-webgpu",
             "may take 128",
         ),
         ("std::bad_alloc\n| tensorrt | libtriton_tensorrt.so | CUDA", "memory", "ort-cuda", ""),
@@ -219,7 +224,10 @@ def test_failures_of_onnx_runtime(cli, tmp_path, message, cause, target, fact):
     report = inspect(cli, tmp_path, example("diffusion"), log)
     assert (report["diagnosis"]["cause"], report["target"]) == (cause, target)
     assert fact in report["diagnosis"]["explanation"]
-    assert (report["memory"] is not None and report["memory"] < report["peak_bytes"]) == (cause != "neither")
+    is_of_a_buffer = "One buffer may take" in report["diagnosis"]["explanation"]
+    assert (report["max_bytes"] is not None and report["max_bytes"] < report["tensors"][0]["bytes"]) == is_of_a_buffer
+    has_budget = report["memory"] is not None and report["memory"] < report["peak_bytes"]
+    assert has_budget == (cause != "neither" and not is_of_a_buffer)
 
 
 @pytest.mark.parametrize("message", ["std::bad_alloc", "CUDA_ERROR_OUT_OF_MEMORY"])

@@ -13,7 +13,10 @@ from graphs import ROOT
 
 PAGES = [
     ROOT / "README.md",
-    *(ROOT / "docs" / f"{name}.md" for name in ("large-models", "passes", "recipes", "reference", "targets")),
+    *(
+        ROOT / "docs" / f"{name}.md"
+        for name in ("browser", "large-models", "passes", "recipes", "reference", "targets")
+    ),
 ]
 
 
