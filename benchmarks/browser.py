@@ -53,6 +53,10 @@ def worst_error(model: Path, requests: list[Arrays], run: Run) -> float:
     return float(np.max(errors))
 
 
+def first_error(log: str) -> str:
+    return next((line for line in log.splitlines() if "Error" in line), log.partition("\n")[0])
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model", type=Path)
@@ -70,7 +74,7 @@ def main() -> int:
 
     def outcome(result: Run, predicted: int) -> str:
         if result.failure:
-            return f"fails: {result.failure.strip()[-600:]}"
+            return f"fails: {first_error(result.failure)}"
         return f"runs in {result.bytes // MIB} MiB, of {predicted // MIB} predicted" if result.bytes else "runs"
 
     session = onnxruntime.InferenceSession(args.model)

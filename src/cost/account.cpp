@@ -143,8 +143,7 @@ RuntimeUse runtime_use(const Graph& graph, const Target& target, const Service& 
         service.sees_smaller_shapes && std::cmp_less(guess, is_long ? 1 : kEarlierShares.size());
     const auto buffers = [&] {
       if (runtime.arena == RuntimeModel::Arena::kHeap) return heap_bytes(timeline);
-      if (runtime.arena == RuntimeModel::Arena::kPooled)
-        return pool_bytes(timeline, runtime, service.sees_smaller_shapes);
+      if (runtime.arena == RuntimeModel::Arena::kPooled) return pool_bytes(timeline, target, service);
       return replay_in_arena(timeline, runtime, has_pattern, Guess(guess),
                              has_earlier ? kEarlierShares.at(guess) : std::span<const double>());
     };

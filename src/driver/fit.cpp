@@ -105,6 +105,10 @@ class Fitter {
   }
 
   Fitted pack() {
+    // Weights inside the file pass through a browser's heap twice, whichever provider then takes them.
+    constexpr int64_t kMostInsideForBrowser = 1 << 30;
+    const bool is_heavy =
+        !limits_.target.runtime.opens_data_files && weight_bytes(model_.graph()) > kMostInsideForBrowser;
     Packing packing{.shield = was_shielded_ && limits_.target.may_avoid_pattern(model_.opset())};
     if (fitted_.memory && !settings_.debugging.stop_after) {
       stream_within(*fitted_.memory, model_, settings_, fitted_.rewrites);
@@ -113,7 +117,7 @@ class Fitter {
     }
     model_.avoids_memory_pattern = packing.shield;
     fitted_.needs_external_data =
-        packing.external_data || packing.shield || maps_weights(limits_.target.runtime);
+        packing.external_data || packing.shield || is_heavy || maps_weights(limits_.target.runtime);
     if (packing.shield && !was_shielded_)
       fitted_.rewrites.push_back(
           {"shield", "put the graph in an If, for which the runtime takes no second block"});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <deque>
 
 #include "analysis/inference.h"
 #include "ops/constant.h"
@@ -115,12 +116,46 @@ class Splitter {
     return most;
   }
 
+  // An operator may keep a factor from the planner, whose slices of its weights would be no constants. Pieces
+  // are.
+  Signature factors_of(const Node& node) const {
+    std::deque<Value> computed;
+    Node loose = node;
+    for (Value*& input : loose.inputs) {
+      if (input != nullptr && input->initializer && demand_of(input).first > 1)
+        input = &computed.emplace_back(Value{.name = input->name, .fact = input->fact});
+    }
+    return signature_of(loose, context_.domain);
+  }
+
+  // As one with packed weights does, along their first axes.
+  static bool slices_its_weights(const Node& node, const Factor& factor) {
+    return factor.fixed_length && operator_of(node).retile != nullptr &&
+           std::ranges::count(factor.inputs, kNoAxis) == std::ssize(factor.inputs);
+  }
+
+  // Makes a Slice of a weight a weight.
+  Value* as_piece(Value* value, Builder& build) {
+    const Node* slice = value != nullptr ? value->producer : nullptr;
+    const auto rule = slice != nullptr ? operator_of(*slice).stretches : nullptr;
+    if (rule == nullptr || !slice->inputs[0]->initializer) return value;
+    const std::vector<Stretch> stretches = rule(*slice, 0, context_.domain);
+    Shape shape = slice->inputs[0]->shape();
+    if (stretches.empty()) return value;
+    const auto [start, length] = std::pair(stretches[0].start.constant(), stretches[0].length.constant());
+    shape[0] = stretches[0].length;
+    return start && length && shape == value->shape() &&
+                   std::ranges::all_of(stretches, [](const Stretch& one) { return one.step == 1; })
+               ? piece(slice->inputs[0], 0, *start, *length, build)
+               : value;
+  }
+
   std::optional<Splitting> splitting_of(const Node& node) const {
     const auto is_large = [&](const Value* operand) { return demand_of(operand).first > 1; };
     if (constants_.computes(node) || std::ranges::none_of(node.inputs, is_large) || !shapes_known(node) ||
         std::ranges::count(node.outputs, nullptr) > 0)
       return std::nullopt;
-    Signature factors = signature_of(node, context_.domain);
+    Signature factors = factors_of(node);
     std::ranges::stable_sort(factors, {}, &Factor::kind);
     for (const Factor& factor : factors) {
       const bool folds =
@@ -131,7 +166,8 @@ class Splitter {
       for (size_t i = 0; i < node.inputs.size() && splitting.length > 0; ++i) {
         const auto [pieces, weight] = demand_of(node.inputs[i]);
         if (pieces == 1) continue;
-        const int64_t length = can_divide(node.inputs[i], factor.input(i)) ? *extent / pieces : 0;
+        const int axis = slices_its_weights(node, factor) ? 0 : factor.input(i);
+        const int64_t length = can_divide(node.inputs[i], axis) ? *extent / pieces : 0;
         if (length < splitting.length)
           std::tie(splitting.length, splitting.weight) = std::pair(length, weight);
       }
@@ -211,7 +247,10 @@ class Splitter {
     const Values results = retile != nullptr ? retile(tile) : tile.clone();
     // To the planner these are whole nodes.
     for (const Value* result : results) {
-      if (result != nullptr && result->producer != nullptr) result->producer->tile_of = nullptr;
+      if (result == nullptr || result->producer == nullptr) continue;
+      result->producer->tile_of = nullptr;
+      if (!slices_its_weights(node, factor)) continue;
+      for (Value*& input : result->producer->inputs) input = as_piece(input, build);
     }
     return results;
   }

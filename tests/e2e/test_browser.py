@@ -127,6 +127,23 @@ def test_a_weight_is_split_with_its_readers(cli, tmp_path, stored):
     assert_agree(model, fitted, "ids:3")
 
 
+def test_a_weight_in_four_bits_is_split_into_weights(cli, tmp_path):
+    g, fitted, random = Graph(), tmp_path / "fitted.onnx", np.random.default_rng(0)
+    packed, zeros = (random.integers(0, 256, dims, np.uint8) for dims in ((101, 3, 16), (101 * 2,)))
+    operands = g.input("x", [2, 96]), packed, random.normal(size=101 * 3), zeros, None, random.normal(size=101)
+    g.MatMulNBits(*operands, out="y", domain="com.microsoft", K=96, N=101, bits=4, block_size=32)
+    y = onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [2, 101])
+    graph = onnx.helper.make_graph(g.nodes, "g", g.inputs, [y], g.constants)
+    opsets = [onnx.helper.make_opsetid(*pair) for pair in (("", 18), ("com.microsoft", 1))]
+    onnx.save(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10), model := tmp_path / "m.onnx")
+    cli("fit", model, "-o", fitted, WEBGPU, "--max-bytes=1000")
+    after = onnx.load(fitted).graph
+    sizes = {weight.name: onnx.numpy_helper.to_array(weight).nbytes for weight in after.initializer}
+    assert max(sizes.values()) <= 1000
+    assert all(set(node.input[1:4]) <= sizes.keys() for node in after.node if node.op_type == "MatMulNBits")
+    assert_agree(model, fitted, "x:2x96")
+
+
 def suggested_flags(done):
     return done.stderr.split("found to work is ")[1].split(". Or")[0].split()
 
