@@ -42,6 +42,7 @@ Residency stream(Model& model, const FitSettings& settings, int64_t spare_bytes)
 bool streams_by_kernels(const Target& target) { return target.generates(Target::Generated::kRegions); }
 
 std::optional<std::string> why_no_streaming(const Target& target) {
+  if (!target.runtime.opens_data_files) return "its runtime cannot map a file";
   if (target.runtime.repacks_weights || streams_by_kernels(target)) return std::nullopt;
   if (!target.tensorrt) return "its runtime loads every weight onto the device";
   // It needs a strongly typed network, which came with the same release.
@@ -56,10 +57,10 @@ void prepare_streaming(Compilation& compilation) {
     if (!is_floating(weight.type())) return kUnbounded;
     if (streams_by_itself(runtime)) return kMostSentBytes / byte_size(weight.type(), 1);
     if (sends_weights(runtime))
-      return std::min(limits.element_limit(""), kMostSentBytes / byte_size(weight.type(), 1));
+      return std::min(limits.element_limit("", weight.type()), kMostSentBytes / byte_size(weight.type(), 1));
     const bool is_copied = compilation.settings.kernels || !is_direct ||
                            (runtime.widens_float16 && weight.type() == DataType::kFloat16);
-    return std::min(limits.element_limit(""),
+    return std::min(limits.element_limit("", weight.type()),
                     is_copied ? kMostCopiedBytes / byte_size(DataType::kFloat, 1) : kUnbounded);
   };
   split_weights(compilation.context(), limit, compilation.settings.exact_only);
