@@ -40,6 +40,10 @@ add_library(onnxfit_options INTERFACE)
 target_include_directories(onnxfit_options INTERFACE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(onnxfit_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers
                                                  $<$<BOOL:${ONNXFIT_WERROR}>:-Werror>)
+if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  # Plans must not depend on the processor: a fused multiply-add would round their estimates differently.
+  target_compile_options(onnxfit_options INTERFACE -ffp-contract=off -fsigned-char)
+endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # GCC would collect its garbage from 128 MiB on, which a precompiled header almost fills.
   target_compile_options(onnxfit_options INTERFACE --param=ggc-min-heapsize=1048576)

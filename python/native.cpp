@@ -176,7 +176,12 @@ void define(nb::module_& module) {
                                   .progress = stop_on_signal()};
     return report_of([&] { return verify_job(settings, job); });
   });
-  module.def("kernels_library", kernels_library);
+  module.def(
+      "set_libraries",
+      [](const std::optional<Path>& onnxruntime, const std::optional<Path>& kernels) {
+        set_packaged_libraries({onnxruntime.value_or(""), kernels.value_or("")});
+      },
+      nb::arg().none(), nb::arg().none());
 }
 
 }  // namespace

@@ -20,6 +20,11 @@ pip_install() {
   pip install --quiet --disable-pip-version-check --no-compile "$@"
 }
 
+# conda_create FOLDER ARGUMENT...: makes an environment from conda-forge, unless it is there.
+conda_create() {
+  [[ -d $1 ]] || micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$@"
+}
+
 install_build_tools() {
   apt_install ca-certificates ccache cmake g++ lld ninja-build python3-dev python3-venv libcli11-dev libfmt-dev \
     libhwy-dev libminizip-dev libprotobuf-dev nlohmann-json3-dev protobuf-compiler zlib1g-dev

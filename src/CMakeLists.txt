@@ -1,7 +1,7 @@
 # The layers, lowest first. Each may include only those that it stands on.
 set(json nlohmann_json::nlohmann_json)
 
-onnxfit_layer(support)
+onnxfit_layer(support USES Threads::Threads ${CMAKE_DL_LIBS})
 onnxfit_layer(sym ON support)
 onnxfit_layer(ir ON sym)
 onnxfit_layer(profile ON support)
@@ -24,7 +24,7 @@ onnxfit_layer(driver ON precision fuse plan stream io)
 
 onnxfit_layer(log ON driver)
 onnxfit_layer(pipeline ON log)
-onnxfit_layer(runtime ON io USES Threads::Threads ${CMAKE_DL_LIBS})
+onnxfit_layer(runtime ON io USES Threads::Threads minizip)
 onnxfit_layer(split ON pipeline USES ${json})
 onnxfit_layer(report ON split USES ${json})
 onnxfit_layer(html ON report)
@@ -44,3 +44,10 @@ add_executable(onnxfit cli/main.cpp)
 target_link_libraries(onnxfit PRIVATE onnxfit_cli CLI11::CLI11)
 target_compile_definitions(onnxfit PRIVATE ONNXFIT_VERSION="${PROJECT_VERSION}")
 set_target_properties(onnxfit PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+if(WIN32)
+  # The manifest asks for arguments in UTF-8 and for long paths. The stack is as large as on Linux.
+  enable_language(RC)
+  file(CONFIGURE OUTPUT manifest.rc CONTENT "1 24 \"${CMAKE_CURRENT_SOURCE_DIR}/cli/windows.manifest\"\n")
+  target_sources(onnxfit PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/manifest.rc)
+  target_link_options(onnxfit PRIVATE LINKER:--stack,0x800000)
+endif()

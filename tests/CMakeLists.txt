@@ -17,7 +17,7 @@ foreach(area ${areas})
   add_dependencies(unit_tests ${area}_tests)
   include(${area}/area.cmake OPTIONAL)
   gtest_discover_tests(${area}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-                       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+                       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} PROPERTIES ENVIRONMENT ONNXFIT_ONNXRUNTIME=${test_runtime})
 endforeach()
 
 if(NOT ONNXFIT_SANITIZE)

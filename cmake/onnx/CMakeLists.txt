@@ -1,6 +1,4 @@
 # ONNX's own C++, from the sources that its Python package carries. Distributions' builds are too old.
-find_package(Protobuf REQUIRED)
-
 if(NOT ONNX_SOURCE_DIR)
   execute_process(
     COMMAND ${Python_EXECUTABLE} -c

@@ -20,10 +20,7 @@ if(TARGET onnxfit_tensorrt)
   add_dependencies(kernel_tests onnxfit_tensorrt)
 endif()
 
-execute_process(COMMAND ${Python_EXECUTABLE} -c "import onnxruntime; print(onnxruntime.__path__[0], end='')"
-                OUTPUT_VARIABLE package ERROR_QUIET)
-file(GLOB runtime "${package}/capi/libonnxruntime.so.*")
-set_source_files_properties(ort_test.cpp PROPERTIES COMPILE_DEFINITIONS ONNXFIT_TEST_RUNTIME="${runtime}")
+set_source_files_properties(ort_test.cpp PROPERTIES COMPILE_DEFINITIONS ONNXFIT_TEST_RUNTIME="${test_runtime}")
 
 if(ONNXFIT_SANITIZE)
   # Instrumented arithmetic is over ten times slower, so only the tests that vary the addresses are run.

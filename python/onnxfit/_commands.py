@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+import _onnxfit_libraries as libraries
 from onnxfit import _native
 from onnxfit._arguments import (
     Arrays,
@@ -20,6 +21,8 @@ from onnxfit._arguments import (
     path_or_bytes,
 )
 from onnxfit._results import FitResult, Inspection, R, SplitResult, Verification, result_of
+
+_native.set_libraries(libraries.onnxruntime(), libraries.kernels())
 
 
 def _warned(result: R) -> R:
@@ -181,7 +184,7 @@ def verify(
 
 def kernels_library() -> str:
     """The path to pass to onnxruntime.SessionOptions.register_custom_ops_library."""
-    path = _native.kernels_library()
+    path = libraries.kernels()
     if path is None:
-        raise FileNotFoundError("this onnxfit was built without its kernels; build it with ONNXFIT_KERNELS=ON")
+        raise FileNotFoundError("this onnxfit was built without its kernels; build it on Linux with ONNXFIT_KERNELS=ON")
     return str(path)

@@ -245,7 +245,7 @@ StagesResult inspect_stages_job(const fs::path& folder, Job job, const Arrays& i
   require_size(limits);
   if (!limits.memory) limits.memory = manifest.memory;
   if (!limits.max_elements) limits.max_elements = manifest.max_elements;
-  return inspect_stages(folder, files, with_least_shapes(whole.model, reading.profile), limits);
+  return inspect_stages(folder.string(), files, with_least_shapes(whole.model, reading.profile), limits);
 }
 
 Verification verify_job(VerifySettings settings, const Job& job) {

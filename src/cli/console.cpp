@@ -1,16 +1,15 @@
 #include "cli/console.h"
 
-#include <unistd.h>
-
 #include <iostream>
 
 #include "report/report.h"
 #include "support/quote.h"
+#include "support/system.h"
 
 namespace onnxfit {
 
 Progress Console::progress() {
-  if (isatty(STDERR_FILENO) == 0) return ignore_progress;
+  if (!os::shows_terminal_codes()) return ignore_progress;
   return [this](std::string_view stage, int64_t done, int64_t total) {
     const auto now = std::chrono::steady_clock::now();
     if (now - last_shown_ < std::chrono::milliseconds(200)) return;

@@ -1,9 +1,9 @@
 #include <CLI/CLI.hpp>
-#include <csignal>
 #include <filesystem>
 
 #include "cli/commands.h"
 #include "driver/fit.h"
+#include "support/system.h"
 
 namespace onnxfit {
 namespace {
@@ -54,7 +54,7 @@ void run(std::vector<std::string> arguments, Console& console) {
 
 int main(int argc, char** argv) {
   using namespace onnxfit;
-  std::signal(SIGXFSZ, SIG_IGN);  // a limit on file sizes is then an error like a full disk
+  os::prepare_program();
   Console console;
   try {
     run(arguments_of(argc, argv), console);

@@ -1,9 +1,5 @@
 #include "io/file.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
@@ -11,6 +7,7 @@
 #include <utility>
 
 #include "support/error.h"
+#include "support/system.h"
 
 namespace onnxfit {
 namespace {
@@ -19,28 +16,23 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kChunkBytes = int64_t{256} << 10;  // stays in a core's cache between read and write
 
+[[noreturn]] void fail_to_read(const fs::path& path, std::string_view why) {
+  throw InputError("cannot read '{}': {}", path.string(), why);
+}
+
 class OpenFile {
  public:
-  OpenFile(const fs::path& path, int flags) : descriptor_(open(path.c_str(), flags | O_CLOEXEC)) {}
+  explicit OpenFile(const fs::path& path) : descriptor_(os::open_to_read(path)) {
+    if (descriptor_ < 0) fail_to_read(path, std::strerror(errno));
+  }
   OpenFile(const OpenFile&) = delete;
   OpenFile& operator=(const OpenFile&) = delete;
-  ~OpenFile() {
-    if (descriptor_ >= 0) close(descriptor_);
-  }
+  ~OpenFile() { os::close(descriptor_); }
   int descriptor() const { return descriptor_; }
 
  private:
   int descriptor_;
 };
-
-[[noreturn]] void fail_to_read(const fs::path& path, std::string_view why) {
-  throw InputError("cannot read '{}': {}", path.string(), why);
-}
-
-// Not by process id: containers that share a folder have the same ones.
-fs::path temporary_beside(const fs::path& path) {
-  return path.parent_path() / fmt::format(".onnxfit-{}.tmp", unique_word());
-}
 
 }  // namespace
 
@@ -50,17 +42,15 @@ FileBytes::FileBytes(fs::path path) : path_(std::move(path)) {
   if (error) fail_to_read(path_, error.message());
   if (fs::is_directory(status)) fail_to_read(path_, "it is a folder; name a file in it");
   if (!fs::is_regular_file(status)) fail_to_read(path_, "it is a pipe or a device; save it as a file first");
-  if (access(path_.c_str(), R_OK) != 0) fail_to_read(path_, std::strerror(errno));
+  const OpenFile readable(path_);
   size_ = static_cast<int64_t>(fs::file_size(path_));
   modified_ = fs::last_write_time(path_);
 }
 
 void FileBytes::read(int64_t offset, std::span<char> into) const {
-  const OpenFile file(path_, O_RDONLY);
-  if (file.descriptor() < 0) fail_to_read(path_, std::strerror(errno));
+  const OpenFile file(path_);
   while (!into.empty()) {
-    const ssize_t count = pread(file.descriptor(), into.data(), into.size(), offset);
-    if (count < 0 && errno == EINTR) continue;
+    const int64_t count = os::read_some(file.descriptor(), offset, into);
     if (count < 0) fail_to_read(path_, std::strerror(errno));
     if (count == 0) break;
     into = into.subspan(count);
@@ -83,23 +73,35 @@ std::string unique_word() {
   return fmt::format("{:08x}{:04x}", random(), random() & 0xffff);
 }
 
+// Not by process id: containers that share a folder have the same ones.
+fs::path hidden_beside(const fs::path& path) {
+  return path.parent_path() / fmt::format(".onnxfit-{}.tmp", unique_word());
+}
+
+fs::path folder_of(const fs::path& path) { return fs::absolute(path).parent_path(); }
+
+void remove_quietly(const fs::path& file) {
+  std::error_code ignored;
+  fs::remove(file, ignored);
+}
+
 OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
   std::error_code error;
   if (!path_.has_filename() || (fs::exists(path_, error) && !fs::is_regular_file(path_, error))) {
     throw InputError("cannot write '{}': it is a folder or a device; name a file", path_.string());
   }
-  descriptor_ = open(fs::absolute(path_).parent_path().c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
+  descriptor_ = os::create_unnamed(folder_of(path_));
   if (descriptor_ >= 0 && fs::exists(staged_path(), error)) return;
-  // Network file systems have no unnamed files, and without /proc one cannot be given a name.
-  if (descriptor_ >= 0) close(descriptor_);
-  temporary_ = temporary_beside(path_);
-  descriptor_ = open(temporary_.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666);
+  // Windows and network file systems have no unnamed files, and without /proc one cannot be given a name.
+  if (descriptor_ >= 0) os::close(descriptor_);
+  temporary_ = hidden_beside(path_);
+  descriptor_ = os::create_new(temporary_);
   if (descriptor_ < 0) fail();
 }
 
 OutputFile::~OutputFile() {
-  if (descriptor_ >= 0) close(descriptor_);
-  if (!temporary_.empty()) unlink(temporary_.c_str());
+  if (descriptor_ >= 0) os::close(descriptor_);
+  if (!temporary_.empty()) remove_quietly(temporary_);
 }
 
 void OutputFile::fail() const {
@@ -108,9 +110,9 @@ void OutputFile::fail() const {
 
 void OutputFile::write_through(std::string_view text) {
   while (!text.empty()) {
-    const ssize_t count = write(descriptor_, text.data(), text.size());
-    if (count < 0 && errno != EINTR) fail();
-    text.remove_prefix(std::max<ssize_t>(count, 0));
+    const int64_t count = os::write_some(descriptor_, text);
+    if (count < 0) fail();
+    text.remove_prefix(count);
   }
 }
 
@@ -143,47 +145,33 @@ void OutputFile::pad_to(int64_t offset) { append(std::string(offset - size_, '\0
 
 fs::path OutputFile::staged_path() {
   flush();
-  return temporary_.empty() ? fs::path(fmt::format("/proc/self/fd/{}", descriptor_)) : temporary_;
+  return temporary_.empty() ? os::path_of_unnamed(descriptor_) : temporary_;
 }
 
 void OutputFile::sync() {
   flush();
-  // EINVAL is from a file system that cannot sync.
-  if (descriptor_ >= 0 && fsync(descriptor_) != 0 && errno != EINVAL) fail();
+  if (descriptor_ >= 0 && !os::sync(descriptor_)) fail();
 }
 
 void OutputFile::prepare() {
   if (descriptor_ < 0) return;
   if (std::error_code error; fs::exists(path_, error)) sync();
-  const fs::path staged = staged_path();
+  flush();
   if (temporary_.empty()) {
-    const fs::path name = temporary_beside(path_);
-    if (linkat(AT_FDCWD, staged.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) != 0) fail();
+    const fs::path name = hidden_beside(path_);
+    if (!os::name_unnamed(descriptor_, name)) fail();
     temporary_ = name;
   }
-  if (close(std::exchange(descriptor_, -1)) != 0) fail();
+  if (!os::close(std::exchange(descriptor_, -1))) fail();
 }
 
 void OutputFile::commit_as(const fs::path& path) {
   prepare();
-  if (rename(temporary_.c_str(), path.c_str()) != 0) fail();
+  std::error_code error;
+  fs::rename(temporary_, path, error);
+  if (error) throw InputError("cannot write '{}': {}", path_.string(), error.message());
   temporary_.clear();
 }
-
-FolderLock::FolderLock(const fs::path& file)
-    : descriptor_(open(fs::absolute(file).parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
-  do {
-    held_ = flock(descriptor_, LOCK_EX) == 0;
-  } while (!held_ && errno == EINTR);
-}
-
-FolderLock::~FolderLock() {
-  // A child that another thread has forked would keep the lock past the close.
-  if (held_) flock(descriptor_, LOCK_UN);
-  if (descriptor_ >= 0) close(descriptor_);
-}
-
-void FolderLock::sync() const { fsync(descriptor_); }
 
 void require_distinct(const fs::path& output, std::span<const fs::path> inputs) {
   for (const fs::path& input : inputs) {

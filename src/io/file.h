@@ -43,8 +43,11 @@ class ByteRange final : public Bytes {
 std::string read_all(const Bytes& bytes);
 
 std::string unique_word();  // for the name of a file that no other run uses
+std::filesystem::path hidden_beside(const std::filesystem::path& path);  // such a name in the same folder
+std::filesystem::path folder_of(const std::filesystem::path& path);      // absolute
+void remove_quietly(const std::filesystem::path& file);
 
-// Has no name until it is committed, so a killed process leaves nothing behind.
+// Has no name until it is committed, where the system allows, so a killed process leaves nothing behind.
 class OutputFile {
  public:
   explicit OutputFile(std::filesystem::path path);
@@ -79,22 +82,6 @@ class OutputFile {
   int descriptor_ = -1;
   int64_t size_ = 0;
   std::string pending_;
-};
-
-// Makes writers take turns in the folder of a file. A process that dies lets go.
-class FolderLock {
- public:
-  explicit FolderLock(const std::filesystem::path& file);
-  FolderLock(const FolderLock&) = delete;
-  FolderLock& operator=(const FolderLock&) = delete;
-  ~FolderLock();
-
-  bool held() const { return held_; }  // not every file system has locks
-  void sync() const;                   // puts the renames so far on the disk before any that follow
-
- private:
-  int descriptor_;
-  bool held_ = false;
 };
 
 // Throws InputError if writing `output` would replace one of `inputs`, under any name.

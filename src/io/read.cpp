@@ -35,7 +35,7 @@ fs::path data_path(const fs::path& model, const std::string& location) {
   if (relative.empty() || location.find('\0') != std::string::npos) {
     throw InputError("it is external, but names no data file");
   }
-  if (relative.is_absolute() || *relative.begin() == "..") {
+  if (relative.has_root_path() || *relative.begin() == "..") {
     throw InputError("its data location '{}' is outside the model's folder; save the data beside the model",
                      location);
   }

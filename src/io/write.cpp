@@ -1,15 +1,13 @@
 #include "io/write.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <csignal>
 #include <cstring>
 
 #include "io/encode.h"
 #include "io/limits.h"
 #include "io/read.h"
 #include "support/arithmetic.h"
+#include "support/system.h"
 #include "support/units.h"
 
 namespace onnxfit {
@@ -27,7 +25,7 @@ int64_t aligned_offset(int64_t end, int64_t size) {
 class Reuse {
  public:
   Reuse(const fs::path& output, const WriteOptions& options, std::vector<std::string>& warnings)
-      : folder_(fs::canonical(fs::absolute(output).parent_path())), options_(options), warnings_(warnings) {}
+      : folder_(folder_of(output)), options_(options), warnings_(warnings) {}
 
   std::optional<ExternalPlace> place(const Bytes& bytes) {
     const auto* range = dynamic_cast<const ByteRange*>(&bytes);
@@ -41,17 +39,17 @@ class Reuse {
 
  private:
   std::string location_of(const fs::path& file) {
-    const fs::path relative = fs::canonical(file).lexically_relative(folder_);
+    const fs::path relative = fs::canonical(file).lexically_relative(fs::canonical(folder_));
     std::string obstacle;
     if (!options_.inputs.empty() && fs::equivalent(file, options_.inputs.front())) {
       obstacle = "they are inside the model's own file";
-    } else if (*relative.begin() == "..") {
+    } else if (relative.empty() || *relative.begin() == "..") {
       obstacle = fmt::format("runtimes refuse data outside the model's folder; write the model into '{}'",
                              fs::canonical(file).parent_path().string());
     } else if (fs::hard_link_count(file) > 1) {
       obstacle = "ONNX refuses a data file that has several hard links";
     } else {
-      return relative.string();
+      return relative.generic_string();
     }
     if (warnings_.empty()) {
       warnings_.push_back(
@@ -92,21 +90,6 @@ class DataLayout {
   int64_t size_ = 0;
 };
 
-class SignalsHeld {
- public:
-  SignalsHeld() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &before_);
-  }
-  SignalsHeld(const SignalsHeld&) = delete;
-  SignalsHeld& operator=(const SignalsHeld&) = delete;
-  ~SignalsHeld() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
-
 void write_rope(const Rope& rope, OutputFile& file, const std::function<void(int64_t)>& advance) {
   for (const auto& [text, weight] : rope.pieces) {
     file.append(text);
@@ -123,8 +106,11 @@ bool is_taken(const fs::path& path) {
 void duplicate(const fs::path& from, const fs::path& to) {
   constexpr int64_t kQuickToCopy = int64_t{1} << 30;
   const FileBytes source(from);
-  unlink(to.c_str());
-  if (source.size() > kQuickToCopy && link(from.c_str(), to.c_str()) == 0) return;
+  remove_quietly(to);
+  if (std::error_code error; source.size() > kQuickToCopy) {
+    fs::create_hard_link(from, to, error);
+    if (!error) return;
+  }
   OutputFile copy(to);
   copy.append(source, [](int64_t) {});
   copy.sync();
@@ -193,17 +179,17 @@ void StagedModel::commit() {
   const auto replaces = [&] { return is_taken(model_.path()) || (data_ && is_taken(data_->path())); };
   // The long wait comes first, while it can be interrupted and holds up no one.
   if (replaces()) (data_ ? *data_ : model_).sync();
-  const FolderLock folder(model_.path());
-  const SignalsHeld held;
-  if (!data_) {
-    model_.commit();
-  } else if (replaces()) {
-    commit_by_side_name(folder);
-  } else {
-    commit_to_free_names();
-  }
-  // Without the lock, another run may be using one.
-  if (folder.held()) remove_side_files();
+  os::in_turn(folder_of(model_.path()), [&](bool locked) {
+    if (!data_) {
+      model_.commit();
+    } else if (replaces()) {
+      commit_by_side_name();
+    } else {
+      commit_to_free_names();
+    }
+    // Without the lock, another run may be using one.
+    if (locked) remove_side_files();
+  });
 }
 
 void StagedModel::commit_to_free_names() {
@@ -211,34 +197,35 @@ void StagedModel::commit_to_free_names() {
   try {
     model_.commit();
   } catch (const InputError&) {
-    unlink(data_->path().c_str());
+    remove_quietly(data_->path());
     throw;
   }
 }
 
 // Two files cannot be renamed at once. So the new model first takes over with its data under another name,
 // which frees the usual one.
-void StagedModel::commit_by_side_name(const FolderLock& folder) {
+void StagedModel::commit_by_side_name() {
+  const fs::path folder = folder_of(model_.path());  // a sync puts the renames so far before any that follow
   OutputFile interim(model_.path());
   write_rope(interim_, interim, [](int64_t) {});
   data_->sync();
   data_->commit_as(side_path_);
   try {
-    folder.sync();
+    os::sync(folder);
     interim.commit();
   } catch (const InputError&) {
-    unlink(side_path_.c_str());
+    remove_quietly(side_path_);
     throw;
   }
   try {
-    folder.sync();
+    os::sync(folder);
     duplicate(side_path_, data_->path());
-    folder.sync();
+    os::sync(folder);
     model_.commit();
-    folder.sync();
-    unlink(side_path_.c_str());
+    os::sync(folder);
+    remove_quietly(side_path_);
   } catch (const InputError& error) {
-    unlink(data_->path().c_str());
+    remove_quietly(data_->path());
     left_at_side_ = true;
     warnings_.push_back(
         fmt::format("the model is whole, but its weights are in '{}', not in '{}' ({}); keep that file with "
@@ -251,15 +238,15 @@ void StagedModel::commit_by_side_name(const FolderLock& folder) {
 void StagedModel::remove_side_files() const {
   const std::string prefix = side_prefix(model_.path());
   std::error_code error;
-  for (fs::directory_iterator entry(fs::absolute(model_.path()).parent_path(), error), end; entry != end;
+  for (fs::directory_iterator entry(folder_of(model_.path()), error), end; entry != end;
        entry.increment(error)) {
-    const std::string name = entry->path().filename();
+    const std::string name = entry->path().filename().string();
     if (!name.starts_with(prefix) || !name.ends_with(".data") || name == side_path_.filename()) continue;
     const std::string word = name.substr(prefix.size(), name.size() - prefix.size() - std::strlen(".data"));
     if (word.size() != unique_word().size() || word.find_first_not_of("0123456789abcdef") != word.npos)
       continue;
     const auto is_it = [&](const fs::path& input) { return fs::equivalent(input, entry->path(), error); };
-    if (std::ranges::none_of(inputs_, is_it)) unlink(entry->path().c_str());
+    if (std::ranges::none_of(inputs_, is_it)) remove_quietly(entry->path());
   }
 }
 

@@ -40,7 +40,7 @@ class StagedModel {
 
  private:
   void commit_to_free_names();
-  void commit_by_side_name(const FolderLock& folder);
+  void commit_by_side_name();
   void remove_side_files() const;
 
   OutputFile model_;

@@ -5,6 +5,7 @@
 
 #include "analysis/inference.h"
 #include "cost/timeline.h"
+#include "support/powers.h"
 
 namespace onnxfit {
 namespace {
@@ -256,11 +257,11 @@ std::vector<double> Planner::bounds(bool may_cut_again) const {
   const double floor = ledger_.width(ledger_.count());
   const double least = least_bytes(may_cut_again);
   if (std::isinf(least)) return {};
-  const double halvings = std::log2(std::max(uncut_.bytes - floor, 1.0) / std::max(least - floor, 1.0));
+  const double halvings = portable_log2(std::max(uncut_.bytes - floor, 1.0) / std::max(least - floor, 1.0));
   const auto count = static_cast<int>(std::clamp(std::ceil(halvings * kBoundsPerHalving), 0.0, kMaxBounds));
   std::vector<double> all = {INFINITY};
   for (int i = count - 1; i > 0; --i)
-    all.push_back(floor + std::max(least - floor, 1.0) * std::exp2(halvings * i / count));
+    all.push_back(floor + std::max(least - floor, 1.0) * portable_exp2(halvings * i / count));
   all.push_back(least);
   return all;
 }

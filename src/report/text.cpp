@@ -119,7 +119,7 @@ std::string fit_command(const InspectResult& result) {
   const auto& [model, profile, limits] = std::tie(result.model, result.profile, result.limits);
   const std::string input = model.starts_with('-') ? "./" + model : model;
   std::vector<std::string> words = {"onnxfit", "fit", input, "-o",
-                                    std::filesystem::path(input).replace_extension(".fit.onnx")};
+                                    std::filesystem::path(input).replace_extension(".fit.onnx").string()};
   if (!profile.dimensions.empty()) {
     for (const auto& [name, range] : profile.dimensions)
       words.push_back("--dim=" + format_dimension(name, range));

@@ -1,14 +1,11 @@
 #include "runtime/host_memory.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
-#include <fstream>
-#include <string>
+#include <new>
 
 #include "support/arithmetic.h"
+#include "support/system.h"
 #include "support/units.h"
 
 namespace onnxfit {
@@ -22,34 +19,12 @@ std::atomic<int64_t> cap{kUnbounded};
 std::atomic<int64_t> in_use{0};
 std::atomic<int64_t> refused{0};
 
-// The number after `key` in a file of the kernel's, or the file's first number if the key is empty.
-int64_t number_in(const char* path, std::string_view key, int64_t otherwise) {
-  std::ifstream file(path);
-  for (std::string word; word != key && file >> word;) {
-  }
-  int64_t number = 0;
-  return file >> number ? number : otherwise;
-}
-
 void* system_block(int64_t size) {
-  if (size < kMappedFrom) return std::aligned_alloc(kHeader, size);
-  void* block = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (block == MAP_FAILED) return nullptr;
-  madvise(block, size, MADV_HUGEPAGE);
-  return block;
+  return size < kMappedFrom ? operator new (size, std::align_val_t{kHeader}, std::nothrow)
+                            : os::map_pages(size);
 }
 
 }  // namespace
-
-int64_t free_host_bytes() {
-  const int64_t machine = saturating_mul(number_in("/proc/meminfo", "MemAvailable:", kUnbounded), 1024);
-  const int64_t container = number_in("/sys/fs/cgroup/memory.max", "", kUnbounded) -
-                            number_in("/sys/fs/cgroup/memory.stat", "anon", 0);
-  return std::min(machine, container);
-}
-
-int64_t resident_bytes() { return number_in("/proc/self/status", "VmRSS:", 0) * 1024; }
-int64_t peak_resident_bytes() { return number_in("/proc/self/status", "VmHWM:", 0) * 1024; }
 
 void* allocate_metered(int64_t bytes) {
   const int64_t size = (ceil_div(std::min(bytes, int64_t{1} << 56), kHeader) + 1) * kHeader;
@@ -71,9 +46,9 @@ void free_metered(void* block) {
   const int64_t size = *static_cast<int64_t*>(start);
   in_use -= size;
   if (size < kMappedFrom) {
-    std::free(start);
+    operator delete (start, std::align_val_t{kHeader});
   } else {
-    munmap(start, size);
+    os::unmap_pages(start, size);
   }
 }
 

@@ -1,4 +1,4 @@
-// The host's memory, and a cap on how much of it arrays and checked sessions take.
+// A cap on how much of the host's memory arrays and checked sessions take.
 #pragma once
 
 #include <cstdint>
@@ -11,10 +11,6 @@ class OutOfMemory : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
-
-int64_t free_host_bytes();  // within the container's limit, if there is one
-int64_t resident_bytes();
-int64_t peak_resident_bytes();
 
 // Aligned for any vector unit. Throws OutOfMemory instead of passing the cap.
 void* allocate_metered(int64_t bytes);

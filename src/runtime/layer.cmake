@@ -1,5 +1,3 @@
 include(${PROJECT_SOURCE_DIR}/cmake/OnnxRuntimeHeaders.cmake)
-find_library(ONNXFIT_MINIZIP NAMES minizip REQUIRED)
 target_include_directories(onnxfit_runtime SYSTEM PRIVATE ${ONNXFIT_ORT_INCLUDE_DIR})
 target_compile_definitions(onnxfit_runtime PRIVATE ORT_API_MANUAL_INIT)
-target_link_libraries(onnxfit_runtime PRIVATE ${ONNXFIT_MINIZIP})

@@ -6,8 +6,15 @@
 
 namespace onnxfit {
 
-// `named` if it is not empty; else $ONNXFIT_ONNXRUNTIME; else that of the onnxruntime or onnxruntime-gpu
-// package, installed beside onnxfit or for the python3 on the PATH; else a name for the system's loader.
+// What python/_onnxfit_libraries.py finds. A path is empty if its package is missing.
+struct PackagedLibraries {
+  std::filesystem::path onnxruntime, kernels;
+};
+// For the Python module. Elsewhere `onnxfit-libraries` is asked, beside the program or on the PATH.
+void set_packaged_libraries(PackagedLibraries libraries);
+
+// `named` if it is not empty; else $ONNXFIT_ONNXRUNTIME; else the package's; else a name for the system's
+// loader.
 std::filesystem::path onnxruntime_library(const std::filesystem::path& named);
 
 // Empty if onnxfit was built without its kernels.

@@ -96,7 +96,7 @@ DataType numpy_type(std::string_view descriptor) {
 
 Arrays read_npz(const std::filesystem::path& path) {
   if (!std::filesystem::exists(path)) throw InputError("'{}' does not exist", path.string());
-  const std::unique_ptr<void, decltype(&unzClose)> zip(unzOpen64(path.c_str()), unzClose);
+  const std::unique_ptr<void, decltype(&unzClose)> zip(unzOpen64(path.string().c_str()), unzClose);
   if (!zip) {
     throw InputError("'{}' is not a whole .npz archive; write it with numpy.savez(file, name=array)",
                      path.string());

@@ -1,16 +1,15 @@
 #include "runtime/session.h"
 
-#include <dlfcn.h>
 #include <onnxruntime_cxx_api.h>
 
 #include <chrono>
-#include <cstring>
 #include <future>
 
 #include "io/write.h"
 #include "runtime/host_memory.h"
 #include "runtime/libraries.h"
 #include "support/arithmetic.h"
+#include "support/system.h"
 
 namespace onnxfit {
 namespace {
@@ -28,7 +27,13 @@ struct Environment : OrtAllocator {
         host(Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault)) {
     version = kApiVersion;
     // ONNX Runtime turns what its allocators throw into the run's status.
-    Alloc = Reserve = [](OrtAllocator*, size_t size) { return allocate_metered(static_cast<int64_t>(size)); };
+    Alloc = Reserve = [](OrtAllocator*, size_t size) {
+      try {
+        return allocate_metered(static_cast<int64_t>(size));
+      } catch (const OutOfMemory&) {
+        os::rethrow_to_library();
+      }
+    };
     Free = [](OrtAllocator*, void* block) { free_metered(block); };
     Info = [](const OrtAllocator* self) -> const OrtMemoryInfo* {
       return static_cast<const Environment*>(self)->host;
@@ -46,10 +51,13 @@ Environment* load(const fs::path& path) {
   constexpr std::string_view kAdvice =
       "run `pip install -U onnxruntime`, or name its library with --onnxruntime";
   // Some releases look their telemetry host up before the events can be turned off.
-  setenv("ORT_DISABLE_TELEMETRY", "1", /*replace=*/0);
-  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* entry = library != nullptr ? dlsym(library, "OrtGetApiBase") : nullptr;
-  if (entry == nullptr) throw InputError("cannot load ONNX Runtime ({}); {}", dlerror(), kAdvice);
+  if (!os::variable("ORT_DISABLE_TELEMETRY")) os::set_variable("ORT_DISABLE_TELEMETRY", "1");
+  void* entry = nullptr;
+  try {
+    entry = os::symbol_in(path, "OrtGetApiBase");
+  } catch (const std::runtime_error& error) {
+    throw InputError("cannot load ONNX Runtime ({}); {}", error.what(), kAdvice);
+  }
   const OrtApiBase* base = reinterpret_cast<decltype(&OrtGetApiBase)>(entry)();
   const OrtApi* api = base->GetApi(kApiVersion);
   if (api == nullptr) {
@@ -106,7 +114,7 @@ Ort::Session open(const fs::path& model, const Session::Options& wanted) {
     if (wanted.runtime.provider == Provider::kCuda) add_cuda(options, wanted);
     if (!wanted.optimizes) options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
     if (!wanted.host_arena) options.DisableCpuMemArena();
-    if (!wanted.trace.empty()) options.EnableProfiling(wanted.trace.c_str());
+    if (!wanted.trace.empty()) options.EnableProfiling(fs::path(wanted.trace).c_str());
     if (const auto kernels = wanted.kernels ? kernels_library() : std::nullopt) {
       options.RegisterCustomOpsLibrary(kernels->c_str());
     }
@@ -116,21 +124,24 @@ Ort::Session open(const fs::path& model, const Session::Options& wanted) {
 
 class ScratchFolder {
  public:
-  ScratchFolder() : path_((fs::temp_directory_path() / "onnxfit-XXXXXX").string()) {
-    if (mkdtemp(path_.data()) == nullptr) {
-      throw InputError("cannot make '{}': {}; set TMPDIR to a writable folder", path_, std::strerror(errno));
+  ScratchFolder() : path_(fs::temp_directory_path() / ("onnxfit-" + unique_word())) {
+    if (std::error_code error; !fs::create_directory(path_, error)) {
+      throw InputError("cannot make '{}': {}; set TMPDIR to a writable folder", path_.string(),
+                       error.message());
     }
+    fs::permissions(path_, fs::perms::owner_all);
   }
   ScratchFolder(const ScratchFolder&) = delete;
   ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder() {
+  ~ScratchFolder() { remove(); }
+  void remove() const {
     std::error_code ignored;
     fs::remove_all(path_, ignored);
   }
-  fs::path operator/(const char* name) const { return fs::path(path_) / name; }
+  fs::path operator/(const char* name) const { return path_ / name; }
 
  private:
-  std::string path_;
+  fs::path path_;
 };
 
 Ort::Value view_of(const Array& array, const Ort::MemoryInfo& host) {
@@ -166,20 +177,23 @@ std::string start_runtime(const Runtime& runtime) {
 }
 
 int64_t device_bytes(const Runtime& runtime) {
-  void* driver =
-      runtime.provider == Provider::kCuda ? dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL) : nullptr;
-  if (driver == nullptr) return kUnbounded;
-  const auto initialize = reinterpret_cast<int (*)(unsigned)>(dlsym(driver, "cuInit"));
-  const auto total = reinterpret_cast<int (*)(size_t*, int)>(dlsym(driver, "cuDeviceTotalMem_v2"));
-  size_t bytes = 0;
-  const bool known = initialize != nullptr && total != nullptr && initialize(0) == 0 && total(&bytes, 0) == 0;
-  return known ? static_cast<int64_t>(bytes) : kUnbounded;
+  if (runtime.provider != Provider::kCuda) return kUnbounded;
+  try {
+    const auto initialize = reinterpret_cast<int (*)(unsigned)>(os::symbol_in(os::kCudaDriver, "cuInit"));
+    const auto total =
+        reinterpret_cast<int (*)(size_t*, int)>(os::symbol_in(os::kCudaDriver, "cuDeviceTotalMem_v2"));
+    size_t bytes = 0;
+    return initialize(0) == 0 && total(&bytes, 0) == 0 ? static_cast<int64_t>(bytes) : kUnbounded;
+  } catch (const std::runtime_error&) {
+    return kUnbounded;
+  }
 }
 
 bool uses_kernels(const Model& model) { return model.opset("ai.onnxfit") != 0; }
 
 struct Session::State {
   Runtime runtime;
+  std::unique_ptr<ScratchFolder> folder;  // Windows keeps a file for as long as the session maps it
   Ort::Session session;
 
   Ort::IoBinding bind(const Arrays& inputs, const Ort::MemoryInfo& outputs_in) {
@@ -193,12 +207,14 @@ struct Session::State {
 };
 
 Session::Session(const fs::path& model, const Options& options)
-    : state_(new State{options.runtime, open(model, options)}) {}
+    : state_(new State{options.runtime, nullptr, open(model, options)}) {}
 
 Session::Session(const Model& model, const Options& options) {
-  const ScratchFolder folder;
-  write_model(model, folder / "model.onnx", {.external_data = true});
-  state_ = std::make_unique<State>(State{options.runtime, open(folder / "model.onnx", options)});
+  auto folder = std::make_unique<ScratchFolder>();
+  const fs::path file = *folder / "model.onnx";
+  write_model(model, file, {.external_data = true});
+  state_ = std::make_unique<State>(State{options.runtime, std::move(folder), open(file, options)});
+  state_->folder->remove();
 }
 
 Session::Session(Session&&) noexcept = default;

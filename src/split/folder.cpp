@@ -1,32 +1,15 @@
 #include "split/folder.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <cstdio>
+#include <cerrno>
 #include <cstring>
 #include <set>
 
 #include "io/file.h"
+#include "support/system.h"
 
 namespace onnxfit {
-namespace {
 
 namespace fs = std::filesystem;
-
-void sync_all(const fs::path& folder) {
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
-    const int descriptor = open(entry.path().c_str(), O_RDONLY | O_CLOEXEC);
-    fsync(descriptor);
-    close(descriptor);
-  }
-}
-
-fs::path hidden_beside(const fs::path& path) {
-  return path.parent_path() / fmt::format(".onnxfit-{}.tmp", unique_word());
-}
-
-}  // namespace
 
 bool is_folder(const fs::path& path) {
   std::error_code error;
@@ -84,14 +67,16 @@ void OutputFolder::write(const fs::path& file, std::string_view text) const {
 }
 
 void OutputFolder::commit() {
-  const auto replaces = [&] { return fs::exists(path_) && !fs::is_empty(path_); };
   // So that a crash of the system cannot leave empty files in the place of whole ones.
-  if (replaces()) sync_all(hidden_);
-  const FolderLock lock(path_);
-  require_replaceable();
-  // The earlier folder takes the hidden name, and goes with this object.
-  if (renameat2(AT_FDCWD, hidden_.c_str(), AT_FDCWD, path_.c_str(), replaces() ? RENAME_EXCHANGE : 0) != 0)
-    throw InputError("cannot write '{}': {}; name a new folder", path_.string(), std::strerror(errno));
+  if (fs::exists(path_) && !fs::is_empty(path_)) {
+    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(hidden_)) os::sync(entry.path());
+  }
+  os::in_turn(path_.parent_path(), [&](bool /*locked*/) {
+    require_replaceable();
+    // The earlier folder takes the hidden name, and goes with this object.
+    if (!os::replace_folder(hidden_, path_))
+      throw InputError("cannot write '{}': {}; name a new folder", path_.string(), std::strerror(errno));
+  });
 }
 
 }  // namespace onnxfit

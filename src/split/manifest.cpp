@@ -38,9 +38,9 @@ Json shapes_json(const Profile& profile) {
 
 std::string inner_path(const Json& json) {
   const fs::path path = fs::path(json.get<std::string>()).lexically_normal();
-  if (path.empty() || path.is_absolute() || *path.begin() == "..")
+  if (path.empty() || path.has_root_path() || *path.begin() == "..")
     throw InputError("it names the file '{}', which is outside its folder", path.string());
-  return path;
+  return path.generic_string();
 }
 
 Manifest manifest_of(const Json& json) {

@@ -184,7 +184,7 @@ StagesResult run_split(ModelFile source, const fs::path& folder, const Profile& 
   }
   Limits kept = limits;
   kept.memory = division.memory;
-  StagesResult result = inspect_stages(folder, files, profile, kept);
+  StagesResult result = inspect_stages(folder.string(), files, profile, kept);
   require_loadable(result.whole, kept.target);
   require_fit(result.whole, before, kept);
 

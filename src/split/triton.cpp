@@ -45,7 +45,7 @@ std::string heading(const std::string& name, std::string_view kind) {
 
 }  // namespace
 
-TritonRepository::TritonRepository(const std::filesystem::path& model) : ensemble_(model.stem()) {
+TritonRepository::TritonRepository(const std::filesystem::path& model) : ensemble_(model.stem().string()) {
   constexpr size_t kLongestName = 128;
   ensemble_.resize(std::clamp<size_t>(ensemble_.size(), 1, kLongestName));
   std::ranges::replace_if(

@@ -1,48 +1,44 @@
 #include "support/encoding.h"
 
-#include <iconv.h>
-
+#include <algorithm>
 #include <array>
-#include <cstdint>
-#include <utility>
-
-#include "support/error.h"
+#include <bit>
+#include <locale>
 
 namespace onnxfit {
 namespace {
 
 using namespace std::string_view_literals;
 
-// The mark of UTF-32LE starts with that of UTF-16LE.
-constexpr std::array<std::pair<std::string_view, const char*>, 4> kMarks = {{{"\xff\xfe\0\0"sv, "UTF-32LE"},
-                                                                             {"\0\0\xfe\xff"sv, "UTF-32BE"},
-                                                                             {"\xff\xfe"sv, "UTF-16LE"},
-                                                                             {"\xfe\xff"sv, "UTF-16BE"}}};
-
 // Leaves out what is no character, such as the half of one where a log was cut.
-std::string convert(std::string_view bytes, const char* encoding) {
-  iconv_t converter = iconv_open("UTF-8//IGNORE", encoding);
-  if (reinterpret_cast<intptr_t>(converter) == -1)
-    throw InputError("the file is in {}, which this system cannot convert; save it as UTF-8", encoding);
-  std::string text(bytes.size() / 2 * 3, '\0');
-  char* from = const_cast<char*>(bytes.data());
-  char* to = text.data();
-  size_t left = bytes.size(), room = text.size();
-  for (size_t before = SIZE_MAX; left > 0 && left < before;) {
-    before = left;
-    iconv(converter, &from, &left, &to, &room);
+template <typename Unit>
+std::string convert(std::string_view marked, std::endian order) {
+  std::basic_string<Unit> units;
+  for (size_t at = sizeof(Unit); at + sizeof(Unit) <= marked.size(); at += sizeof(Unit)) {
+    std::array<char, sizeof(Unit)> bytes{};
+    marked.copy(bytes.data(), bytes.size(), at);
+    if (order != std::endian::native) std::ranges::reverse(bytes);
+    units += std::bit_cast<Unit>(bytes);
   }
-  iconv_close(converter);
-  text.resize(text.size() - room);
-  return text;
+  const auto& converter = std::use_facet<std::codecvt<Unit, char8_t, std::mbstate_t>>(std::locale::classic());
+  std::u8string text(marked.size() / 2 * 3, 0);
+  char8_t* to = text.data();
+  const Unit* const end = units.data() + units.size();
+  for (const Unit* from = units.data(); from != end; from += from != end ? 1 : 0) {
+    std::mbstate_t state{};
+    converter.out(state, from, end, from, to, text.data() + text.size(), to);
+  }
+  return {text.data(), to};
 }
 
 }  // namespace
 
 std::string decode_text(std::string_view bytes) {
-  for (const auto& [mark, encoding] : kMarks) {
-    if (bytes.starts_with(mark)) return convert(bytes.substr(mark.size()), encoding);
-  }
+  // The mark of UTF-32LE starts with that of UTF-16LE.
+  if (bytes.starts_with("\xff\xfe\0\0"sv)) return convert<char32_t>(bytes, std::endian::little);
+  if (bytes.starts_with("\0\0\xfe\xff"sv)) return convert<char32_t>(bytes, std::endian::big);
+  if (bytes.starts_with("\xff\xfe")) return convert<char16_t>(bytes, std::endian::little);
+  if (bytes.starts_with("\xfe\xff")) return convert<char16_t>(bytes, std::endian::big);
   return std::string(bytes.substr(bytes.starts_with("\xef\xbb\xbf") ? 3 : 0));
 }
 

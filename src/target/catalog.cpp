@@ -57,7 +57,7 @@ const Json* find_builtin(const std::string& name) {
 
 Json read_file(const std::string& path) {
   constexpr size_t kMaxFileBytes = 16 << 20;
-  std::ifstream file(path);
+  std::ifstream file(std::filesystem::path(path), std::ios::binary);
   std::error_code ignored;
   if (!file || std::filesystem::is_directory(path, ignored)) {
     throw InputError(

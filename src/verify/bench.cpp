@@ -1,18 +1,13 @@
 #include "verify/bench.h"
 
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <csignal>
-#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "analysis/inference.h"
 #include "cost/account.h"
 #include "runtime/host_memory.h"
 #include "split/folder.h"
+#include "support/system.h"
 #include "support/units.h"
 #include "verify/agreement.h"
 #include "verify/inputs.h"
@@ -24,7 +19,6 @@ namespace onnxfit {
 namespace {
 
 using Json = nlohmann::json;
-using File = std::unique_ptr<FILE, int (*)(FILE*)>;
 
 Model model_that_copies() {
   Model model;
@@ -46,13 +40,13 @@ void measure(const std::filesystem::path& path, const Session::Options& options,
     start_runtime(options.runtime);
     // The first session brings in the runtime's code and registries, which belong to no model.
     { const Session first(model_that_copies(), {.runtime = {Provider::kCpu, options.runtime.library}}); }
-    int64_t idle = resident_bytes();
+    int64_t idle = os::resident_bytes();
     for (const auto& [name, array] : inputs) idle -= array.bytes();
     timing = Session(path, options).time(inputs, runs);
     std::ranges::sort(timing.seconds);
     report = {{"seconds", timing.seconds[runs / 2]},
               {"first_seconds", timing.first_seconds},
-              {"peak_bytes", timing.device_peak_bytes.value_or(peak_resident_bytes() - idle)}};
+              {"peak_bytes", timing.device_peak_bytes.value_or(os::peak_resident_bytes() - idle)}};
     if (timing.device_used_bytes) report["used_bytes"] = *timing.device_used_bytes;
     for (const auto& [name, array] : timing.outputs)
       report["outputs"].push_back({name, array.type, array.dims});
@@ -65,37 +59,28 @@ void measure(const std::filesystem::path& path, const Session::Options& options,
   }
   fmt::print(answer, "{}\n", report.dump(-1, ' ', true, Json::error_handler_t::replace));
   for (const auto& [name, array] : timing.outputs) std::fwrite(array.data(), 1, array.bytes(), answer);
-  std::fflush(answer);
 }
 
 Arrays measure_in_child(const Session::Options& options, const Arrays& inputs, int runs, BenchRow& row) {
-  std::array<int, 2> ends{};
-  const pid_t child = pipe(ends.data()) == 0 ? fork() : -1;
-  if (child < 0) throw InputError("cannot start a process: {}", std::strerror(errno));
-  if (child == 0) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    measure(row.model, options, inputs, runs, fdopen(ends[1], "w"));
-    _exit(0);
-  }
-  close(ends[1]);
-  const File answer(fdopen(ends[0], "r"), std::fclose);
-  std::string line;
-  for (int c = 0; (c = std::fgetc(answer.get())) != EOF && c != '\n';) line += static_cast<char>(c);
-  const Json report = Json::accept(line) ? Json::parse(line) : Json::object();
+  Json report;
   Arrays outputs;
-  for (const Json& output : report.value("outputs", Json::array())) {
-    const Array array = Array::uninitialized(output[1], output[2]);
-    if (std::fread(array.data(), 1, array.bytes(), answer.get()) == static_cast<size_t>(array.bytes()))
-      outputs[output[0]] = array;
-  }
-  int status = 0;
-  waitpid(child, &status, 0);
+  const auto read = [&](FILE* answer) {
+    std::string line;
+    for (int c = 0; (c = std::fgetc(answer)) != EOF && c != '\n';) line += static_cast<char>(c);
+    report = Json::accept(line) ? Json::parse(line) : Json::object();
+    for (const Json& output : report.value("outputs", Json::array())) {
+      const Array array = Array::uninitialized(output[1], output[2]);
+      if (std::fread(array.data(), 1, array.bytes(), answer) == static_cast<size_t>(array.bytes()))
+        outputs[output[0]] = array;
+    }
+  };
+  const auto signal =
+      os::in_child([&](FILE* answer) { measure(row.model, options, inputs, runs, answer); }, read);
   if (report.contains("usage")) throw InputError("{}", report["usage"].get<std::string>());
   row.failure = report.value("failure", report.empty() ? "the runtime stopped without a word" : "");
-  if (WIFSIGNALED(status)) {
-    row.failure = WTERMSIG(status) == SIGKILL
-                      ? "killed, probably for want of memory"
-                      : fmt::format("the runtime crashed: {}", strsignal(WTERMSIG(status)));
+  if (signal) {
+    row.failure = signal->killed ? "killed, probably for want of memory"
+                                 : "the runtime crashed: " + signal->description;
   }
   row.seconds = report.value("seconds", 0.0);
   row.first_seconds = report.value("first_seconds", 0.0);
@@ -160,16 +145,16 @@ Benchmark bench(const BenchSettings& settings) {
     BenchRow& row = benchmark.rows.emplace_back(BenchRow{settings.models[i]});
     const int64_t needed =
         memory_use(models[i].graph(), at_point(infer_at(models[i], benchmark.shapes))).peak_bytes();
-    if (settings.runtime.provider == Provider::kCpu && !is_folder(row.model) && needed > free_host_bytes()) {
+    if (settings.runtime.provider == Provider::kCpu && !is_folder(row.model) && needed > os::free_bytes()) {
       row.failure = fmt::format("needs {} of memory, and {} is free", format_bytes(needed),
-                                format_bytes(free_host_bytes()));
+                                format_bytes(os::free_bytes()));
       continue;
     }
     Session::Options options{.runtime = settings.runtime,
                              .kernels = uses_kernels(models[i]),
                              .host_arena = settings.host_arena,
                              .device_limit = settings.device_limit};
-    if (!settings.trace.empty()) options.trace = std::filesystem::path(settings.trace) / row.model.stem();
+    if (!settings.trace.empty()) options.trace = (settings.trace / row.model.stem()).string();
     const Arrays own = as_inputs_of(models[i], inputs);
     Arrays outputs = is_folder(row.model) ? measure_stages(options, own, settings.runs, row)
                                           : measure_in_child(options, own, settings.runs, row);

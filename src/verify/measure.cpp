@@ -9,6 +9,7 @@
 #include "ir/copy.h"
 #include "ops/builder.h"
 #include "runtime/host_memory.h"
+#include "support/system.h"
 #include "support/units.h"
 #include "verify/inputs.h"
 
@@ -41,7 +42,7 @@ std::map<std::string, int64_t> sizes_on(const Model& original, const Profile& pr
   std::map<std::string, int64_t> measured;
   try {
     const Arrays given = as_inputs_of(model, inputs);
-    const MemoryCap cap(free_host_bytes());
+    const MemoryCap cap(os::free_bytes());
     const Array numbers = Session(model, {.kernels = uses_kernels(model), .checking = true})
                               .run(given, progress)
                               .at(graph.outputs[0]->name);

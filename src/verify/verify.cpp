@@ -9,6 +9,7 @@
 #include "cost/account.h"
 #include "profile/parse.h"
 #include "runtime/host_memory.h"
+#include "support/system.h"
 #include "support/units.h"
 #include "verify/checks.h"
 #include "verify/confine.h"
@@ -41,8 +42,8 @@ void expect_same_names(const std::vector<Value*>& original, const std::vector<Va
 
 // ONNX Runtime reads weights outside the meter, and then repacks them inside it.
 int64_t metered_share(std::optional<int64_t> memory, int64_t weight_bytes) {
-  const int64_t total = memory.value_or(saturating_add(free_host_bytes(), resident_bytes()));
-  const int64_t taken = resident_bytes() + kRuntimeOverhead + weight_bytes + total / 32;
+  const int64_t total = memory.value_or(saturating_add(os::free_bytes(), os::resident_bytes()));
+  const int64_t taken = os::resident_bytes() + kRuntimeOverhead + weight_bytes + total / 32;
   if (total > taken) return total - taken;
   throw InputError("{} of memory is less than the {} that ONNX Runtime and the weights take; raise --memory",
                    format_bytes(total), format_bytes(taken));

@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -30,7 +31,7 @@ static int unsupported(void) {
 
 int rename(const char* from, const char* to) { return fails() ? -1 : REAL(rename)(from, to); }
 int fsync(int file) { return fails() ? -1 : 0; }
-int unlink(const char* path) { return getenv("FAULT_KILLS") && fails() ? -1 : REAL(unlink)(path); }
+int remove(const char* path) { return getenv("FAULT_KILLS") && fails() ? -1 : REAL(remove)(path); }
 int link(const char* from, const char* to) { return unsupported() || fails() ? -1 : REAL(link)(from, to); }
 
 int linkat(int from_folder, const char* from, int to_folder, const char* to, int flags) {

@@ -1,0 +1,16 @@
+# The libraries that onnxfit links: the system's, except in the wheels that scripts/wheel builds.
+set(ONNXFIT_SOURCES "" CACHE PATH "Folder with the libraries' sources, to compile them too")
+
+find_package(Threads REQUIRED)
+if(ONNXFIT_SOURCES)
+  add_subdirectory(cmake/wheel libraries)
+else()
+  find_package(CLI11 REQUIRED)
+  find_package(fmt REQUIRED)
+  find_package(hwy REQUIRED)
+  find_package(nlohmann_json REQUIRED)
+  find_package(Protobuf REQUIRED)
+  find_library(ONNXFIT_MINIZIP NAMES minizip REQUIRED)
+  add_library(minizip INTERFACE IMPORTED)
+  target_link_libraries(minizip INTERFACE ${ONNXFIT_MINIZIP})
+endif()

@@ -1,0 +1,20 @@
+# Stands in for FindPython, which would have to run the Python in ONNXFIT_TARGET_PYTHON: one of another system.
+file(GLOB header ${ONNXFIT_TARGET_PYTHON}/include/Python.h ${ONNXFIT_TARGET_PYTHON}/include/*/Python.h)
+cmake_path(GET header PARENT_PATH Python_INCLUDE_DIRS)
+file(STRINGS ${Python_INCLUDE_DIRS}/patchlevel.h minor REGEX "define PY_MINOR_VERSION")
+string(REGEX MATCH [0-9]+ minor "${minor}")
+set(Python_VERSION 3.${minor})
+
+add_library(Python::Module INTERFACE IMPORTED)
+add_library(Python::SABIModule INTERFACE IMPORTED)
+if(WIN32)
+  target_link_libraries(Python::Module INTERFACE ${ONNXFIT_TARGET_PYTHON}/python3${minor}.dll)
+  target_link_libraries(Python::SABIModule INTERFACE ${ONNXFIT_TARGET_PYTHON}/libs/python3.lib)
+  set(module_suffix .pyd)
+  # Before 3.12, Python's headers say this only to Microsoft's compiler.
+  add_compile_definitions(MS_WIN64=)
+elseif(minor LESS 12)
+  set(module_suffix .cpython-3${minor}-${CMAKE_SYSTEM_PROCESSOR}-linux-gnu.so)
+else()
+  set(module_suffix .abi3.so)
+endif()
