@@ -76,8 +76,9 @@ void restore_channels_first(Model& model, Domain& domain) {
     if (twin == nullptr || !twin->name.ends_with(kTwinSuffix) || !twin->fact.shape || twin->rank() < 3)
       continue;
     const std::string name = twin->name.substr(0, twin->name.size() - kTwinSuffix.size());
-    if (!names.contains(name))
-      build.define(model.new_value(name), build.transpose(twin, to_channels_first(twin->rank())));
+    if (names.contains(name)) continue;
+    Value* restored = build.transpose(twin, to_channels_first(twin->rank()));
+    build.define(model.new_value(name), restored);
   }
 }
 

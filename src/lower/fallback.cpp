@@ -33,7 +33,8 @@ class Body {
     Value* zero = typed(build_.real(DataType::kFloat, 0));
     Value* causal =
         build_.op("Constant", {}, {{"value_int", AttributeReference{"causal", kIntegerAttribute}}});
-    Value* columns = build_.op("Mul", {range(build_.integer(0), size(key, 3)), causal});
+    Value* keys = size(key, 3);
+    Value* columns = build_.op("Mul", {range(build_.integer(0), keys), causal});
     Value* queries = size(query, 2);
 
     Values pieces;

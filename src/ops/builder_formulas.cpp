@@ -44,7 +44,8 @@ Value* Builder::integers(const Shape& values) {
 void Builder::cap(Expr size, Expr most) {
   if (size == most || size.constant() || !capped_.insert(size).second) return;
   const std::string prefix = std::exchange(prefix_, "onnxfit/size");
-  Value* result = extremum(false, integer(size), integer(most));
+  Value* limit = integer(most);
+  Value* result = extremum(false, integer(size), limit);
   prefix_ = prefix;
   result->fact.contents = contents_of({size});
   renamable_.erase(result);

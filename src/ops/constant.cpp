@@ -84,7 +84,8 @@ std::optional<Expr> truncated_div(Domain& domain, Expr a, Expr b) {
     b = -b;
   }
   if (domain.assume_at_most(0, a)) return floor_div(a, b);
-  return floor_div(domain.larger(a, 0), b) - floor_div(domain.larger(-a, 0), b);
+  const Expr below_zero = floor_div(domain.larger(-a, 0), b);
+  return floor_div(domain.larger(a, 0), b) - below_zero;
 }
 
 Result divide(const Infer& infer, Operands operands) {

@@ -31,7 +31,8 @@ Scalar Evaluation::number(double value, DataType type) {
 }
 
 Expr Evaluation::looked_up(Scalar value, Expr extent) {
-  value = select(apply(Op::kBelow, {value, integer(0)}), apply(Op::kPlus, {value, integer(extent)}), value);
+  const Scalar from_end = apply(Op::kPlus, {value, integer(extent)});
+  value = select(apply(Op::kBelow, {value, integer(0)}), from_end, value);
   // Keeps the arithmetic that follows within 32 bits.
   return position(apply(Op::kLeast, {apply(Op::kMost, {value, integer(0)}), integer(extent - 1)}), extent);
 }

@@ -47,8 +47,10 @@ class Roller {
     // It takes its turn among the passes by a token, which it only hands on.
     Value*& token = emission_.emitted.token;
     operands_ = {outer_.after(outer_.scalar(trips_.count), token), outer_.scalar(1, DataType::kBool)};
-    if (emission_.leaves_token)
-      carry(outer_.integer(0), add_input("onnxfit/order", {DataType::kInt64, Shape{1}}));
+    if (emission_.leaves_token) {
+      Value* order = add_input("onnxfit/order", {DataType::kInt64, Shape{1}});
+      carry(outer_.integer(0), order);
+    }
     emit_body(outer_.domain().add_runtime_symbol(trip->name, {Source::Kind::kElement, trip, 0}, 0,
                                                  trips_.count - 1));
 
@@ -180,9 +182,9 @@ class Roller {
     for (size_t i = 0; i < state.size(); ++i) {
       const Shape& shape = next.at(i)->shape();
       state[i]->fact.shape = shape;
-      states_.emplace_back(&step,
-                           carry(outer_.expand(outer_.real(neutrals[i].type, neutrals[i].value), shape),
-                                 constant_dims(shape) ? next[i] : build_.restate(next[i])));
+      Value* folded = constant_dims(shape) ? next[i] : build_.restate(next[i]);
+      Value* start = outer_.expand(outer_.real(neutrals[i].type, neutrals[i].value), shape);
+      states_.emplace_back(&step, carry(start, folded));
     }
     for (const Node* added : std::span(body_.nodes).subspan(first)) {
       for (const Value* input : has_trait(added, Operator::kElementwise) ? added->inputs : Values()) {

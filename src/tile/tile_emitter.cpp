@@ -112,8 +112,8 @@ Value* TileEmitter::crop_padded(int part, Span range) {
   const Cut& cut = pass_.parts[part].cut;
   const Span held = span(part);
   Value* whole = tile(part);
-  Value* positions = build_.extremum(false, build_.range(range.offset - held.offset, range.length),
-                                     build_.integer(held.length - 1));
+  Value* last = build_.integer(held.length - 1);
+  Value* positions = build_.extremum(false, build_.range(range.offset - held.offset, range.length), last);
   return gathered(build_, whole, cut, held.length, positions, range.length);
 }
 
@@ -179,8 +179,8 @@ Values TileEmitter::carry(const Step& step, Tile& work) {
   const Values results = operator_of(work.node).retile(work);
   tiles_[result] = results.front();
   if (const Span held = span(result); held.offset != work.offset || held.length != work.length) {
-    Value* positions =
-        build_.extremum(true, build_.range(held.offset - work.offset, held.length), build_.integer(0));
+    Value* first = build_.integer(0);
+    Value* positions = build_.extremum(true, build_.range(held.offset - work.offset, held.length), first);
     positions = build_.extremum(false, positions, build_.integer(work.length - 1));
     tiles_[result] = gathered(build_, results.front(), part.cut, work.length, positions, held.length);
   }

@@ -42,7 +42,8 @@ Value* spell_out(Builder& build, const Gelu& gelu) {
   } else {
     gate = build.op("Erf", {build.op("Div", {x, real(std::numbers::sqrt2)})});
   }
-  return times(times(x, real(0.5)), build.op("Add", {gate, real(1)}));
+  gate = build.op("Add", {gate, real(1)});
+  return times(times(x, real(0.5)), gate);
 }
 
 // (1 + tanh(u)) / 2 is the sigmoid of 2u, which takes fewer instructions and cancels nothing.
@@ -50,10 +51,12 @@ Scalar gelu_element(Evaluation& at, Scalar x, bool by_tanh) {
   const auto times = [&](Scalar a, Scalar b) { return at.apply(Op::kMultiply, {a, b}); };
   if (!by_tanh) {
     const Scalar error = at.apply(Op::kErf, {times(x, at.real(1 / std::numbers::sqrt2))});
-    return times(times(x, at.real(0.5)), at.apply(Op::kAdd, {error, at.real(1)}));
+    const Scalar gate = at.apply(Op::kAdd, {error, at.real(1)});
+    return times(times(x, at.real(0.5)), gate);
   }
   const double slope = 2 * std::sqrt(2 / std::numbers::pi);
-  const Scalar factor = at.apply(Op::kAdd, {times(times(x, x), at.real(slope * kCubic)), at.real(slope)});
+  const Scalar cubic = at.real(slope * kCubic);
+  const Scalar factor = at.apply(Op::kAdd, {times(times(x, x), cubic), at.real(slope)});
   return times(x, at.apply(Op::kSigmoid, {times(x, factor)}));
 }
 

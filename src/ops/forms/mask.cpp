@@ -33,7 +33,9 @@ Value* spell_out(Builder& build, const Mask& mask, Value* scores, Expr first_row
     scores = select(later, build.real(type, -INFINITY), scores);
   }
   Value* weights = build.op("Softmax", {scores}, {{"axis", std::ssize(shape) - 1}});
-  return mask.zeroes ? select(build.op("IsNaN", {weights}), build.real(type, 0), weights) : weights;
+  if (!mask.zeroes) return weights;
+  Value* zero = build.real(type, 0);
+  return select(build.op("IsNaN", {weights}), zero, weights);
 }
 
 Attributes attributes_of(const Mask& mask) {
