@@ -21,7 +21,7 @@ foreach(package nanobind onnx)
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${package} DESTINATION ${SKBUILD_METADATA_DIR}/licenses COMPONENT programs)
 endforeach()
 
-foreach(off HWY_ENABLE_CONTRIB HWY_ENABLE_EXAMPLES HWY_ENABLE_INSTALL HWY_ENABLE_TESTS protobuf_BUILD_PROTOC_BINARIES
+foreach(off HWY_ENABLE_CONTRIB HWY_ENABLE_EXAMPLES HWY_ENABLE_TESTS protobuf_BUILD_PROTOC_BINARIES
             protobuf_BUILD_TESTS protobuf_INSTALL protobuf_WITH_ZLIB)
   set(${off} OFF CACHE BOOL "")
 endforeach()
@@ -30,7 +30,6 @@ foreach(package cli11 fmtlib highway nlohmann-json3 protobuf)
   add_subdirectory(${${package}} ${package} EXCLUDE_FROM_ALL SYSTEM)
 endforeach()
 add_library(hwy::hwy ALIAS hwy)
-set_target_properties(libprotobuf-lite PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 find_program(PROTOC protoc REQUIRED)
 add_executable(protobuf::protoc IMPORTED GLOBAL)

@@ -1,6 +1,8 @@
 """What `verify` and `bench` feed, say and refuse."""
 
+import shutil
 import subprocess
+import sysconfig
 import time
 
 import numpy as np
@@ -161,6 +163,21 @@ def test_damaged_archives_are_refused(cli, model, tmp_path):
 )
 def test_bad_usage(cli, model, flags, words):
     assert words in cli("verify", model, model, *flags, status=2).stderr
+
+
+def test_the_package_says_where_the_runtime_is_and_the_working_folder_does_not(cli, model, tmp_path):
+    planted = tmp_path / "onnxfit-libraries"
+    planted.write_text("#!/bin/sh\necho /planted.so\n")
+    planted.chmod(0o755)
+    (tmp_path / "apart").mkdir()
+    program = shutil.copy(cli.path, tmp_path / "apart")
+
+    def errors(path):
+        command = program, "verify", model, model, "--shapes=x:2x8"
+        return subprocess.run(command, env={"PATH": path}, cwd=tmp_path, capture_output=True, text=True).stderr
+
+    assert "planted.so" in errors(str(tmp_path))
+    assert errors(f".::{sysconfig.get_path('scripts')}") == ""
 
 
 def test_another_model_is_not_compared(cli, model):
