@@ -65,8 +65,12 @@ Session on_cpu(Model& model) {
     return has_trait(&node, Operator::kOnlyCuda) ? operator_of(node).decompose(node, build) : Values();
   };
   Domain domain = infer(model, profile_of(model));
-  for (Graph* graph : all_graphs(model.graph())) replace_nodes(model, domain, *graph, stand_in);
-  return {model, {.kernels = kernels_library().has_value()}};
+  bool needs_kernels = false;
+  for (Graph* graph : all_graphs(model.graph())) {
+    replace_nodes(model, domain, *graph, stand_in);
+    needs_kernels |= std::ranges::count(graph->nodes, kOnnxfitDomain, &Node::domain) > 0;
+  }
+  return {model, {.kernels = needs_kernels}};
 }
 
 void expect_close(const Arrays& expected, const Arrays& actual) {
