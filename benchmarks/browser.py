@@ -21,7 +21,6 @@ import onnxruntime
 
 from benchmarks.browser_runtimes import Arrays, Run, in_chromium, in_native_webgpu
 from benchmarks.command import onnxfit
-from tools.dry_run import parse_shapes
 
 TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(int64)": np.int64}
 MIB = 1 << 20
@@ -30,7 +29,8 @@ MIB = 1 << 20
 def inputs_at(shapes: str, session: onnxruntime.InferenceSession, sample: Path) -> Arrays:
     types = {one.name: TYPES[one.type] for one in session.get_inputs()}
     inputs: Arrays = {}
-    for name, dims in parse_shapes(shapes).items():
+    for name, sizes in (item.rsplit(":", 1) for item in shapes.split(",")):
+        dims = [int(size) for size in sizes.split("x")]
         if sample.exists():
             array = np.load(sample)[name]
             inputs[name] = array[np.ix_(*(np.arange(size) % own for size, own in zip(dims, array.shape, strict=True)))]

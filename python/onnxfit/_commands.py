@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import _onnxfit_libraries as libraries
+
 from onnxfit import _native
 from onnxfit._arguments import (
     Arrays,

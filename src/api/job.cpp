@@ -157,7 +157,7 @@ void require_size(const Limits& limits) {
 }
 
 // The files that the job reads.
-std::vector<fs::path> inputs_of(const ModelFile& source, const Job& job) {
+std::vector<fs::path> files_read_for(const ModelFile& source, const Job& job) {
   std::vector<fs::path> files = source.files;
   for (const auto& other : {job.log, job.target}) {
     if (other && fs::exists(*other)) files.emplace_back(*other);
@@ -168,7 +168,7 @@ std::vector<fs::path> inputs_of(const ModelFile& source, const Job& job) {
 // Opened before the work, so that a path that will not do fails at once.
 std::unique_ptr<OutputFile> open_page(const ModelFile& source, const Job& job) {
   if (!job.html) return nullptr;
-  require_distinct(*job.html, inputs_of(source, job));
+  require_distinct(*job.html, files_read_for(source, job));
   return std::make_unique<OutputFile>(*job.html);
 }
 
@@ -207,7 +207,7 @@ FitResult fit_job(ModelFile source, const fs::path& output, const Job& job, FitO
                        *job.html);
     }
   }
-  require_distinct(output, inputs_of(source, job));
+  require_distinct(output, files_read_for(source, job));
   const auto page = open_page(source, job);
   // A model that is only converted serves every shape, whatever the sample's are.
   const bool only_converts = options.precision && !speaks_of_sizes(job);

@@ -172,7 +172,9 @@ void prepare(Compilation& compilation) {
       merge_projections(compilation.context(), *graph, float_limit(compilation));
     if (generates(compilation, Target::Generated::kRegions)) fold_rows_first(compilation.context(), *graph);
   }
-  if (generates(compilation, Target::Generated::kRegions)) open_einsums(compilation.context());
+  if (!generates(compilation, Target::Generated::kRegions)) return;
+  open_einsums(compilation.context());
+  open_foreign_norms(compilation.context());
 }
 
 void algebra(Compilation& compilation) {

@@ -13,7 +13,7 @@
 namespace onnxfit {
 namespace {
 
-constexpr int kBisections = 3;
+constexpr int kLimitBisections = 3;
 
 using Flag = std::optional<int64_t> Limits::*;
 
@@ -23,7 +23,7 @@ bool works(const Model& original, const FitSettings& settings) {
 
 int64_t least_working_limit(const Model& original, FitSettings settings, Flag flag, int64_t failing,
                             int64_t working) {
-  for (int i = 0; i <= kBisections; ++i) {
+  for (int i = 0; i <= kLimitBisections; ++i) {
     // Often the largest tensor cannot be cut at all, and one step below it shows that.
     const int64_t limit =
         i == 0 ? working - 1
@@ -52,8 +52,8 @@ std::string working_flags(const Model& original, FitSettings settings,
   for (const TensorSize& tensor : tensors) {
     const int64_t held = limits.held_bytes(tensor.type, tensor.elements);
     bytes = std::max(bytes, held);
-    if (tensor.op == "input") failing_bytes = std::max(failing_bytes, held - 1);
-    if (tensor.op != "input" && tensor.op != "weight") elements = std::max(elements, tensor.elements);
+    if (tensor.is_input()) failing_bytes = std::max(failing_bytes, held - 1);
+    if (!tensor.is_input() && !tensor.is_weight()) elements = std::max(elements, tensor.elements);
   }
   std::string flags;
   if (bytes > limits.byte_limit()) {
@@ -92,7 +92,7 @@ DoesNotFit refusal(const Model& original, const FitSettings& settings, Offers& o
     const std::vector<TensorSize> tensors =
         limited_tensors(compilation.model, compilation.domain, settings.limits);
     const auto weight = std::ranges::find_if(tensors, [](const TensorSize& tensor) {
-      return tensor.op == "weight" && tensor.elements > tensor.limit;
+      return tensor.is_weight() && tensor.elements > tensor.limit;
     });
     return with_advice(weight != tensors.end() ? explain_weight(*weight, settings.limits)
                                                : explain_oversize(*compilation.planner),

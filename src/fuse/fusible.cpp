@@ -4,6 +4,7 @@
 
 #include "analysis/sizes.h"
 #include "lower/welds.h"
+#include "ops/roles.h"
 
 namespace onnxfit {
 
@@ -53,6 +54,7 @@ const Usage* Fusible::usage(Value* value) {
 std::optional<Usage> Fusible::find_usage(Value& value) {
   // Shape arithmetic stays on the host.
   if (value.fact.contents || domain.counts.contains(&value)) return std::nullopt;
+  if (value.producer != nullptr && is_ahead_of_standard(*value.producer)) return std::nullopt;
   std::optional<Usage> usage = Lowering::usage_of(model, domain, value);
   if (!usage) return usage;
   const auto is_at_hand = [&](Expr size) {

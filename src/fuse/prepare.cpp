@@ -12,9 +12,9 @@
 namespace onnxfit {
 namespace {
 
-constexpr int kMaxLayouts = 12;
+constexpr int kMaxLayoutsToAttention = 12;
 constexpr int64_t kLeastRow = 32;
-constexpr int64_t kLeastElements = 1 << 18;
+constexpr int64_t kLeastWorthPreparing = 1 << 18;
 
 struct Projection {
   Value* x;
@@ -24,7 +24,8 @@ struct Projection {
 };
 
 std::optional<Projection> projection_under(const Value* operand, const Uses& uses, const Model& model) {
-  for (int i = 0; i < kMaxLayouts && is_layout(operand->producer) && uses.only(operand) != nullptr; ++i)
+  for (int i = 0; i < kMaxLayoutsToAttention && is_layout(operand->producer) && uses.only(operand) != nullptr;
+       ++i)
     operand = operand->producer->inputs[0];
   const auto is_weight = [&](const Value* value, int rank) {
     return is_constant_weight(*value, model) && value->rank() == rank;
@@ -102,12 +103,22 @@ void merge_projections(const Context& context, Graph& graph, int64_t max_element
 void open_einsums(const Context& context) {
   const auto is_wanted = [&](const Node& node) {
     return context.journal.remaining() > 0 && has_trait(&node, Operator::kContracts) &&
-           elements_of(node.inputs[0]->fact, over_profile(context.domain)) >= kLeastElements &&
+           elements_of(node.inputs[0]->fact, over_profile(context.domain)) >= kLeastWorthPreparing &&
            std::ranges::count(workspace_of(node), Workspace::Kind::kTransposed, &Workspace::kind) > 0;
   };
   decompose(context.model, context.domain, is_wanted, [&](const Node& node) {
     context.journal.admit({"decomposition", node.op + " spelled out, so that its transposes are fused",
                            Numerics::kReassociated});
+  });
+}
+
+void open_foreign_norms(const Context& context) {
+  const auto is_wanted = [&](const Node& node) {
+    return context.journal.remaining() > 0 && is_ahead_of_standard(node);
+  };
+  decompose(context.model, context.domain, is_wanted, [&](const Node& node) {
+    context.journal.admit(
+        {"decomposition", node.op + " spelled out, so that it is fused", Numerics::kReassociated});
   });
 }
 
@@ -119,7 +130,7 @@ void fold_rows_first(const Context& context, Graph& graph) {
     const Signature factors = signature_of(node, context.domain);
     const int64_t elements = elements_of(x->fact, over_profile(context.domain));
     const int64_t row = x->rank() > 1 ? x->shape().back().constant().value_or(0) : 0;
-    if (elements < kLeastElements || row < kLeastRow || row > program::kLongestRow ||
+    if (elements < kLeastWorthPreparing || row < kLeastRow || row > program::kLongestRow ||
         !has_trait(x->producer, Operator::kElementwise) ||
         std::ranges::count(factors, Factor::Kind::kReduce, &Factor::kind) < 2 ||
         factors.back().kind != Factor::Kind::kReduce ||

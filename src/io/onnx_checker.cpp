@@ -20,13 +20,12 @@ void hide_data(onnx::TensorProto& tensor) {
   }
 }
 
-// Sets aside operators that ONNX does not define, and data.
-template <class Body>
-void prepare_nodes(Body& body, google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& opsets) {
-  onnx::OperatorSetIdProto& unknown = *opsets.Add();
+// Sets aside operators that ONNX does not define, and data. In a function, they crash ONNX Runtime.
+void prepare_nodes(onnx::ModelProto& model) {
+  onnx::OperatorSetIdProto& unknown = *model.add_opset_import();
   unknown.set_domain(kUnknownDomain);
   unknown.set_version(1);
-  for_each_node(*body.mutable_node(), [](onnx::NodeProto& node) {
+  for_each_node(*model.mutable_graph()->mutable_node(), [](onnx::NodeProto& node) {
     if (node.domain().empty() && onnx::OpSchemaRegistry::Schema(node.op_type()) == nullptr)
       node.set_domain(kUnknownDomain);
     for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
@@ -50,8 +49,7 @@ void prepare(onnx::ModelProto& model) {
   outputs.erase(std::remove_if(outputs.begin(), outputs.end(), lacks_shape), outputs.end());
 
   std::ranges::for_each(*graph.mutable_initializer(), hide_data);
-  prepare_nodes(graph, *model.mutable_opset_import());
-  for (onnx::FunctionProto& function : *model.mutable_functions()) prepare_nodes(function, *function.mutable_opset_import());
+  prepare_nodes(model);
 }
 
 }  // namespace

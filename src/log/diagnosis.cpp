@@ -15,7 +15,6 @@
 namespace onnxfit {
 namespace {
 
-constexpr int64_t kMiB = 1 << 20;
 // Where the log does not tell how much memory there was, a smaller need is not taken to have exhausted it.
 constexpr int64_t kPlausibleBytes = 256 * kMiB;
 // A tensor with less than this share of the largest was only the last straw.
@@ -50,9 +49,9 @@ Suspects suspects(const Log& log, const Graph& graph, const Inspection& inspecti
 }
 
 std::string describe(const TensorSize& tensor) {
-  if (tensor.op == "weight") return fmt::format("the weight '{}' is {}", tensor.name, tensor.formula);
+  if (tensor.is_weight()) return fmt::format("the weight '{}' is {}", tensor.name, tensor.formula);
   return fmt::format("'{}', {}, is {} = [{}]", tensor.name,
-                     tensor.op == "input" ? "an input" : "the result of " + tensor.op, tensor.formula,
+                     tensor.is_input() ? "an input" : "the result of " + tensor.op, tensor.formula,
                      fmt::join(tensor.shape, ", "));
 }
 

@@ -17,9 +17,9 @@ int64_t roundest(int64_t first, int64_t last) {
   return last;
 }
 
-class Solver {
+class EquationSolver {
  public:
-  Solver(const Equation& equation, const std::vector<Expr>& unknowns, Point point)
+  EquationSolver(const Equation& equation, const std::vector<Expr>& unknowns, Point point)
       : equation_(equation), unknowns_(unknowns), point_(std::move(point)), values_(unknowns.size()) {}
 
   Roots run() {
@@ -124,7 +124,7 @@ class Solver {
 }  // namespace
 
 Roots solve(const Equation& equation, const std::vector<Expr>& unknowns, Point known) {
-  return unknowns.empty() ? Roots() : Solver(equation, unknowns, std::move(known)).run();
+  return unknowns.empty() ? Roots() : EquationSolver(equation, unknowns, std::move(known)).run();
 }
 
 }  // namespace onnxfit

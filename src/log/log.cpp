@@ -16,7 +16,6 @@ namespace onnxfit {
 namespace {
 
 constexpr int64_t kMaxLogBytes = int64_t{1} << 28;
-constexpr int64_t kMiB = 1 << 20;
 
 using Lists = std::array<std::vector<std::string>*, 4>;
 Lists lists_of(ProfileText& profile) { return {&profile.min, &profile.opt, &profile.max, &profile.shapes}; }

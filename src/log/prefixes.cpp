@@ -13,7 +13,6 @@ constexpr size_t kFewTokens = 3;      // so few could as well start the rest of 
 constexpr std::string_view kBlanks = " \t";
 constexpr auto kNone = std::string_view::npos;
 
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
 
 // In a pattern, 9 stands for any digit and L for the letter of a severity.

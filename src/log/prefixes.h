@@ -7,6 +7,8 @@
 
 namespace onnxfit {
 
+inline bool is_digit(char c) { return c >= '0' && c <= '9'; }  // in any locale
+
 // Whether the text starts as a message of trtexec, Polygraphy, ONNX Runtime or Python does.
 bool starts_message(std::string_view text);
 

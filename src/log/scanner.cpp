@@ -33,8 +33,6 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 14> kSpellin
     {"\ufeff", ""},
 }};
 
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
-
 // Appends, so that a spelling is found also where a line's end divides it.
 void append_squeezed(std::string& text, std::string_view more) {
   for (const char c : more) {

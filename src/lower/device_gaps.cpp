@@ -12,14 +12,14 @@ namespace onnxfit {
 namespace {
 
 // Copying fewer elements takes no longer than launching a kernel.
-constexpr int64_t kLargeElements = 1 << 16;
+constexpr int64_t kLeastWorthBridging = 1 << 16;
 
 enum class Gap : uint8_t { kNone, kOperator, kOpset, kType };
 
 Gap gap_of(const Node& node, const Model& model, const Domain& domain, const DeviceGaps& gaps) {
   const auto is_large = [&](const Value* value) {
     return value != nullptr && value->fact.shape &&
-           elements_of(value->fact, over_profile(domain)) >= kLargeElements;
+           elements_of(value->fact, over_profile(domain)) >= kLeastWorthBridging;
   };
   const auto is_weight = [&](const Value* value) {
     return value == nullptr || is_constant_weight(*value, model);

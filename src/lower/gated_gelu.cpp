@@ -24,7 +24,7 @@ Value* match(Value* result, Domain& domain) {
              : nullptr;
 }
 
-Value* emit(Value* whole, const Shape& shape, Builder& build) {
+Value* emit_gated_gelu(Value* whole, const Shape& shape, Builder& build) {
   const Expr width = whole->shape().back();
   Values operands;
   for (size_t side = 0; side < 2 && arithmetic_of(whole->producer) == Operator::Arithmetic::kAdd; ++side) {
@@ -53,7 +53,7 @@ void fuse_gated_gelus(const Context& context, Graph& graph, const Target& target
         !context.journal.admit(
             {"fusion", "fused a gated GELU into com.microsoft.BiasSplitGelu", Numerics::kReassociated}))
       return Values();
-    return Values{emit(whole, result->shape(), build)};
+    return Values{emit_gated_gelu(whole, result->shape(), build)};
   });
 }
 

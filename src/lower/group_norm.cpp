@@ -36,7 +36,7 @@ Value* activation_of(Value* x, const Uses& uses) {
              : nullptr;
 }
 
-Value* emit(const Norm& norm, const Value& result, bool activates, Builder& build) {
+Value* emit_group_norm(const Norm& norm, const Value& result, bool activates, Builder& build) {
   const Shape shape = with_channels_last(norm.x->shape());
   const int rank = norm.x->rank();
   // A runtime folds these when it loads the model.
@@ -78,8 +78,9 @@ void fuse_group_norms(const Context& context, Graph& graph, const std::vector<Da
   }
   replace_nodes(context.model, context.domain, graph, [&](const Node& node, Builder& build) {
     const auto found = by_last_node.find(&node);
-    return found == by_last_node.end() ? Values()
-                                       : Values{emit(found->second, *node.output(), !Norm::of(&node), build)};
+    return found == by_last_node.end()
+               ? Values()
+               : Values{emit_group_norm(found->second, *node.output(), !Norm::of(&node), build)};
   });
 }
 

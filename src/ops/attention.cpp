@@ -86,7 +86,7 @@ Signature standard_factors(const Node& node, Domain& domain) {
   return factors;
 }
 
-Value* heads_first(const Node& node, Builder& build, size_t input) {
+Value* input_by_heads(const Node& node, Builder& build, size_t input) {
   Value* value = node.inputs[input];
   const Shape dims = by_heads(node, input);
   return value->rank() == 4
@@ -108,7 +108,7 @@ Values retile_standard(Tile& tile) {
   Node split = tile.node;
   split.inputs = tile.inputs;
   Values inputs = tile.inputs;
-  for (size_t i = 0; i < kMask; ++i) inputs[i] = heads_first(split, tile.build, i);
+  for (size_t i = 0; i < kMask; ++i) inputs[i] = input_by_heads(split, tile.build, i);
   split.attributes.erase("q_num_heads");
   split.attributes.erase("kv_num_heads");
   const Shape shape = joined(dims_between(inputs[0]->shape(), 0, 3), {inputs[2]->shape()[3]});
@@ -142,9 +142,9 @@ Values raise_standard(const Node& node, Builder& build) {
       (mask->rank() == 0 || mask->rank() > 4 || !build.domain().assume_equal(mask->shape().back(), shape[3])))
     return {};
 
-  Attention attention{.query = heads_first(node, build, 0),
-                      .key = repeat_heads(build, heads_first(node, build, 1), shape[1]),
-                      .value = repeat_heads(build, heads_first(node, build, 2), shape[1]),
+  Attention attention{.query = input_by_heads(node, build, 0),
+                      .key = repeat_heads(build, input_by_heads(node, build, 1), shape[1]),
+                      .value = repeat_heads(build, input_by_heads(node, build, 2), shape[1]),
                       .mask = {.causal = causal, .zeroes = mask != nullptr},
                       .scale = node.get<float>("scale", static_cast<float>(default_scale(*head_size))),
                       .softcap = cap,

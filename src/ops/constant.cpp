@@ -111,7 +111,7 @@ Result modulo(const Infer& infer, Operands operands) {
   return floors && infer.domain.assume_at_most(1, b) ? Result(Element{floor_mod(a, b)}) : std::nullopt;
 }
 
-Result power(const Infer& infer, Operands operands) {
+Result raised(const Infer& infer, Operands operands) {
   const auto exact = [](const Element& a, const Element& b) -> Result {
     const int64_t exponent = b.numerator.constant().value_or(-1);
     if (a.divisor != 1 || b.divisor != 1 || exponent < 0 || exponent > 8) return std::nullopt;
@@ -148,7 +148,7 @@ Result equal(const Infer& infer, Operands operands) {
   return above && below ? Result(Element{above->numerator * below->numerator}) : std::nullopt;
 }
 
-Result select(const Infer& infer, Operands operands) {
+Result chosen(const Infer& infer, Operands operands) {
   if (operands.size() != 3) return std::nullopt;
   const Expr condition = operands[0].numerator;
   if (const auto known = condition.constant()) return operands[*known != 0 ? 1 : 2];
@@ -209,7 +209,7 @@ Result extremum(const Infer& infer, Operands operands) {
   return result;
 }
 
-Result absolute(const Infer& infer, Operands x) {
+Result absolute_value(const Infer& infer, Operands x) {
   const Result negative = negate(infer, x);
   return negative ? extremum<true>(infer, std::vector{x[0], *negative}) : std::nullopt;
 }
@@ -268,7 +268,7 @@ std::optional<Element> element_at(const Fact& fact, const Integers& index) {
 
 Evaluate evaluator_of(std::string_view op) {
   static const std::map<std::string_view, Evaluate> kEvaluators = {
-      {"Abs", absolute},
+      {"Abs", absolute_value},
       {"Add", add},
       {"And", extremum<false>},
       {"Cast", convert},
@@ -289,14 +289,14 @@ Evaluate evaluator_of(std::string_view op) {
       {"Neg", negate},
       {"Not", [](const Infer&, Operands x) { return Result(Element{1 - x[0].numerator}); }},
       {"Or", extremum<true>},
-      {"Pow", power},
+      {"Pow", raised},
       {"Reciprocal",
        [](const Infer& infer, Operands x) {
          return divide(infer, std::vector{Element{1}, x[0]});
        }},
       {"Sqrt", square_root},
       {"Sub", subtract},
-      {"Where", select}};
+      {"Where", chosen}};
   const auto found = kEvaluators.find(op);
   return found == kEvaluators.end() ? nullptr : found->second;
 }

@@ -16,7 +16,7 @@ std::vector<std::string> split(std::string_view text, std::string_view separator
   return parts;
 }
 
-size_t count_of(const std::string& text) { return text.starts_with('N') ? SIZE_MAX : std::stoul(text); }
+size_t parse_arity(const std::string& text) { return text.starts_with('N') ? SIZE_MAX : std::stoul(text); }
 
 size_t used(const std::vector<Value*>& values) {
   size_t count = values.size();
@@ -39,8 +39,8 @@ Coverage::Coverage(std::string_view text) {
   op = head.at(0);
   if (head.size() > 1) {
     const std::vector<std::string> counts = split(head[1], "->");
-    inputs = count_of(counts.at(0));
-    if (counts.size() > 1) outputs = count_of(counts[1]);
+    inputs = parse_arity(counts.at(0));
+    if (counts.size() > 1) outputs = parse_arity(counts[1]);
   }
   for (const std::string& word : words | std::views::drop(1)) {
     const std::vector<std::string> sides = split(word, "=");

@@ -11,7 +11,7 @@ constexpr size_t kMixing = 14;  // of the quantised operator
 // Each thread dequantises one expert at a time. How many threads there are is not known.
 constexpr int64_t kExpertsAtOnce = 8;
 
-bool is_quantized(const Node& node) { return node.op == "QMoE"; }
+bool has_quantized_experts(const Node& node) { return node.op == "QMoE"; }
 
 Signature expert_factors(const Node& node, Domain& /*domain*/) {
   if (node.inputs[0]->rank() != 2) return {};
@@ -48,10 +48,11 @@ void infer_experts(Infer& infer) {
 // Of the first layer's result, which is no narrower than the second one's operand.
 Expr inner_width(const Node& node) {
   const Shape& weights = node.inputs[2]->shape();
-  const bool has_gate = node.input(is_quantized(node) ? 8 : 6) != nullptr;
+  const bool has_gate = node.input(has_quantized_experts(node) ? 8 : 6) != nullptr;
   // Older files have the weights transposed.
   const bool is_transposed = weights[1] == node.output()->shape().back();
-  return (is_transposed ? weights[2] * (is_quantized(node) ? 2 : 1) : weights[1]) * (has_gate ? 2 : 1);
+  return (is_transposed ? weights[2] * (has_quantized_experts(node) ? 2 : 1) : weights[1]) *
+         (has_gate ? 2 : 1);
 }
 
 Expr chosen_experts(const Node& node) {
@@ -64,7 +65,7 @@ std::vector<Workspace> expert_workspace(const Node& node) {
   const Expr hidden = rows.back();
   rows.back() = chosen_experts(node) * 2 * (hidden + inner_width(node));
   std::vector<Workspace> all = {{Workspace::Kind::kTemporary, {DataType::kFloat, rows}}};
-  if (is_quantized(node)) {
+  if (has_quantized_experts(node)) {
     all.push_back({Workspace::Kind::kTemporary,
                    {DataType::kFloat, Shape{minimum(node.inputs[2]->shape()[0], kExpertsAtOnce), 2 * hidden,
                                             inner_width(node)}}});

@@ -56,7 +56,7 @@ void infer_fused(Infer& infer) {
 }  // namespace
 
 void register_fused(Registry& registry) {
-  registry.add({std::string(program::kName) + "(N->N) program"}, {infer_fused}, kOnnxfitDomain);
+  registry.add({fmt::format("{}(N->N) program", program::kName)}, {infer_fused}, kOnnxfitDomain);
   registry.add({fmt::format("{}(2) {}", program::kStreamedName, program::kRingBytes)}, {infer_same_shape},
                kOnnxfitDomain);
 }

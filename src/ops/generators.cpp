@@ -63,7 +63,7 @@ Values retile_constant_of_shape(Tile& tile) {
   return tile.clone();
 }
 
-std::optional<Expr> whole_number(const Fact& fact) {
+std::optional<Expr> whole_content(const Fact& fact) {
   if (!fact.contents || fact.contents->size() != 1 || fact.contents->front().divisor != 1)
     return std::nullopt;
   const Element& element = fact.contents->front();
@@ -75,9 +75,9 @@ std::optional<Expr> whole_number(const Fact& fact) {
 void infer_range(Infer& infer) {
   infer.want(0);
   infer.want(1);
-  const auto start = whole_number(infer.fact(0));
-  const auto limit = whole_number(infer.fact(1));
-  const int64_t step = whole_number(infer.fact(2)).value_or(0).constant().value_or(0);
+  const auto start = whole_content(infer.fact(0));
+  const auto limit = whole_content(infer.fact(1));
+  const int64_t step = whole_content(infer.fact(2)).value_or(0).constant().value_or(0);
   if (start && limit && step != 0) {
     const Expr distance = step > 0 ? *limit - *start : *start - *limit;
     const Shape shape = {ceil_div(infer.domain.larger(distance, 0), step > 0 ? Expr(step) : -Expr(step))};

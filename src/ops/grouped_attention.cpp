@@ -8,69 +8,75 @@
 namespace onnxfit {
 namespace {
 
-enum : size_t {
-  kQuery,
-  kKey,
-  kValue,
-  kPastKey,
-  kPastValue,
-  kLast,
-  kTotal,
-  kCos,
-  kSin,
-  kPositions,
-  kBias,
-  kSinks,
-  kKeyScale,
-  kValueScale
+struct Gqa {
+  enum : size_t {
+    kQuery,
+    kKey,
+    kValue,
+    kPastKey,
+    kPastValue,
+    kLast,
+    kTotal,
+    kCos,
+    kSin,
+    kPositions,
+    kBias,
+    kSinks,
+    kKeyScale,
+    kValueScale
+  };
 };
 constexpr size_t kScores = 3;  // the result
 
-int64_t heads_of(const Node& node, const char* name) { return positive(node, name, node.get<int64_t>(name)); }
+int64_t heads_named(const Node& node, const char* name) {
+  return positive(node, name, node.get<int64_t>(name));
+}
 
 Expr head_size(const Node& node) {
-  const Expr packed = node.input(kKey) == nullptr ? 2 * heads_of(node, "kv_num_heads") : 0;
-  return floor_div(node.inputs[kQuery]->shape().at(2), packed + heads_of(node, "num_heads"));
+  const Expr packed = node.input(Gqa::kKey) == nullptr ? 2 * heads_named(node, "kv_num_heads") : 0;
+  return floor_div(node.inputs[Gqa::kQuery]->shape().at(2), packed + heads_named(node, "num_heads"));
 }
 
 std::optional<Expr> total_length(const Node& node) {
-  const Shape total =
-      node.input(kTotal) != nullptr ? node.inputs[kTotal]->fact.integers().value_or(Shape()) : Shape();
+  const Shape total = node.input(Gqa::kTotal) != nullptr
+                          ? node.inputs[Gqa::kTotal]->fact.integers().value_or(Shape())
+                          : Shape();
   return total.size() == 1 ? std::optional(total[0]) : std::nullopt;
 }
 
 Expr past_length(const Node& node) {
-  return node.input(kPastKey) != nullptr ? node.inputs[kPastKey]->shape().at(2) : 0;
+  return node.input(Gqa::kPastKey) != nullptr ? node.inputs[Gqa::kPastKey]->shape().at(2) : 0;
 }
 
 // A cache may be a buffer that already has space for the new keys.
 Expr cache_length(const Node& node) {
   if (node.output(1) != nullptr && node.output(1)->fact.shape) return node.output(1)->shape().at(2);
   return maximum(past_length(node),
-                 total_length(node).value_or(past_length(node) + node.inputs[kQuery]->shape()[1]));
+                 total_length(node).value_or(past_length(node) + node.inputs[Gqa::kQuery]->shape()[1]));
 }
 
 void infer_grouped(Infer& infer) {
   const Node& node = infer.node;
-  const Shape& query = infer.shape(kQuery, 3);
-  const Expr heads = heads_of(node, "num_heads");
+  const Shape& query = infer.shape(Gqa::kQuery, 3);
+  const Expr heads = heads_named(node, "num_heads");
   infer.set({query[0], query[1], head_size(node) * heads});
-  for (const size_t input : {kKey, kValue, kPastKey, kPastValue}) {
-    if (infer.has(input)) infer.tie(query[0], infer.shape(input, input < kPastKey ? 3 : 4)[0]);
+  for (const size_t input : {Gqa::kKey, Gqa::kValue, Gqa::kPastKey, Gqa::kPastValue}) {
+    if (infer.has(input)) infer.tie(query[0], infer.shape(input, input < Gqa::kPastKey ? 3 : 4)[0]);
   }
-  for (const size_t input : {kKey, kValue}) {
+  for (const size_t input : {Gqa::kKey, Gqa::kValue}) {
     if (infer.has(input)) infer.tie_namesakes(query[1], infer.shape(input)[1]);
   }
-  if (infer.has(kPastKey) && infer.has(kPastValue)) infer.tie(past_length(node), infer.shape(kPastValue)[2]);
-  if (infer.rank(kLast) > 0) infer.tie_namesakes(query[0], infer.shape(kLast)[0]);
+  if (infer.has(Gqa::kPastKey) && infer.has(Gqa::kPastValue))
+    infer.tie(past_length(node), infer.shape(Gqa::kPastValue)[2]);
+  if (infer.rank(Gqa::kLast) > 0) infer.tie_namesakes(query[0], infer.shape(Gqa::kLast)[0]);
 
   const std::optional<Expr> total = total_length(node);
   const Expr length = total ? cache_length(node) : infer.runtime_size(2, cache_length(node), 1);
   for (const size_t output : {1, 2}) {
-    const size_t past = kPastKey + output - 1;
+    const size_t past = Gqa::kPastKey + output - 1;
     // A quantised cache has its own type, and may pack two numbers in one.
     if (infer.has(past)) infer.set_type(infer.fact(past).type, output);
-    infer.set({query[0], heads_of(node, "kv_num_heads"), length,
+    infer.set({query[0], heads_named(node, "kv_num_heads"), length,
                infer.has(past) ? infer.shape(past)[3] : head_size(node)},
               output);
   }
@@ -78,19 +84,21 @@ void infer_grouped(Infer& infer) {
 }
 
 Shape scores_shape(const Node& node) {
-  const Shape& query = node.inputs[kQuery]->shape();
-  return {query[0], heads_of(node, "num_heads"), query[1], cache_length(node)};
+  const Shape& query = node.inputs[Gqa::kQuery]->shape();
+  return {query[0], heads_named(node, "num_heads"), query[1], cache_length(node)};
 }
 
 // The first tile would read positions and a quantised cache in another way than the later ones.
 bool takes_prompt_in_parts(const Node& node) {
   const auto is_absent = [&](size_t input) { return node.input(input) == nullptr; };
   const auto has_the_tokens = [&](size_t input) {
-    return is_absent(input) || node.inputs[input]->shape()[1] == node.inputs[kQuery]->shape()[1];
+    return is_absent(input) || node.inputs[input]->shape()[1] == node.inputs[Gqa::kQuery]->shape()[1];
   };
-  return std::ranges::all_of(std::array{kPositions, kBias, kKeyScale, kValueScale}, is_absent) &&
-         has_the_tokens(kKey) && has_the_tokens(kValue) && is_absent(kPastKey) == is_absent(kPastValue) &&
-         node.output(kScores) == nullptr && node.get<int64_t>("causal", 1) != 0 && total_length(node);
+  return std::ranges::all_of(std::array{Gqa::kPositions, Gqa::kBias, Gqa::kKeyScale, Gqa::kValueScale},
+                             is_absent) &&
+         has_the_tokens(Gqa::kKey) && has_the_tokens(Gqa::kValue) &&
+         is_absent(Gqa::kPastKey) == is_absent(Gqa::kPastValue) && node.output(kScores) == nullptr &&
+         node.get<int64_t>("causal", 1) != 0 && total_length(node);
 }
 
 Signature grouped_factors(const Node& node, Domain& domain) {
@@ -103,11 +111,11 @@ Signature grouped_factors(const Node& node, Domain& domain) {
     const Value* value = node.input(input);
     return value == nullptr || (value->rank() > 0 && value->shape()[0] == scores[0]);
   };
-  const Value* bias = node.input(kBias);
+  const Value* bias = node.input(Gqa::kBias);
   const auto in_bias = bias == nullptr ? kNoAxis : broadcast_axis(bias->shape(), scores, 0, domain);
   // A prompt's first position stands for all.
-  if (in_bias && has_the_batch(kLast) && node.input(kPositions) == nullptr &&
-      node.input(kKeyScale) == nullptr)
+  if (in_bias && has_the_batch(Gqa::kLast) && node.input(Gqa::kPositions) == nullptr &&
+      node.input(Gqa::kKeyScale) == nullptr)
     factors.push_back(
         map_factor({0, 0, 0, 0, 0, 0, kNoAxis, kNoAxis, kNoAxis, kNoAxis, *in_bias}, {0, 0, 0, 0}));
   return factors;
@@ -117,13 +125,13 @@ Signature grouped_factors(const Node& node, Domain& domain) {
 Values first_caches(const Node& node, Builder& build) {
   const Expr length = cache_length(node);
   Value* space = build.expand(build.real(node.output()->type(), 0),
-                              {node.output()->shape()[0], heads_of(node, "kv_num_heads"),
+                              {node.output()->shape()[0], heads_named(node, "kv_num_heads"),
                                length - past_length(node), head_size(node)});
-  if (node.input(kPastKey) == nullptr) return {space, space};
+  if (node.input(Gqa::kPastKey) == nullptr) return {space, space};
   const auto with_space = [&](size_t past) {
     return build.restate(build.concat({node.inputs[past], space}, 2, length));
   };
-  return {with_space(kPastKey), with_space(kPastValue)};
+  return {with_space(Gqa::kPastKey), with_space(Gqa::kPastValue)};
 }
 
 // The node on other operands, with both caches as results.
@@ -136,7 +144,7 @@ Values attend_either_way(const Node& node, Builder& build, Value* condition, Exp
                          const std::function<Values(Builder&, bool)>& make) {
   const Shape& whole = node.output()->shape();
   const Fact cache{node.output()->type(),
-                   Shape{whole[0], heads_of(node, "kv_num_heads"), cache_length(node), head_size(node)}};
+                   Shape{whole[0], heads_named(node, "kv_num_heads"), cache_length(node), head_size(node)}};
   Attributes branches;
   for (const bool holds : {true, false}) {
     const char* name = holds ? "then_branch" : "else_branch";
@@ -163,7 +171,7 @@ Values open_grouped(const Node& node, Builder& build) {
   Value* is_prompt = build.op("Greater", {build.scalar(tokens), build.scalar(1)});
   return attend_either_way(node, build, is_prompt, tokens, [&](Builder& branch, bool holds) {
     Values inputs = node.inputs;
-    for (Value*& input : std::span(inputs).first(kPastKey)) {
+    for (Value*& input : std::span(inputs).first(Gqa::kPastKey)) {
       if (input != nullptr)
         input = branch.reshape(input, {input->shape()[0], holds ? maximum(tokens, 2) : 1, input->shape()[2]});
     }
@@ -178,8 +186,8 @@ Values attend_to_true_keys(const Tile& tile, Builder& build, Values inputs, Valu
   const auto real = [&](double value) { return build.real(type, value); };
   Value* bias = build.op(
       "Where", {build.op("Greater", {build.range(0, total), last}), real(-largest_finite(type)), real(0)});
-  inputs.resize(std::max<size_t>(inputs.size(), kBias + 1));
-  inputs[kBias] = build.expand(bias, {1, 1, tile.length, total});
+  inputs.resize(std::max<size_t>(inputs.size(), Gqa::kBias + 1));
+  inputs[Gqa::kBias] = build.expand(bias, {1, 1, tile.length, total});
   return attend(tile.node, build, inputs);
 }
 
@@ -187,12 +195,12 @@ Values retile_grouped(Tile& tile) {
   if (!tile.factor.carries) return tile.clone();
   Builder& build = tile.build;
   const Expr tokens = tile.node.output()->shape()[1];
-  Value* last = build.reshape(build.cast(tile.inputs[kLast], DataType::kInt64), {1});
+  Value* last = build.reshape(build.cast(tile.inputs[Gqa::kLast], DataType::kInt64), {1});
   Value* own_last = build.op("Sub", {build.extremum(true, last, build.integer(tokens - 1)),
                                      build.integer(tokens - tile.offset - tile.length)});
   Values inputs = tile.inputs;
-  std::ranges::copy(tile.state, inputs.begin() + kPastKey);
-  inputs[kLast] = build.cast(own_last, DataType::kInt32);
+  std::ranges::copy(tile.state, inputs.begin() + Gqa::kPastKey);
+  inputs[Gqa::kLast] = build.cast(own_last, DataType::kInt32);
 
   // The fastest kernels take no bias, so only a tile with padding gets one.
   return attend_either_way(tile.node, build, build.op("Less", {last, own_last}), tile.length,
@@ -206,7 +214,7 @@ Values retile_grouped(Tile& tile) {
 // also copies its operands with their heads first, and again to rotate them.
 std::vector<Workspace> grouped_workspace(const Node& node) {
   std::vector<Workspace> all = {{Workspace::Kind::kScores, {node.output()->type(), scores_shape(node)}}};
-  for (const Value* value : {node.inputs[kQuery], node.input(kKey), node.input(kValue)}) {
+  for (const Value* value : {node.inputs[Gqa::kQuery], node.input(Gqa::kKey), node.input(Gqa::kValue)}) {
     if (value != nullptr)
       all.insert(all.end(), node.get<int64_t>("do_rotary") != 0 ? 2 : 1,
                  {Workspace::Kind::kTemporary, value->fact});

@@ -95,7 +95,7 @@ Magnitude of_scattered(const Estimate& estimate) {
 }
 
 // The indices may be shorter than the data on any axis. Where the file gives both one name, they are not.
-void tie_namesakes(const Infer& infer) {
+void tie_named_axes(const Infer& infer) {
   for (int axis = 0; axis < infer.rank(1); ++axis) {
     const Expr a = infer.shape(0).at(axis);
     const Expr b = infer.shape(1)[axis];
@@ -106,7 +106,7 @@ void tie_namesakes(const Infer& infer) {
 
 void infer_gather_elements(Infer& infer) {
   infer.set(infer.shape(1));
-  tie_namesakes(infer);
+  tie_named_axes(infer);
 }
 
 Signature gather_elements_factors(const Node& node, Domain& /*domain*/) {
@@ -165,7 +165,7 @@ Scalar gather_nd_element(Evaluation& at) {
 
 void infer_scatter_elements(Infer& infer) {
   infer_same_shape(infer);
-  tie_namesakes(infer);
+  tie_named_axes(infer);
 }
 
 Signature scatter_elements_factors(const Node& node, Domain& /*domain*/) {

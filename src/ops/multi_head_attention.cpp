@@ -11,17 +11,19 @@ namespace onnxfit {
 namespace {
 
 // The operands of MultiHeadAttention.
-enum : size_t {
-  kQuery,
-  kKey,
-  kValue,
-  kBias,
-  kPadding,
-  kScoresBias,
-  kPastKey,
-  kPastValue,
-  kSharedLength,
-  kBeams
+struct Mha {
+  enum : size_t {
+    kQuery,
+    kKey,
+    kValue,
+    kBias,
+    kPadding,
+    kScoresBias,
+    kPastKey,
+    kPastValue,
+    kSharedLength,
+    kBeams
+  };
 };
 
 // Below this, a hidden key and a later one would not be told apart as they are in the kernel.
@@ -74,42 +76,43 @@ std::vector<Workspace> workspace_with(const Node& node, const Shape& scores, con
 }
 
 Shape multi_head_scores(const Node& node) {
-  const Shape& query = node.inputs[kQuery]->shape();
-  const Value* key = node.input(kKey) != nullptr ? node.inputs[kKey] : node.inputs[kQuery];
+  const Shape& query = node.inputs[Mha::kQuery]->shape();
+  const Value* key = node.input(Mha::kKey) != nullptr ? node.inputs[Mha::kKey] : node.inputs[Mha::kQuery];
   // A cache that is shared with the result already has space for the new keys.
-  const Expr added = node.input(kSharedLength) != nullptr ? 0 : key->shape().at(key->rank() == 4 ? 2 : 1);
-  return {query.at(0), heads_of(node), query.at(1), cached_length(node.input(kPastKey)) + added};
+  const Expr added =
+      node.input(Mha::kSharedLength) != nullptr ? 0 : key->shape().at(key->rank() == 4 ? 2 : 1);
+  return {query.at(0), heads_of(node), query.at(1), cached_length(node.input(Mha::kPastKey)) + added};
 }
 
 void infer_multi_head(Infer& infer) {
-  const Shape& query = infer.shape(kQuery, 3);
+  const Shape& query = infer.shape(Mha::kQuery, 3);
   const Expr width = query.size() == 5 ? query[2] * query[4] : query[2];
-  const Shape value = infer.has(kValue) ? infer.shape(kValue, 3) : Shape{query[0], query[1], width};
+  const Shape value = infer.has(Mha::kValue) ? infer.shape(Mha::kValue, 3) : Shape{query[0], query[1], width};
   const Expr value_width = value.size() == 3 ? value[2] : value[1] * value[3];
   infer.set({query[0], query[1], value_width});
-  for (const size_t input : {kKey, kValue, kPastKey, kPastValue}) {
+  for (const size_t input : {Mha::kKey, Mha::kValue, Mha::kPastKey, Mha::kPastValue}) {
     if (infer.has(input)) infer.tie(query[0], infer.shape(input, 3)[0]);
   }
   const Shape scores = multi_head_scores(infer.node);
   infer.set({scores[0], scores[1], scores[3], floor_div(width, scores[1])}, 1);
   infer.set({scores[0], scores[1], scores[3], floor_div(value_width, scores[1])}, 2);
   infer.set(scores, 3);
-  tie_masks(infer, scores, kPadding, kScoresBias);
+  tie_masks(infer, scores, Mha::kPadding, Mha::kScoresBias);
 }
 
 Signature multi_head_factors(const Node& node, Domain& domain) {
-  if (node.input(kSharedLength) != nullptr || node.input(kBeams) != nullptr) return {};
+  if (node.input(Mha::kSharedLength) != nullptr || node.input(Mha::kBeams) != nullptr) return {};
   const Shape scores = multi_head_scores(node);
-  const Value* padding = node.input(kPadding);
+  const Value* padding = node.input(Mha::kPadding);
   Signature factors;
-  if (const auto own = bias_axis(node.input(kScoresBias), scores, 0, domain);
+  if (const auto own = bias_axis(node.input(Mha::kScoresBias), scores, 0, domain);
       own && follows_batch(padding, scores[0]))
     factors.push_back(map_factor({0, 0, 0, kNoAxis, 0, *own, 0, 0}, {0, 0, 0, 0}));
-  if (is_causal(node) || !is_simple(node, kPastKey) || node.inputs[kQuery]->rank() != 3 ||
+  if (is_causal(node) || !is_simple(node, Mha::kPastKey) || node.inputs[Mha::kQuery]->rank() != 3 ||
       !follows_batch(padding, scores[0]))
     return factors;
   const bool has_rows = padding != nullptr && padding->rank() == 3;
-  if (const auto own = bias_axis(node.input(kScoresBias), scores, 2, domain);
+  if (const auto own = bias_axis(node.input(Mha::kScoresBias), scores, 2, domain);
       own && (!has_rows || padding->shape()[1] == scores[2]))
     factors.push_back(map_factor({1, kNoAxis, kNoAxis, kNoAxis, has_rows ? 1 : kNoAxis, *own}, {1}));
   return factors;
@@ -117,17 +120,17 @@ Signature multi_head_factors(const Node& node, Domain& domain) {
 
 std::vector<Workspace> multi_head_workspace(const Node& node) {
   const Shape scores = multi_head_scores(node);
-  Values copied = {node.inputs[kQuery], node.input(kKey), node.input(kValue)};
-  const bool has_heads_first = copied[kKey] != nullptr && copied[kKey]->rank() == 4;
+  Values copied = {node.inputs[Mha::kQuery], node.input(Mha::kKey), node.input(Mha::kValue)};
+  const bool has_heads_first = copied[Mha::kKey] != nullptr && copied[Mha::kKey]->rank() == 4;
   if (has_heads_first) copied.resize(1);
-  if (is_simple(node, kPadding) && !is_causal(node) && !has_heads_first)
+  if (is_simple(node, Mha::kPadding) && !is_causal(node) && !has_heads_first)
     return workspace_with(node, scores, copied, nullptr, Workspace::Kind::kUnmaskedScores);
   copied.push_back(node.output());
-  return workspace_with(node, scores, copied, node.input(kPadding));
+  return workspace_with(node, scores, copied, node.input(Mha::kPadding));
 }
 
 bool has_three_plain_operands(const Node& node) {
-  return std::ranges::all_of(std::array{kQuery, kKey, kValue}, [&](size_t input) {
+  return std::ranges::all_of(std::array{Mha::kQuery, Mha::kKey, Mha::kValue}, [&](size_t input) {
     return node.input(input) != nullptr && node.inputs[input]->rank() == 3;
   });
 }
@@ -135,10 +138,10 @@ bool has_three_plain_operands(const Node& node) {
 // The query, the key and the value, each with its part of the bias.
 Values with_bias(const Node& node, Builder& build) {
   Values operands(node.inputs.begin(), node.inputs.begin() + 3);
-  if (node.input(kBias) == nullptr) return operands;
+  if (node.input(Mha::kBias) == nullptr) return operands;
   for (Expr start; Value * &operand : operands) {
     const Expr width = operand->shape()[2];
-    operand = build.shaped("Add", {operand, build.slice(node.inputs[kBias], 0, start, width)}, {},
+    operand = build.shaped("Add", {operand, build.slice(node.inputs[Mha::kBias], 0, start, width)}, {},
                            operand->shape());
     start = start + width;
   }
@@ -153,21 +156,23 @@ Value* heads_first(Builder& build, Value* value, int64_t heads) {
 
 // Padding masks and caches are left alone: what a hidden key gives depends on the provider.
 Values raise_multi_head(const Node& node, Builder& build) {
-  if (!is_simple(node, kPastKey) || node.input(kPadding) != nullptr || !has_three_plain_operands(node))
+  if (!is_simple(node, Mha::kPastKey) || node.input(Mha::kPadding) != nullptr ||
+      !has_three_plain_operands(node))
     return {};
   const int64_t heads = heads_of(node);
-  const auto head_size = floor_div(node.inputs[kQuery]->shape()[2], heads).constant();
-  Value* scores_bias = node.input(kScoresBias);
-  if (!head_size || (is_causal(node) && (node.inputs[kQuery]->shape()[1] != node.inputs[kKey]->shape()[1] ||
-                                         scores_bias != nullptr)))
+  const auto head_size = floor_div(node.inputs[Mha::kQuery]->shape()[2], heads).constant();
+  Value* scores_bias = node.input(Mha::kScoresBias);
+  if (!head_size ||
+      (is_causal(node) && (node.inputs[Mha::kQuery]->shape()[1] != node.inputs[Mha::kKey]->shape()[1] ||
+                           scores_bias != nullptr)))
     return {};
 
   const Values operands = with_bias(node, build);
   const float scale = node.get<float>("scale");
   const Attention attention{
-      .query = heads_first(build, operands[kQuery], heads),
-      .key = heads_first(build, operands[kKey], heads),
-      .value = heads_first(build, operands[kValue], heads),
+      .query = heads_first(build, operands[Mha::kQuery], heads),
+      .key = heads_first(build, operands[Mha::kKey], heads),
+      .value = heads_first(build, operands[Mha::kValue], heads),
       .mask = {.bias = scores_bias != nullptr ? of_rank_four(build, scores_bias) : nullptr,
                .causal = is_causal(node)},
       .scale = scale != 0 ? scale : default_scale(*head_size),
@@ -186,24 +191,24 @@ bool can_free_queries(const Node& node, const Value* bias) {
 // part of its bias. `node` need not be in the graph. Gives the result and the two caches.
 Values for_any_queries(Node node, Builder& build, bool has_caches) {
   const Shape scores = multi_head_scores(node);
-  const Expr past = cached_length(node.input(kPastKey));
+  const Expr past = cached_length(node.input(Mha::kPastKey));
   Values results(3);
-  node.inputs.resize(kSharedLength);
+  node.inputs.resize(Mha::kSharedLength);
   if (has_caches) {
     std::ranges::copy(with_bias(node, build), node.inputs.begin());
-    node.inputs[kBias] = nullptr;
-    for (const size_t input : {kKey, kValue}) {
+    node.inputs[Mha::kBias] = nullptr;
+    for (const size_t input : {Mha::kKey, Mha::kValue}) {
       Value* cache = heads_first(build, node.inputs[input], heads_of(node));
-      if (Value* before = node.inputs[input - kKey + kPastKey])
+      if (Value* before = node.inputs[input - Mha::kKey + Mha::kPastKey])
         cache = build.concat({before, cache}, 2, scores[3]);
       node.inputs[input] = results[input] = build.define_early(node.output(input), cache);
     }
   }
   if (is_causal(node)) {
-    const DataType type = node.inputs[kQuery]->type();
+    const DataType type = node.inputs[Mha::kQuery]->type();
     Value* rows = build.unsqueeze(build.range(past, scores[2]), {0, 1, 3});
     Value* later = build.op("Greater", {build.range(0, scores[3]), rows});
-    Value*& bias = node.inputs[kScoresBias];
+    Value*& bias = node.inputs[Mha::kScoresBias];
     const Shape leading = bias != nullptr ? dims_between(bias->shape(), 0, 2) : Shape{1, 1};
     // A CPU's kernel adds the lowest float32, so a row that the bias hides with that sees later keys too.
     Value* hidden = bias != nullptr ? build.shaped("Add", {bias, build.real(type, -largest_finite(type))}, {},
@@ -213,21 +218,21 @@ Values for_any_queries(Node node, Builder& build, bool has_caches) {
     bias->fact.shape = joined(leading, dims_between(scores, 2, 4));
   }
   node.attributes.erase("unidirectional");
-  node.inputs.resize(kPastKey);
+  node.inputs.resize(Mha::kPastKey);
   while (node.inputs.back() == nullptr) node.inputs.pop_back();
   results[0] = build.multiple("MultiHeadAttention", node.inputs, node.attributes, 1, kMicrosoftDomain)[0];
   return results;
 }
 
 Values open_multi_head(const Node& node, Builder& build) {
-  const bool has_caches = !is_simple(node, kPastKey);
-  const bool is_masked_twice = is_causal(node) && !is_simple(node, kPadding);
+  const bool has_caches = !is_simple(node, Mha::kPastKey);
+  const bool is_masked_twice = is_causal(node) && !is_simple(node, Mha::kPadding);
   if ((!has_caches && !is_masked_twice) || !has_three_plain_operands(node) || node.output(3) != nullptr ||
-      node.input(kSharedLength) != nullptr || node.input(kBeams) != nullptr ||
-      (node.input(kPastKey) == nullptr) != (node.input(kPastValue) == nullptr) ||
-      !follows_batch(node.input(kPadding), node.output()->shape()[0]) ||
-      !can_free_queries(node, node.input(kScoresBias)) ||
-      (is_causal(node) && node.inputs[kQuery]->shape()[1] != node.inputs[kKey]->shape()[1]))
+      node.input(Mha::kSharedLength) != nullptr || node.input(Mha::kBeams) != nullptr ||
+      (node.input(Mha::kPastKey) == nullptr) != (node.input(Mha::kPastValue) == nullptr) ||
+      !follows_batch(node.input(Mha::kPadding), node.output()->shape()[0]) ||
+      !can_free_queries(node, node.input(Mha::kScoresBias)) ||
+      (is_causal(node) && node.inputs[Mha::kQuery]->shape()[1] != node.inputs[Mha::kKey]->shape()[1]))
     return {};
   return for_any_queries(node, build, has_caches);
 }
@@ -344,7 +349,7 @@ Magnitude of_projecting(const Estimate& estimate) {
 }  // namespace
 
 void register_multi_head_attention(Registry& registry) {
-  constexpr auto kLogits = sensitive<Sensitivity::kLogits, kScoresBias>;
+  constexpr auto kLogits = sensitive<Sensitivity::kLogits, Mha::kScoresBias>;
   registry.add({"MultiHeadAttention(10->4) mask_filter_value num_heads scale unidirectional"},
                {.infer = infer_multi_head,
                 .signature = multi_head_factors,

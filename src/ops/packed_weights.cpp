@@ -6,7 +6,7 @@ namespace {
 
 constexpr size_t kZeroPoints = 3;
 constexpr size_t kGroups = 4;
-constexpr size_t kBias = 5;
+constexpr size_t kPackedBias = 5;
 
 Expr depth_of(const Node& node) { return positive(node, "K", node.get<int64_t>("K")); }
 Expr width_of(const Node& node) { return positive(node, "N", node.get<int64_t>("N")); }
@@ -61,7 +61,7 @@ Values retile_packed_product(Tile& tile) {
     const Expr run = floor_div(tile.inputs[i]->shape()[0], width_of(tile.node));
     tile.inputs[i] = tile.build.slice(tile.inputs[i], 0, tile.offset * run, tile.length * run, tile.token);
     // ONNX Runtime's own inference wants to see the length of a bias.
-    if (i == kBias) tile.inputs[i] = tile.build.restate(tile.inputs[i]);
+    if (i == kPackedBias) tile.inputs[i] = tile.build.restate(tile.inputs[i]);
   }
   Node narrower = tile.node;
   narrower.attributes["N"] = *width;

@@ -29,32 +29,32 @@ Operator selecting() {
 }
 
 // Before opset 13 all axes from the given one on are normalised together.
-Signature softmax_factors(const Node& node, Domain& /*domain*/) {
+Signature quantized_softmax_factors(const Node& node, Domain& /*domain*/) {
   const int rank = node.output()->rank();
   const int axis = axis_attribute(node, -1, rank);
   return normalizing_factors(node, axis, node.get<int64_t>("opset") < 13 ? rank : axis + 1, false);
 }
 
-int channel_axis(const Node& node) {
+int stated_channel_axis(const Node& node) {
   return node.get<int64_t>("channels_last") != 0 ? node.inputs[0]->rank() - 1 : 1;
 }
 
 void infer_global_pool(Infer& infer) {
   const Shape& data = infer.shape(0, 3);
   Shape shape(data.size(), 1);
-  for (const int axis : {0, channel_axis(infer.node)}) shape[axis] = data[axis];
+  for (const int axis : {0, stated_channel_axis(infer.node)}) shape[axis] = data[axis];
   infer.set(shape);
 }
 
 Signature global_pool_factors(const Node& node, Domain& /*domain*/) {
-  return {map_factor({0}, {0}), map_factor({channel_axis(node)}, {channel_axis(node)})};
+  return {map_factor({0}, {0}), map_factor({stated_channel_axis(node)}, {stated_channel_axis(node)})};
 }
 
 // After the result's scale and zero point come the pieces, each with its own.
 constexpr size_t kFirstPiece = 2;
 constexpr size_t kOperandsOfPiece = 3;
 
-void infer_concat(Infer& infer) {
+void infer_quantized_concat(Infer& infer) {
   infer.set_type(infer.fact(kFirstPiece).type);
   Shape shape = infer.shape(kFirstPiece);
   const int joined_axis = axis_attribute(infer.node, 0, infer.rank(kFirstPiece));
@@ -67,7 +67,7 @@ void infer_concat(Infer& infer) {
   infer.set(shape);
 }
 
-Signature concat_factors(const Node& node, Domain& /*domain*/) {
+Signature quantized_concat_factors(const Node& node, Domain& /*domain*/) {
   Signature factors = aligned_factors(node, 0, node.output()->rank());
   factors.erase(factors.begin() + axis_attribute(node, 0, node.output()->rank()));
   for (Factor& factor : factors) {
@@ -84,12 +84,14 @@ void register_quantized_kernels(Registry& registry) {
   registry.add({"QLinearLeakyRelu(5) alpha", "QLinearSigmoid(5)"}, broadcasting<0>(), kMicrosoftDomain);
   registry.add({"QLinearAdd(8)", "QLinearMul(8)"}, broadcasting<0, 3>(), kMicrosoftDomain);
   registry.add({"QLinearWhere(9)"}, selecting(), kMicrosoftDomain);
-  registry.add({"QLinearSoftmax(5) axis opset"},
-               {.infer = infer_same_shape, .signature = softmax_factors, .workspace = copies_of_result<2>},
-               kMicrosoftDomain);
+  registry.add(
+      {"QLinearSoftmax(5) axis opset"},
+      {.infer = infer_same_shape, .signature = quantized_softmax_factors, .workspace = copies_of_result<2>},
+      kMicrosoftDomain);
   registry.add({"QLinearGlobalAveragePool(5) channels_last"}, {infer_global_pool, global_pool_factors},
                kMicrosoftDomain);
-  registry.add({"QLinearConcat(N) axis"}, {infer_concat, concat_factors}, kMicrosoftDomain);
+  registry.add({"QLinearConcat(N) axis"}, {infer_quantized_concat, quantized_concat_factors},
+               kMicrosoftDomain);
 }
 
 }  // namespace onnxfit

@@ -7,7 +7,7 @@
 namespace onnxfit {
 namespace {
 
-enum : size_t { kData, kWeights, kRecurrence, kBias, kLengths, kState, kCell, kPeepholes };
+enum : size_t { kData, kWeights, kRecurrence, kGateBias, kLengths, kState, kCell, kPeepholes };
 
 bool batch_first(const Node& node) { return node.get<int64_t>("layout") != 0; }
 int time_axis(const Node& node) { return batch_first(node) ? 1 : 0; }

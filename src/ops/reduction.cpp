@@ -246,7 +246,7 @@ double terms_of(const Estimate& estimate) {
 }
 
 template <int kPower, bool kRoot = false>
-Magnitude of_sum(const Estimate& estimate) {
+Magnitude of_summed(const Estimate& estimate) {
   const Magnitude sum =
       sum_of(kPower == 0 ? estimate[0] : power(absolute(estimate[0]), kPower), terms_of(estimate));
   return kRoot ? power(sum, 0.5) : sum;
@@ -261,7 +261,7 @@ Magnitude of_extremum(const Estimate& estimate) {
   return result;
 }
 
-Magnitude of_logarithm(const Estimate& estimate) {
+Magnitude of_log_of_sum(const Estimate& estimate) {
   constexpr double kLargestLogarithm = 104;
   return Magnitude::about(of_extremum(estimate).typical, estimate[0].reach + kLargestLogarithm);
 }
@@ -273,7 +273,7 @@ Operator reduction(Operator own) {
 }
 
 template <bool kLargest>
-Fold extremum(Values (*step)(const Tile&, const Values&) = fold_extremum<kLargest>) {
+Fold extremum_fold(Values (*step)(const Tile&, const Values&) = fold_extremum<kLargest>) {
   return {.step = step, .finish = finish_narrowed, .neutral = neutral_extremum<kLargest>, .exact = true};
 }
 
@@ -287,28 +287,29 @@ void register_reductions(Registry& registry) {
   };
   const Fold recipe = {fold_recipe, finish_recipe, neutral_sum};
   const Fold mean = {fold_mean, finish_narrowed, neutral_sum};
-  registry.add({over_axes("ReduceL1")}, reduction({.fold = recipe, .traits = kWide, .magnitude = of_sum<1>}));
+  registry.add({over_axes("ReduceL1")},
+               reduction({.fold = recipe, .traits = kWide, .magnitude = of_summed<1>}));
   registry.add(
       {over_axes("ReduceL2")},
       reduction(
-          {.fold = recipe, .traits = kWide, .magnitude = of_sum<2, true>, .element = [](Evaluation& at) {
+          {.fold = recipe, .traits = kWide, .magnitude = of_summed<2, true>, .element = [](Evaluation& at) {
              return at.apply(Op::kSqrt, {folded_row(at, Op::kRowSum, 2)});
            }}));
   registry.add(
       {over_axes("ReduceSumSquare")},
-      reduction({.fold = recipe, .traits = kWide, .magnitude = of_sum<2>, .element = [](Evaluation& at) {
+      reduction({.fold = recipe, .traits = kWide, .magnitude = of_summed<2>, .element = [](Evaluation& at) {
                    return folded_row(at, Op::kRowSum, 2);
                  }}));
   registry.add({over_axes("ReduceLogSum")}, reduction({.fold = recipe,
                                                        .traits = kWide,
-                                                       .magnitude = of_logarithm,
+                                                       .magnitude = of_log_of_sum,
                                                        .sensitivity = sensitive<Sensitivity::kLogarithm>}));
   registry.add({over_axes("ReduceProd")}, reduction({.infer = infer_reduce_with_contents, .fold = recipe}));
   registry.add({over_axes("ReduceSum")},
                reduction({.infer = infer_reduce_with_contents,
                           .fold = recipe,
                           .traits = kWide,
-                          .magnitude = of_sum<0>,
+                          .magnitude = of_summed<0>,
                           .arithmetic = kSum,
                           .element = [](Evaluation& at) { return folded_row(at, Op::kRowSum); }}));
   registry.add({over_axes("ReduceMean")}, reduction({.fold = mean,
@@ -318,23 +319,23 @@ void register_reductions(Registry& registry) {
                                                      .element = mean_element}));
   registry.add({over_axes("ReduceMax")},
                reduction({.infer = infer_reduce_with_contents,
-                          .fold = extremum<true>(),
+                          .fold = extremum_fold<true>(),
                           .magnitude = of_extremum,
                           .element = [](Evaluation& at) { return folded_row(at, Op::kRowMax); }}));
-  registry.add(
-      {over_axes("ReduceMin")},
-      reduction({.infer = infer_reduce_with_contents, .fold = extremum<false>(), .magnitude = of_extremum}));
+  registry.add({over_axes("ReduceMin")}, reduction({.infer = infer_reduce_with_contents,
+                                                    .fold = extremum_fold<false>(),
+                                                    .magnitude = of_extremum}));
   registry.add({over_axes("ReduceLogSumExp")},
                reduction({.fold = {fold_log_sum_exp, finish_log_sum_exp, neutral_exponentials},
                           .traits = kWide,
-                          .magnitude = of_logarithm}));
-  registry.add({"GlobalMaxPool"}, reduction({.fold = extremum<true>(), .magnitude = of_extremum}));
+                          .magnitude = of_log_of_sum}));
+  registry.add({"GlobalMaxPool"}, reduction({.fold = extremum_fold<true>(), .magnitude = of_extremum}));
   registry.add({"GlobalAveragePool"}, reduction({.fold = mean, .magnitude = of_mean}));
   registry.add({"GlobalLpPool p"}, reduction({}));
   registry.add({"ArgMax axis keepdims select_last_index"},
-               reduction({.fold = extremum<true>(fold_arg<true>), .magnitude = of_no_reals}));
+               reduction({.fold = extremum_fold<true>(fold_arg<true>), .magnitude = of_no_reals}));
   registry.add({"ArgMin axis keepdims select_last_index"},
-               reduction({.fold = extremum<false>(fold_arg<false>), .magnitude = of_no_reals}));
+               reduction({.fold = extremum_fold<false>(fold_arg<false>), .magnitude = of_no_reals}));
   registry.add({"TopK(2->2) axis largest sorted"},
                {.infer = infer_top_k,
                 .signature = top_k_factors,

@@ -29,6 +29,12 @@ bool is_tanh_gelu(const Node* node) {
          (is_plain(node, "FastGelu", kMicrosoftDomain) && node->input(1) == nullptr);
 }
 
+bool is_ahead_of_standard(const Node& node) {
+  constexpr int kOpsetOfLayerNorm = 17;
+  return node.is("SimplifiedLayerNormalization") ||
+         (node.is("LayerNormalization") && node.opset < kOpsetOfLayerNorm);
+}
+
 size_t typed_operand(const Node& node) { return node.is("Where") ? 1 : 0; }
 
 }  // namespace onnxfit

@@ -13,6 +13,9 @@ bool is_concat(const Node* node);
 bool is_relu(const Node* node);
 bool is_tanh_gelu(const Node* node);  // without a bias
 
+// Whether only ONNX Runtime has it at this opset. In a local function, it crashes that runtime.
+bool is_ahead_of_standard(const Node& node);
+
 // The first operand that has the type for which a runtime picks the node's kernel.
 size_t typed_operand(const Node& node);
 

@@ -6,11 +6,11 @@ namespace onnxfit {
 namespace {
 
 // The operands' places differ between the two.
-struct Operands {
+struct RotaryOperands {
   Value *cos, *sin, *positions;
 };
 
-Operands operands_of(const Node& node) {
+RotaryOperands operands_of(const Node& node) {
   if (node.domain.empty()) return {node.input(1), node.input(2), node.input(3)};
   return {node.input(2), node.input(3), node.input(1)};
 }

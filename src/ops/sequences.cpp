@@ -139,7 +139,7 @@ void infer_empty(Infer& infer) {
   set_pieces(infer, {static_cast<DataType>(infer.node.get<int64_t>("dtype", 1)), 0});
 }
 
-void infer_split(Infer& infer) {
+void infer_split_to_sequence(Infer& infer) {
   infer.set_type(DataType::kUndefined);
   const Division division(infer.node);
   set_pieces(infer, {infer.fact(0).type, division.count(), infer.shape(0), division.axis()});
@@ -216,7 +216,7 @@ Values open_joined(const Node& node, Builder& build) {
 
 void register_sequences(Registry& registry) {
   registry.add({"SequenceEmpty(0) dtype"}, {infer_empty});
-  registry.add({"SplitToSequence(2) axis keepdims"}, {infer_split});
+  registry.add({"SplitToSequence(2) axis keepdims"}, {infer_split_to_sequence});
   registry.add({"SequenceConstruct(N)", "SequenceInsert(3)"}, {infer_listed});
   registry.add({"SequenceLength"}, {infer_length});
   registry.add({"SequenceAt(2)"}, {.infer = infer_member, .open = open_member});

@@ -10,7 +10,8 @@ namespace {
 constexpr size_t kMergeReach = 8;
 
 // One pass for both, if they compute the same tiles of some value.
-std::optional<Group> merged(const Group& into, const Group& next, Survey& survey, Tracer& tracer) {
+std::optional<PassGroup> merged(const PassGroup& into, const PassGroup& next, Survey& survey,
+                                Tracer& tracer) {
   std::unordered_multimap<const Value*, const Part*> computed;
   for (const Part& part : into.traced.pass.parts) {
     if (!part.is_source) computed.emplace(part.value, &part);
@@ -33,13 +34,13 @@ std::optional<Group> merged(const Group& into, const Group& next, Survey& survey
           if (slack.low < -2 * one.step || slack.high > 2 * one.step) return std::nullopt;
         }
       }
-      return Group{std::move(sinks), std::move(*traced)};
+      return PassGroup{std::move(sinks), std::move(*traced)};
     }
   }
   return std::nullopt;
 }
 
-int first_reader(const Group& group, const Survey& survey) {
+int first_reader(const PassGroup& group, const Survey& survey) {
   int first = std::numeric_limits<int>::max();
   for (const Sink& sink : group.sinks) {
     if (sink.role == Step::Role::kStatistics) first = std::min(first, sink.position);
@@ -53,15 +54,15 @@ int first_reader(const Group& group, const Survey& survey) {
 
 }  // namespace
 
-std::vector<Pass> merged_passes(std::vector<Group> groups, Survey& survey, Tracer& tracer) {
-  std::vector<Group> done;
+std::vector<Pass> merged_passes(std::vector<PassGroup> groups, Survey& survey, Tracer& tracer) {
+  std::vector<PassGroup> done;
   // Which of `done` computes a node's results, or its statistics.
   std::map<std::pair<int, bool>, size_t> owners;
   const auto time_of = [&](int position, bool statistics) {
     const auto found = owners.find({position, statistics});
     return found == owners.end() ? position : std::max(done[found->second].traced.pass.position, position);
   };
-  for (Group& group : groups) {
+  for (PassGroup& group : groups) {
     const Sink sink = group.sinks.front();
     int ready = -1;
     for_each_read(group.traced.pass, survey, [&](const Value* value) {
@@ -70,12 +71,12 @@ std::vector<Pass> merged_passes(std::vector<Group> groups, Survey& survey, Trace
     for (const int normalizer : group.traced.normalizers) ready = std::max(ready, time_of(normalizer, true));
     size_t owner = done.size();
     for (size_t back = 1; back <= std::min(kMergeReach, done.size()) && owner == done.size(); ++back) {
-      Group& into = done[done.size() - back];
+      PassGroup& into = done[done.size() - back];
       const int position = ready < into.traced.pass.position ? into.traced.pass.position : sink.position;
       const bool may_wait = position == into.traced.pass.position || first_reader(into, survey) > position;
       if (into.sinks.size() >= kMergeReach || into.traced.pass.position == sink.position || !may_wait)
         continue;
-      if (std::optional<Group> both = merged(into, group, survey, tracer)) {
+      if (std::optional<PassGroup> both = merged(into, group, survey, tracer)) {
         into = std::move(*both);
         into.traced.pass.position = position;
         owner = done.size() - back;
@@ -86,7 +87,7 @@ std::vector<Pass> merged_passes(std::vector<Group> groups, Survey& survey, Trace
   }
   std::vector<Pass> passes;
   passes.reserve(done.size());
-  for (Group& group : done) passes.push_back(std::move(group.traced.pass));
+  for (PassGroup& group : done) passes.push_back(std::move(group.traced.pass));
   std::ranges::stable_sort(passes, {}, &Pass::position);
   return passes;
 }

@@ -10,9 +10,9 @@ namespace {
 constexpr size_t kMaxNodes = 64;
 constexpr int kMaxLookAhead = 512;
 
-class Finder {
+class LateReaderFinder {
  public:
-  Finder(Ledger& ledger, double least_bytes)
+  LateReaderFinder(Ledger& ledger, double least_bytes)
       : ledger_(ledger), survey_(ledger.survey()), least_bytes_(least_bytes) {}
 
   std::vector<Recomputation> run() {
@@ -89,7 +89,7 @@ class Finder {
 }  // namespace
 
 std::vector<Recomputation> find_recomputations(Ledger& ledger, double least_bytes) {
-  return Finder(ledger, least_bytes).run();
+  return LateReaderFinder(ledger, least_bytes).run();
 }
 
 std::unordered_set<const Node*> add_twins(Model& model, Graph& graph, const std::vector<Recomputation>& all) {

@@ -23,9 +23,9 @@ constexpr int kMaxSinksTimesNodes = 8192;
 constexpr int kMaxRounds = 8;
 constexpr size_t kMaxStoredAncestors = 32;
 
-class Finder {
+class SweepFinder {
  public:
-  Finder(const Attempt& attempt, Ledger& ledger, Plan& plan)
+  SweepFinder(const Attempt& attempt, Ledger& ledger, Plan& plan)
       : attempt_(attempt),
         ledger_(ledger),
         survey_(ledger.survey()),
@@ -39,7 +39,7 @@ class Finder {
     // Each round stores what stood in the way of the one before.
     for (int round = 0; round < kMaxRounds; ++round) {
       has_changed_ = false;
-      std::optional<std::vector<Group>> groups = choose_modes();
+      std::optional<std::vector<PassGroup>> groups = choose_modes();
       if (!groups) break;
       if (!has_changed_) return merged_passes(std::move(*groups), survey_, tracer_);
     }
@@ -174,8 +174,8 @@ class Finder {
     return seconds_before_[last + 1 - attempt_.begin];
   }
 
-  std::optional<Group> best_mode(int position, bool for_statistics, const std::set<int>& normalizers) {
-    std::optional<Group> best;
+  std::optional<PassGroup> best_mode(int position, bool for_statistics, const std::set<int>& normalizers) {
+    std::optional<PassGroup> best;
     Score best_score;
     for (const Transfer& mode : survey_.modes(position)) {
       const bool folds = mode.factor.kind == Factor::Kind::kReduce;
@@ -216,8 +216,8 @@ class Finder {
   }
 
   // From the last node back, since each pass says whose statistics it needs.
-  std::optional<std::vector<Group>> choose_modes() {
-    std::vector<Group> groups;
+  std::optional<std::vector<PassGroup>> choose_modes() {
+    std::vector<PassGroup> groups;
     std::set<int> normalizers;
     const int most =
         std::clamp(kMaxSinksTimesNodes / (attempt_.end - attempt_.begin), kMaxSinksOfAny, kMaxSinks);
@@ -225,7 +225,7 @@ class Finder {
       if (stores_too_much(at) || std::ssize(groups) > most) return std::nullopt;
       for (const bool for_statistics : {false, true}) {
         if (for_statistics ? !normalizers.contains(at) : !needs_tiles(at) && !wants_tiles(at)) continue;
-        std::optional<Group> group = best_mode(at, for_statistics, normalizers);
+        std::optional<PassGroup> group = best_mode(at, for_statistics, normalizers);
         if (!group) {
           if (!run_whole(at)) return std::nullopt;
           continue;
@@ -252,7 +252,7 @@ class Finder {
 }  // namespace
 
 std::optional<std::vector<Pass>> find_passes(const Attempt& attempt, Ledger& ledger, Plan& plan) {
-  return Finder(attempt, ledger, plan).run();
+  return SweepFinder(attempt, ledger, plan).run();
 }
 
 }  // namespace onnxfit

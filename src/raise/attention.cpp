@@ -12,7 +12,7 @@ namespace {
 using Arithmetic = Operator::Arithmetic;
 
 // `axes` lists the value's batch axes, then its length, then its head size. kNoAxis where it is broadcast.
-struct Operand {
+struct HeadsOperand {
   Value* value = nullptr;
   std::vector<int> axes;
   Shape batch;
@@ -42,7 +42,7 @@ bool passes_through(const Node& node, Domain& domain) {
 }
 
 // Heads that were folded into the batch: those of its parts that lie after the length in memory.
-Expr folded_heads(const Operand& query) {
+Expr folded_heads(const HeadsOperand& query) {
   View view = view_of(query.value);
   const auto groups = group_atoms(view, query.value->shape());
   const int batch_axis = query.axes.size() > 2 ? query.axes[query.axes.size() - 3] : kNoAxis;
@@ -192,7 +192,7 @@ class Match {
   }
 
   // As [batch, heads, length, head size].
-  Value* arranged(Builder& build, const Operand& operand) const {
+  Value* arranged(Builder& build, const HeadsOperand& operand) const {
     Integers order;
     Shape shape;
     for (const int axis : operand.axes) {
@@ -208,7 +208,7 @@ class Match {
     return build.reshape(value, {batch_, heads_, operand.length(), operand.size()});
   }
 
-  Operand query_, key_, value_, result_;
+  HeadsOperand query_, key_, value_, result_;
   MaskReading masks_;
   double scale_ = 1;
   DataType softmax_type_ = DataType::kUndefined;

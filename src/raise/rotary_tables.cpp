@@ -5,7 +5,7 @@
 namespace onnxfit {
 namespace {
 
-constexpr int kMaxVisits = 64;
+constexpr int kMaxTableVisits = 64;
 constexpr int64_t kMaxElements = 1 << 23;
 
 bool holds_equal_pairs(const Tensor& tensor, bool interleaved) {
@@ -41,7 +41,7 @@ bool has_equal_pairs(const Value& table, bool interleaved, const Model& model, D
   for (int visits = 0; !pending.empty(); ++visits) {
     const Value& value = *pending.back();
     pending.pop_back();
-    if (visits == kMaxVisits || value.rank() == 0) return false;
+    if (visits == kMaxTableVisits || value.rank() == 0) return false;
     if (is_constant_weight(value, model)) {
       if (!holds_equal_pairs(value.initializer.value(), interleaved)) return false;
       continue;

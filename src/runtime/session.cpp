@@ -122,28 +122,6 @@ Ort::Session open(const fs::path& model, const Session::Options& wanted) {
   });
 }
 
-class ScratchFolder {
- public:
-  ScratchFolder() : path_(fs::temp_directory_path() / ("onnxfit-" + unique_word())) {
-    if (std::error_code error; !fs::create_directory(path_, error)) {
-      throw InputError("cannot make '{}': {}; set TMPDIR to a writable folder", path_.string(),
-                       error.message());
-    }
-    fs::permissions(path_, fs::perms::owner_all);
-  }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder() { remove(); }
-  void remove() const {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-  fs::path operator/(const char* name) const { return path_ / name; }
-
- private:
-  fs::path path_;
-};
-
 Ort::Value view_of(const Array& array, const Ort::MemoryInfo& host) {
   return Ort::Value::CreateTensor(host, array.data(), array.bytes(), array.dims.data(), array.dims.size(),
                                   static_cast<ONNXTensorElementDataType>(array.type));
@@ -190,6 +168,28 @@ int64_t device_bytes(const Runtime& runtime) {
 }
 
 bool uses_kernels(const Model& model) { return model.opset("ai.onnxfit") != 0; }
+
+class ScratchFolder {
+ public:
+  ScratchFolder() : path_(fs::temp_directory_path() / ("onnxfit-" + unique_word())) {
+    if (std::error_code error; !fs::create_directory(path_, error)) {
+      throw InputError("cannot make '{}': {}; set TMPDIR to a writable folder", path_.string(),
+                       error.message());
+    }
+    fs::permissions(path_, fs::perms::owner_all);
+  }
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder() { remove(); }
+  void remove() const {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+  fs::path operator/(const char* name) const { return path_ / name; }
+
+ private:
+  fs::path path_;
+};
 
 struct Session::State {
   Runtime runtime;

@@ -18,7 +18,7 @@
 namespace onnxfit {
 namespace {
 
-using Json = nlohmann::json;
+using Json = nlohmann::ordered_json;
 
 Model model_that_copies() {
   Model model;

@@ -12,7 +12,7 @@ namespace onnxfit {
 namespace {
 
 // The largest finite magnitude, and the mean square. Both are 0 for an empty tensor.
-Value* measure(Builder& build, Value* value) {
+Value* magnitudes_of(Builder& build, Value* value) {
   const auto real = [&](double number) { return build.real(DataType::kFloat, number); };
   Value* size = build.op("Abs", {build.reshape_by(value, {-1})});
   size = build.op("Where", {build.op("Less", {size, real(INFINITY)}), size, real(0)});
@@ -43,7 +43,7 @@ Observations observe(const Model& original, const Arrays& inputs, const Progress
                 [](const Value* value) { return value == nullptr || value->type() != DataType::kFloat; });
   if (values.empty()) return {};
   Values measures;
-  for (Value* value : values) measures.push_back(measure(build, value));
+  for (Value* value : values) measures.push_back(magnitudes_of(build, value));
   // ONNX Runtime starts from the latest nodes. Along this chain it reaches the measures in order, and so
   // frees each value as it would without them.
   Value* all = build.filled(DataType::kFloat, 0, 0);

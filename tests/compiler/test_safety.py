@@ -349,6 +349,14 @@ def test_only_the_operators_and_the_matchers_test_an_operators_name():
     ] == []
 
 
+def test_no_two_headers_define_a_type_of_one_name():
+    """The linker would keep one of their destructors for both, without a word."""
+    texts = [path.read_text() for path in (Path(__file__).parents[2] / "src").glob("**/*.h")]
+    definition = re.compile(r"^(?:struct|class|enum class) (\w+)(?: : [^{;]*)? \{", re.MULTILINE)
+    names = [name for text in texts if "namespace onnxfit {" in text for name in definition.findall(text)]
+    assert len(names) > 100 and {name for name in names if names.count(name) > 1} == set()
+
+
 # Finding a fault
 
 

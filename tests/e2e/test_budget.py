@@ -41,7 +41,9 @@ def test_a_default_session_takes_no_more_than_was_predicted(cli, tmp_path, name,
 @pytest.mark.parametrize(
     ("name", "target"), [("volume_unet", "ort-cpu"), ("dual_softmax", "portable"), ("flow_correlation", "tensorrt")]
 )
-def test_a_larger_budget_is_never_refused_nor_slower(cli, tmp_path, name, target):
+def test_a_larger_budget_is_never_refused_nor_slower(cli, tmp_path, monkeypatch, name, target):
+    # It is about the choice among plans. Checking every pass of each would triple its time.
+    monkeypatch.delenv("ONNXFIT_CHECK_PASSES")
     model, shapes = medium(name)
     command = "fit", model, "-o", tmp_path / "fitted.onnx", shapes, "--target", target, "--memory"
     least = cli.json(*command, "min")

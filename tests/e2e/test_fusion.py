@@ -105,6 +105,22 @@ def test_the_cpu_kernel_computes_masks(cli, tmp_path, seed):
     assert_agrees(cli, fitted, "attention", seed, "cpu")
 
 
+@pytest.mark.parametrize("norm", ["LayerNormalization", "SimplifiedLayerNormalization"])
+def test_fallbacks_hold_no_norm_that_their_opset_lacks(cli, tmp_path, norm):
+    """As in a file that ONNX Runtime has optimised. It crashes on such a function."""
+    model, fitted = tmp_path / "model.onnx", tmp_path / "fitted.onnx"
+    text = f"g (float[N, 64] x, float[64] w) => (float[N, 64] y) {{ a = Tanh(x) b = {norm}(a, w) y = Add(b, x) }}"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 14]> {text}'), model)
+    cli("fit", model, "-o", fitted, "--maxShapes=x:512x64", "--target=ort-cuda", "--kernels")
+    (function,) = onnx.load(fitted).functions
+    assert norm not in [node.op_type for node in function.node]
+    feeds = {
+        name: np.random.default_rng(0).normal(size=dims).astype("f4") for name, dims in (("x", (9, 64)), ("w", 64))
+    }
+    (got,), (want,) = (run_fallbacks(path, feeds, np.float32) for path in (fitted, model))
+    assert relative_error(got, want) < TOLERANCES[np.float32]
+
+
 def test_any_number_of_the_fusions_can_be_made(cli, tmp_path):
     counts = set()
     for rewrites in (4, 9):

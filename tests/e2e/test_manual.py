@@ -1,6 +1,6 @@
 """Runs the manual's `console`, `python`, `cpp` and `json` blocks, and compares what the commands print.
 
-`py` blocks need the reader's files. `sh` blocks need a GPU, PyTorch or hours, so only their programs and flags are looked up.
+`py` blocks need the reader's files. `sh` blocks need a GPU, PyTorch or hours, so only their flags are looked up.
 """
 
 import json
@@ -85,7 +85,13 @@ def test_commands(cli, folder, section, request):
             environment[variable[1]] = variable[2]
             continue
         done = subprocess.run(
-            command, shell=True, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+            command,
+            shell=True,
+            cwd=folder,
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
         )
         assert done.returncode == command.endswith("# exits 1"), f"{command}\n{done.stdout}"
         assert shows(shown, done.stdout, "onnxfit bench" in command), f"{command}\n{done.stdout}"
@@ -97,7 +103,7 @@ def test_programs_and_their_flags_exist(code):
         words = line.split("#")[0].split()
         assert words[:1] != ["onnxfit"], "belongs in a console block, where it is run"
         name = words[2].replace(".", "/") if words[:2] == ["python", "-m"] else words[words[0] == "python"]
-        if not (ROOT / name.split("/")[0]).is_dir() or name.startswith("build"):
+        if "/" not in name and words[0] != "python" or name.startswith("build") or words[:3] == ["python", "-m", "pip"]:
             continue
         (source,) = [path for end in ("", ".py", "/__main__.py") if (path := ROOT / f"{name}{end}").is_file()]
         assert [word for word in words if word.startswith("--") and word.split("=")[0] not in source.read_text()] == []
@@ -130,7 +136,8 @@ def test_target_file(cli, tmp_path, code):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links(page):
-    for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+    prose = re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+    for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / (link or page.name)
         assert target.exists()
         if anchor:
@@ -144,7 +151,15 @@ def test_quoted_source_is_in_the_tree(code):
 
 
 def test_the_walk_through_names_every_pass(cli, tmp_path):
-    error = cli("fit", ROOT / "examples/netvlad.onnx", "-o", tmp_path / "m.onnx", "--shapes=x:1x512x32x32", "--dump-after=?", status=2)
+    error = cli(
+        "fit",
+        ROOT / "examples/netvlad.onnx",
+        "-o",
+        tmp_path / "m.onnx",
+        "--shapes=x:1x512x32x32",
+        "--dump-after=?",
+        status=2,
+    )
     passes = error.stderr.split("one of ")[1].strip().split(", ")
     for page in ("architecture", "passes"):
         text = (ROOT / "docs" / f"{page}.md").read_text()

@@ -1,9 +1,7 @@
 """ONNX's own tests of single operators, through `inspect` and `fit`. tests/compiler/node_tests cuts them."""
 
-import os
 import re
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -53,18 +51,12 @@ def for_inference(case, path):
     return {name: list(array.shape) for name, array in outputs.items()}
 
 
-def test_shapes_are_inferred_and_never_wrong(cli, tmp_path):
-    def inspect(case):
-        path = tmp_path / f"{case.name}.onnx"
-        return case, for_inference(case, path), cli.json("inspect", path, status=None)
-
-    with ThreadPoolExecutor(os.cpu_count()) as threads:
-        results = list(threads.map(inspect, CASES))
+def test_shapes_are_inferred_and_never_wrong(tmp_path):
     total, wrong, missed = 0, [], []
-    for case, shapes, report in results:
-        found = {tensor["name"]: tensor for tensor in report.get("tensors", [])}
-        if "error" in report:
-            wrong.append(f"{case.name}: {report['error']}")
+    for case in CASES:
+        path = tmp_path / f"{case.name}.onnx"
+        shapes = for_inference(case, path)
+        found = {tensor["name"]: tensor for tensor in onnxfit.inspect(path).data["tensors"]}
         for name, shape in shapes.items():
             total += 1
             tensor = found.get(name)

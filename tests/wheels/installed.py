@@ -113,7 +113,9 @@ def test_the_runtime_survives_a_refusal_of_memory(system):
     text = f"g (int32[4096] x) => (float[1] y) <int64[1] million = {{1000000}}> {{ {body} }}"
     onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}'), system.folder / "grows.onnx")
     np.savez(system.folder / "grows.npz", x=np.ones(4096, np.int32))
-    done = system.onnxfit("verify", "grows.onnx", "grows.onnx", "--inputs=grows.npz", "--memory=1GiB", *system.runtime, status=2)
+    done = system.onnxfit(
+        "verify", "grows.onnx", "grows.onnx", "--inputs=grows.npz", "--memory=1GiB", *system.runtime, status=2
+    )
     assert "memory" in done.stderr
 
 

@@ -11,7 +11,7 @@ constexpr int kOpsetOfGelu = 20;
 constexpr double kSaturated = 16;
 constexpr double kCubic = 0.044715;
 
-Values decompose_gelu(const Node& node, Builder& build) {
+Values decompose_gelu_form(const Node& node, Builder& build) {
   const Gelu gelu = Gelu::of(&node).value();
   if (build.opset() < kOpsetOfGelu) return {spell_out(build, gelu)};
   return {build.op("Gelu", {gelu.x}, {{"approximate", std::string(gelu.by_tanh ? "tanh" : "none")}})};
@@ -62,7 +62,8 @@ Scalar gelu_element(Evaluation& at, Scalar x, bool by_tanh) {
 
 void register_gelu_form(Registry& registry) {
   registry.add({"Gelu by_tanh"},
-               {.infer = infer_same_shape, .decompose = decompose_gelu, .magnitude = of_gated}, kFormDomain);
+               {.infer = infer_same_shape, .decompose = decompose_gelu_form, .magnitude = of_gated},
+               kFormDomain);
 }
 
 }  // namespace onnxfit

@@ -58,7 +58,7 @@ Values decompose_norm(const Node& node, Builder& build) {
                    {{"axis", int64_t{first - norm.x->rank()}}, {"epsilon", norm.epsilon}})};
 }
 
-Magnitude of_norm(const Estimate& estimate) {
+Magnitude of_norm_form(const Estimate& estimate) {
   const Norm norm = Norm::of(&estimate.node).value();
   double count = 1;
   for (const int64_t axis : norm.groups > 0 ? axes_between(1, norm.x->rank()) : norm.axes)
@@ -142,7 +142,8 @@ Value* for_each_channel(Builder& build, Value* vector, int64_t channels) {
 
 void register_norm_form(Registry& registry) {
   registry.add({"Norm(3) axes centred epsilon groups"},
-               {.infer = infer_same_shape, .decompose = decompose_norm, .magnitude = of_norm}, kFormDomain);
+               {.infer = infer_same_shape, .decompose = decompose_norm, .magnitude = of_norm_form},
+               kFormDomain);
 }
 
 }  // namespace onnxfit

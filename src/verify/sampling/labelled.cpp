@@ -10,7 +10,7 @@ namespace onnxfit {
 namespace {
 
 using Labels = std::vector<int>;
-using Merge = Step::Merge;
+using Merge = SampleStep::Merge;
 
 constexpr int kWhole = -1;
 constexpr int kInner = 100;  // and above: labels that are not the number of an axis of the result
@@ -188,7 +188,7 @@ Labelling label(const Request& request) {
 
 }  // namespace
 
-Step labelled_step(const Request& request) {
+SampleStep labelled_step(const Request& request) {
   StepContext& context = request.context;
   const Value* result = request.result;
   if (request.node.is("ConstantOfShape")) {
@@ -197,15 +197,15 @@ Step labelled_step(const Request& request) {
             }};
   }
   const Labelling labelling = label(request);
-  Selection computed = whole(context.dims(result));
-  std::map<int, Indices> chosen;
+  Picks computed = whole(context.dims(result));
+  std::map<int, AxisPicks> chosen;
   for (size_t axis = 0; axis < labelling.result.size(); ++axis) {
     if (labelling.result[axis] != kWhole)
       chosen[labelling.result[axis]] = computed[axis] = request.selection[axis];
   }
-  Step step{.scratch = size_of(computed), .merge = labelling.merge};
+  SampleStep step{.scratch = size_of(computed), .merge = labelling.merge};
   for (size_t i = 0; i < request.node.inputs.size(); ++i) {
-    std::optional<Selection>& need = step.needs.emplace_back();
+    std::optional<Picks>& need = step.needs.emplace_back();
     if (request.node.input(i) == nullptr) continue;
     need = whole(request.input_dims(i));
     for (size_t axis = 0; i < labelling.inputs.size() && axis < labelling.inputs[i].size(); ++axis) {

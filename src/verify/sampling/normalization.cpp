@@ -5,10 +5,10 @@
 
 namespace onnxfit {
 
-std::optional<Step> normalization_step(const Request& request) {
+std::optional<SampleStep> normalization_step(const Request& request) {
   const Node& node = request.node;
   if (!node.is("InstanceNormalization") && !node.is("GroupNormalization")) return std::nullopt;
-  Step step{.needs = {request.selection, whole(request.input_dims(1)), whole(request.input_dims(2))}};
+  SampleStep step{.needs = {request.selection, whole(request.input_dims(1)), whole(request.input_dims(2))}};
   step.compute = [&node, &context = request.context, wanted = request.selection](std::vector<Array>& inputs) {
     const Dims dims = context.dims(node.input(0));
     const auto groups = node.get<int64_t>("num_groups", dims[1]);

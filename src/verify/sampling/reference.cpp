@@ -19,21 +19,21 @@ DataType widened(DataType type) {
 }
 Array widened(const Array& array) { return array.as(widened(array.type)); }
 
-Indices half_of(const Indices& indices, bool second) {
+AxisPicks half_of(const AxisPicks& indices, bool second) {
   const int64_t middle = indices.size() / 2;
   return second ? indices.part(middle, indices.size() - middle) : indices.part(0, middle);
 }
 
-Array merged(Step::Merge merge, const Array& first, const Array& second, double first_share) {
+Array merged(SampleStep::Merge merge, const Array& first, const Array& second, double first_share) {
   Array result = Array::uninitialized(first.type, first.dims);
   for (int64_t i = 0, count = result.size(); i < count; ++i) {
     const double a = first.at(i);
     const double b = second.at(i);
-    result.set(i, merge == Step::Merge::kSum    ? a + b
-                  : merge == Step::Merge::kMean ? std::lerp(b, a, first_share)
-                  : merge == Step::Merge::kMax  ? std::max(a, b)
-                  : merge == Step::Merge::kMin  ? std::min(a, b)
-                                                : std::hypot(a, b));
+    result.set(i, merge == SampleStep::Merge::kSum    ? a + b
+                  : merge == SampleStep::Merge::kMean ? std::lerp(b, a, first_share)
+                  : merge == SampleStep::Merge::kMax  ? std::max(a, b)
+                  : merge == SampleStep::Merge::kMin  ? std::min(a, b)
+                                                      : std::hypot(a, b));
   }
   return result;
 }
@@ -81,7 +81,7 @@ Reference::Reference(const Setting& setting, const Region& region, Arrays known)
   }
 }
 
-Array Reference::sample(const Selection& selection, int64_t effort) {
+Array Reference::sample(const Picks& selection, int64_t effort) {
   work_left_ = saturating_add(kLeastWork, saturating_mul(region_elements_, effort));
   return compute({result_, selection});
 }
@@ -99,7 +99,7 @@ bool Reference::is_given(const Value* value) const {
 
 Array Reference::small_value(const Value* value) { return fetch(value, whole(dims(value))); }
 
-Array Reference::fetch(const Value* value, const Selection& selection) {
+Array Reference::fetch(const Value* value, const Picks& selection) {
   if (!Array::holds(value->type()))
     throw CannotSample(fmt::format("'{}' is {}", value->name, to_string(value->type())));
   if (size_of(selection) == 0) return widened(Array::uninitialized(value->type(), dims_of(selection)));
@@ -146,14 +146,14 @@ const std::vector<Moments>& Reference::moments(const Value* value, int64_t lengt
   }
   const Dims strides = strides_of(dims(source));
   std::vector<Moments> sums(element_count(dims(source)) / length);
-  for (std::vector<Selection> boxes = {whole(dims(source))}; !boxes.empty();) {
-    Selection box = boxes.back();
+  for (std::vector<Picks> boxes = {whole(dims(source))}; !boxes.empty();) {
+    Picks box = boxes.back();
     boxes.pop_back();
     if (size_of(box) > setting_.max_elements / 4) {
-      auto longest = std::ranges::max_element(box | std::views::drop(2), {}, &Indices::size);
+      auto longest = std::ranges::max_element(box | std::views::drop(2), {}, &AxisPicks::size);
       if (longest == box.end() || longest->size() == 1)
-        longest = std::ranges::max_element(box, {}, &Indices::size);
-      const Indices all = *longest;
+        longest = std::ranges::max_element(box, {}, &AxisPicks::size);
+      const AxisPicks all = *longest;
       for (const bool second : {true, false}) {
         *longest = half_of(all, second);
         boxes.push_back(box);
@@ -182,7 +182,7 @@ const std::vector<Moments>& Reference::moments(const Value* value, int64_t lengt
   return moments_[{value, length}] = std::move(sums);
 }
 
-Step Reference::step_for(const Demand& demand) {
+SampleStep Reference::step_for(const Demand& demand) {
   const Request request{*demand.value->producer, demand.value, demand.selection, demand.reduced, *this};
   for (const auto family : {movement_step, window_step, normalization_step}) {
     if (auto step = request.node.domain.empty() ? family(request) : std::nullopt) return std::move(*step);
@@ -191,7 +191,7 @@ Step Reference::step_for(const Demand& demand) {
 }
 
 // The largest piece that the step reads or makes, other than those that are there already.
-int64_t Reference::footprint(const Demand& demand, const Step& step) const {
+int64_t Reference::footprint(const Demand& demand, const SampleStep& step) const {
   int64_t largest = std::max(step.scratch, size_of(demand.selection));
   for (size_t i = 0; i < step.needs.size(); ++i) {
     if (step.needs[i] && !is_given(demand.value->producer->input(i)))
@@ -211,13 +211,13 @@ bool Reference::plan(const Demand& demand, const Pieces& ready, std::vector<Plan
     const Demand next = std::move(pending.extract(std::prev(pending.end())).mapped());
     if (size_of(next.selection) > setting_.max_elements) return false;
     if (ready.contains(next.value) && ready.at(next.value).selection == next.selection) continue;
-    const Step& step = steps.emplace_back(Planned{next, step_for(next)}).step;
+    const SampleStep& step = steps.emplace_back(Planned{next, step_for(next)}).step;
     if (footprint(next, step) > setting_.max_elements) return false;
     for (size_t i = 0; i < step.needs.size(); ++i) {
       const Value* input = next.value->producer->input(i);
       if (!step.needs[i] || is_given(input) || size_of(*step.needs[i]) == 0) continue;
-      Selection& all = pending.try_emplace(rank(input), Demand{input, Selection(step.needs[i]->size())})
-                           .first->second.selection;
+      Picks& all = pending.try_emplace(rank(input), Demand{input, Picks(step.needs[i]->size())})
+                       .first->second.selection;
       for (size_t axis = 0; axis < all.size(); ++axis)
         all[axis] = all[axis].united_with((*step.needs[i])[axis].as_set());
     }
@@ -255,12 +255,12 @@ Array Reference::execute(const std::vector<Planned>& steps, Pieces pieces) {
 // The axis, of the result and then of the reduction, whose halving shrinks the step most, if any does.
 std::optional<size_t> Reference::best_cut(const Planned& planned) {
   const size_t rank = planned.demand.selection.size();
-  const size_t reduced = planned.step.merge == Step::Merge::kNone ? 0 : planned.step.reduced.size();
+  const size_t reduced = planned.step.merge == SampleStep::Merge::kNone ? 0 : planned.step.reduced.size();
   std::optional<size_t> best;
   int64_t smallest = footprint(planned.demand, planned.step) / 10 * 9;
   for (size_t cut = 0; cut < rank + reduced && !(best && cut == rank); ++cut) {
     Demand half{planned.demand.value, planned.demand.selection, planned.step.reduced};
-    Indices& indices = cut < rank ? half.selection[cut] : half.reduced[cut - rank];
+    AxisPicks& indices = cut < rank ? half.selection[cut] : half.reduced[cut - rank];
     if (indices.size() < 2) continue;
     indices = half_of(indices, true);
     const int64_t size = footprint(half, step_for(half));
@@ -272,8 +272,8 @@ std::optional<size_t> Reference::best_cut(const Planned& planned) {
 Array Reference::in_halves(const Planned& planned, size_t cut) {
   const size_t rank = planned.demand.selection.size();
   Demand half{planned.demand.value, planned.demand.selection, planned.step.reduced};
-  Indices& indices = cut < rank ? half.selection[cut] : half.reduced[cut - rank];
-  const Indices all = indices;
+  AxisPicks& indices = cut < rank ? half.selection[cut] : half.reduced[cut - rank];
+  const AxisPicks all = indices;
   indices = half_of(all, false);
   const double share = static_cast<double>(indices.size()) / static_cast<double>(all.size());
   const Array first = compute(half);

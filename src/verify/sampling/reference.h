@@ -24,20 +24,20 @@ class Reference : private StepContext {
 
   // The result's elements, in float32 if they are 16-bit floats. Throws CannotSample, also on
   // passing `effort` times the work of the whole region.
-  Array sample(const Selection& selection, int64_t effort);
+  Array sample(const Picks& selection, int64_t effort);
 
  private:
   struct Demand {
     const Value* value;
-    Selection selection;
-    Selection reduced = {};
+    Picks selection;
+    Picks reduced = {};
   };
   struct Planned {
     Demand demand;
-    Step step;
+    SampleStep step;
   };
   struct Piece {
-    Selection selection;
+    Picks selection;
     Array array;
   };
   using Pieces = std::unordered_map<const Value*, Piece>;
@@ -48,10 +48,10 @@ class Reference : private StepContext {
   Array run(const Value* result, const std::vector<Array>& inputs) override;
 
   bool is_given(const Value* value) const;
-  Array fetch(const Value* value, const Selection& selection);
+  Array fetch(const Value* value, const Picks& selection);
   Array compute(const Demand& demand);
-  Step step_for(const Demand& demand);
-  int64_t footprint(const Demand& demand, const Step& step) const;
+  SampleStep step_for(const Demand& demand);
+  int64_t footprint(const Demand& demand, const SampleStep& step) const;
   bool plan(const Demand& demand, const Pieces& ready, std::vector<Planned>& steps);
   Array execute(const std::vector<Planned>& steps, Pieces pieces);
   std::optional<size_t> best_cut(const Planned& planned);

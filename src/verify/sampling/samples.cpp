@@ -17,15 +17,15 @@ constexpr int64_t kGridSide = 16;
 constexpr int64_t kGridEffort = 12;
 constexpr int64_t kLineEffort = 1;
 
-Selection one_element(const Dims& dims, int64_t flat) {
+Picks one_element(const Dims& dims, int64_t flat) {
   const Dims strides = strides_of(dims);
-  Selection selection;
+  Picks selection;
   for (size_t axis = 0; axis < dims.size(); ++axis)
-    selection.push_back(Indices::run(flat / strides[axis] % dims[axis], 1));
+    selection.push_back(AxisPicks::run(flat / strides[axis] % dims[axis], 1));
   return selection;
 }
 
-std::vector<Selection> choose_samples(const Array& array, int64_t max_elements) {
+std::vector<Picks> choose_samples(const Array& array, int64_t max_elements) {
   const Dims& dims = array.dims;
   std::mt19937_64 random(array.size());
   const auto below = [&](int64_t end) { return static_cast<int64_t>(random() % end); };
@@ -33,17 +33,17 @@ std::vector<Selection> choose_samples(const Array& array, int64_t max_elements) 
       static_cast<double>(std::ranges::count_if(dims, [](int64_t extent) { return extent > 2; }));
   const auto side =
       std::min<int64_t>(kGridSide, std::llround(std::pow(kGridElements, 1 / std::max(long_axes, 1.0))));
-  std::vector<Selection> samples(1);
+  std::vector<Picks> samples(1);
   for (const int64_t extent : dims) {
     Dims indices = {0, extent - 1};
     while (std::ssize(indices) < side) indices.push_back(below(extent));
-    samples[0].push_back(Indices::set_of(indices));
+    samples[0].push_back(AxisPicks::set_of(indices));
   }
   for (size_t axis = 0; axis < dims.size(); ++axis) {
     if (samples[0][axis].size() == dims[axis]) continue;
-    Selection line = one_element(dims, below(array.size()));
+    Picks line = one_element(dims, below(array.size()));
     for (int64_t start = 0; start < dims[axis]; start += max_elements) {
-      line[axis] = Indices::run(start, std::min(max_elements, dims[axis] - start));
+      line[axis] = AxisPicks::run(start, std::min(max_elements, dims[axis] - start));
       samples.push_back(line);
     }
   }
@@ -60,10 +60,10 @@ Array joined(std::vector<Array> parts) {
   return concatenate(parts, 0);
 }
 
-Dims index_of(const std::vector<Selection>& samples, int64_t position) {
+Dims index_of(const std::vector<Picks>& samples, int64_t position) {
   auto sample = samples.begin();
   for (; position >= size_of(*sample); ++sample) position -= size_of(*sample);
-  const Selection within = one_element(dims_of(*sample), position);
+  const Picks within = one_element(dims_of(*sample), position);
   Dims index;
   for (size_t axis = 0; axis < within.size(); ++axis) index.push_back((*sample)[axis][within[axis][0]]);
   return index;
@@ -78,7 +78,7 @@ Verdict check_samples(const Reference::Setting& setting, const Region& region, c
   if (!dims) throw CannotSample("its shape depends on data");
   if (*dims != result.dims || result.size() == 0)
     return judge({result.type, *dims, nullptr}, result, precision, nullptr);
-  std::vector<Selection> samples = choose_samples(result, setting.max_elements);
+  std::vector<Picks> samples = choose_samples(result, setting.max_elements);
   const auto expected = [&](bool nudge) {
     Arrays known;
     for (const Node* node : region.nodes) {
@@ -103,7 +103,7 @@ Verdict check_samples(const Reference::Setting& setting, const Region& region, c
   };
   const Array want = expected(false);
   std::vector<Array> taken;
-  for (const Selection& sample : samples) taken.push_back(take(result, whole(*dims), sample));
+  for (const Picks& sample : samples) taken.push_back(take(result, whole(*dims), sample));
   const Array got = joined(std::move(taken));
   Verdict verdict =
       judge(want, got, precision, [&] { return measure_difference(want, expected(true), precision); });

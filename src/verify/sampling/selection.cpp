@@ -5,7 +5,7 @@
 
 namespace onnxfit {
 
-Indices::Indices(std::vector<int64_t> list) : size_(std::ssize(list)) {
+AxisPicks::AxisPicks(std::vector<int64_t> list) : size_(std::ssize(list)) {
   if (std::ranges::adjacent_find(list, [](int64_t a, int64_t b) { return b != a + 1; }) != list.end()) {
     list_ = std::move(list);
   } else if (!list.empty()) {
@@ -13,20 +13,20 @@ Indices::Indices(std::vector<int64_t> list) : size_(std::ssize(list)) {
   }
 }
 
-Indices Indices::run(int64_t first, int64_t count) {
-  Indices indices;
+AxisPicks AxisPicks::run(int64_t first, int64_t count) {
+  AxisPicks indices;
   indices.first_ = count > 0 ? first : 0;
   indices.size_ = count;
   return indices;
 }
 
-Indices Indices::set_of(std::vector<int64_t> list) {
+AxisPicks AxisPicks::set_of(std::vector<int64_t> list) {
   if (list.empty()) return {};
   const auto [low, high] = std::ranges::minmax(list);
   if (high - low > 16 * std::ssize(list)) {
     std::ranges::sort(list);
     list.erase(std::unique(list.begin(), list.end()), list.end());
-    return Indices(std::move(list));
+    return AxisPicks(std::move(list));
   }
   std::vector<bool> present(high - low + 1);
   for (const int64_t index : list) present[index - low] = true;
@@ -34,40 +34,40 @@ Indices Indices::set_of(std::vector<int64_t> list) {
   for (int64_t index = low; index <= high; ++index) {
     if (present[index - low]) sorted.push_back(index);
   }
-  return Indices(std::move(sorted));
+  return AxisPicks(std::move(sorted));
 }
 
-Indices Indices::part(int64_t from, int64_t count) const {
+AxisPicks AxisPicks::part(int64_t from, int64_t count) const {
   return list_.empty() ? run(first_ + from, count)
-                       : Indices({list_.begin() + from, list_.begin() + from + count});
+                       : AxisPicks({list_.begin() + from, list_.begin() + from + count});
 }
 
-Indices Indices::as_set() const { return list_.empty() ? *this : set_of(list_); }
+AxisPicks AxisPicks::as_set() const { return list_.empty() ? *this : set_of(list_); }
 
-int64_t Indices::position_of(int64_t index) const {
+int64_t AxisPicks::position_of(int64_t index) const {
   return list_.empty() ? index - first_ : std::ranges::lower_bound(list_, index) - list_.begin();
 }
 
-Indices Indices::united_with(const Indices& other) const {
+AxisPicks AxisPicks::united_with(const AxisPicks& other) const {
   if (size_ < other.size_) return other.united_with(*this);
   if (other.size_ == 0 || *this == other) return *this;
   if (list_.empty() && other[0] >= first_ && other[other.size_ - 1] < first_ + size_) return *this;
   std::vector<int64_t> both;
-  for (const Indices* indices : {this, &other}) {
+  for (const AxisPicks* indices : {this, &other}) {
     for (int64_t at = 0; at < indices->size_; ++at) both.push_back((*indices)[at]);
   }
   return set_of(std::move(both));
 }
 
-Selection whole(const Dims& dims) {
-  Selection selection;
-  for (const int64_t extent : dims) selection.push_back(Indices::run(0, extent));
+Picks whole(const Dims& dims) {
+  Picks selection;
+  for (const int64_t extent : dims) selection.push_back(AxisPicks::run(0, extent));
   return selection;
 }
 
-Dims dims_of(const Selection& selection) {
+Dims dims_of(const Picks& selection) {
   Dims dims;
-  for (const Indices& indices : selection) dims.push_back(indices.size());
+  for (const AxisPicks& indices : selection) dims.push_back(indices.size());
   return dims;
 }
 
@@ -77,13 +77,13 @@ Dims strides_of(const Dims& dims) {
   return strides;
 }
 
-Array gather(const Array& source, const std::vector<Indices>& offsets, Dims dims) {
-  if (offsets.empty()) return gather(source, {Indices::run(0, 1)}, std::move(dims));
+Array gather(const Array& source, const std::vector<AxisPicks>& offsets, Dims dims) {
+  if (offsets.empty()) return gather(source, {AxisPicks::run(0, 1)}, std::move(dims));
   Array result = Array::uninitialized(source.type, std::move(dims));
   if (result.size() == 0) return result;
   const int64_t width = bit_width(source.type) / 8;
-  const Indices& last = offsets.back();
-  const bool contiguous = last == Indices::run(last[0], last.size());
+  const AxisPicks& last = offsets.back();
+  const bool contiguous = last == AxisPicks::run(last[0], last.size());
   char* out = result.data();
   for (int64_t row = 0, rows = result.size() / last.size(); row < rows; ++row) {
     const char* start = source.data();
@@ -99,10 +99,10 @@ Array gather(const Array& source, const std::vector<Indices>& offsets, Dims dims
   return result;
 }
 
-Array take(const Array& source, const Selection& held, const Selection& wanted) {
+Array take(const Array& source, const Picks& held, const Picks& wanted) {
   if (held == wanted) return source;
   const Dims strides = strides_of(dims_of(held));
-  std::vector<Indices> offsets;
+  std::vector<AxisPicks> offsets;
   for (size_t axis = 0; axis < held.size(); ++axis) {
     offsets.push_back(
         wanted[axis].map([&](int64_t index) { return held[axis].position_of(index) * strides[axis]; }));

@@ -37,8 +37,8 @@ class StepContext {
 struct Request {
   const Node& node;
   const Value* result;
-  const Selection& selection;  // sets, none of them empty
-  const Selection& reduced;    // part of an earlier Step::reduced; empty for all of it
+  const Picks& selection;  // sets, none of them empty
+  const Picks& reduced;    // part of an earlier SampleStep::reduced; empty for all of it
   StepContext& context;
 
   Dims input_dims(size_t index) const { return context.dims(node.input(index)); }
@@ -46,25 +46,25 @@ struct Request {
   Dims integers(size_t index, std::string_view attribute, const Dims& otherwise = {}) const;
 };
 
-struct Step {
+struct SampleStep {
   enum class Merge { kNone, kSum, kMean, kMax, kMin, kHypot };
 
   // For each input, the indices to read, in any order and with repeats. Empty if it is not read.
-  std::vector<std::optional<Selection>> needs;
+  std::vector<std::optional<Picks>> needs;
   std::function<Array(std::vector<Array>& inputs)> compute;
   int64_t scratch = 0;  // the elements that it computes, if more than those asked for
   // The axes that it reduces over, if the results of their parts can be merged.
-  Selection reduced = {};
+  Picks reduced = {};
   Merge merge = Merge::kNone;
 };
 
 inline size_t axis_of(int64_t axis, size_t rank) { return axis < 0 ? axis + rank : axis; }
 
 // Each is empty for operators of another family.
-std::optional<Step> movement_step(const Request& request);
-std::optional<Step> window_step(const Request& request);
-std::optional<Step> normalization_step(const Request& request);
+std::optional<SampleStep> movement_step(const Request& request);
+std::optional<SampleStep> window_step(const Request& request);
+std::optional<SampleStep> normalization_step(const Request& request);
 // Takes any operator; of an unknown one it needs every input whole.
-Step labelled_step(const Request& request);
+SampleStep labelled_step(const Request& request);
 
 }  // namespace onnxfit

@@ -18,14 +18,15 @@ struct Period {
 };
 
 struct Compacted {
-  Indices inputs;
-  Indices positions;  // of the wanted outputs, in the result of the compacted input
+  AxisPicks inputs;
+  AxisPicks positions;  // of the wanted outputs, in the result of the compacted input
   int64_t outputs;
 };
 
-Compacted compact(const Period& period, int64_t in_extent, int64_t out_extent, const Indices& wanted) {
+Compacted compact(const Period& period, int64_t in_extent, int64_t out_extent, const AxisPicks& wanted) {
   const int64_t last_block = (in_extent - 1) / period.in;
-  if (last_block == 0 || wanted.size() == out_extent) return {Indices::run(0, in_extent), wanted, out_extent};
+  if (last_block == 0 || wanted.size() == out_extent)
+    return {AxisPicks::run(0, in_extent), wanted, out_extent};
   std::vector<int64_t> blocks;
   const auto keep = [&](int64_t from, int64_t to) {
     from = std::max(std::min(from, last_block), blocks.empty() ? 0 : blocks.back() + 1);
@@ -42,12 +43,12 @@ Compacted compact(const Period& period, int64_t in_extent, int64_t out_extent, c
     for (int64_t i = block * period.in; i < std::min((block + 1) * period.in, in_extent); ++i)
       inputs.push_back(i);
   }
-  const Indices kept(blocks);
-  const Indices positions = wanted.map([&](int64_t index) {
+  const AxisPicks kept(blocks);
+  const AxisPicks positions = wanted.map([&](int64_t index) {
     const int64_t block = std::min(index / period.out, last_block);
     return index - (block - kept.position_of(block)) * period.out;
   });
-  return {Indices(std::move(inputs)), positions, out_extent - (last_block + 1 - kept.size()) * period.out};
+  return {AxisPicks(std::move(inputs)), positions, out_extent - (last_block + 1 - kept.size()) * period.out};
 }
 
 Period whole_axis(int64_t extent) { return {.in = extent}; }
@@ -130,18 +131,18 @@ std::vector<Period> periods_of(const Request& request) {
 
 }  // namespace
 
-std::optional<Step> window_step(const Request& request) {
+std::optional<SampleStep> window_step(const Request& request) {
   const std::vector<Period> periods = periods_of(request);
   if (periods.empty()) return std::nullopt;
   const Node& node = request.node;
   const Dims in = request.input_dims(0);
   Dims out = request.context.dims(request.result);
-  Step step{.needs = {Selection{}}};
+  SampleStep step{.needs = {Picks{}}};
   for (size_t i = 1; i < node.inputs.size(); ++i) {
     step.needs.push_back(node.input(i) != nullptr ? std::optional(whole(request.input_dims(i)))
                                                   : std::nullopt);
   }
-  Selection positions;
+  Picks positions;
   for (size_t axis = 0; axis < in.size(); ++axis) {
     const Compacted compacted = compact(periods[axis], in[axis], out[axis], request.selection[axis]);
     step.needs[0]->push_back(compacted.inputs);
