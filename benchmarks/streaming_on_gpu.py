@@ -21,7 +21,7 @@ from workloads import modern
 
 RUNS = 9
 Size = tuple[int, int, int]  # double blocks, single blocks, and the side of the image in tokens
-OFFLOADING = {
+OFFLOADING: dict[str, dict[str, object]] = {
     "groups of a block": {"offload_type": "block_level", "num_blocks_per_group": 1},
     "groups of a leaf": {"offload_type": "leaf_level"},
 }

@@ -69,7 +69,7 @@ def in_onnx_runtime(folder: Path, label: str) -> Row:
 
 def summarize(results: dict[str, list[Row]]) -> None:
     for label, peer in (("ort-cuda", "PyTorch eager"), ("kernels", "torch.compile")):
-        seconds = [{row["model"]: row.get("seconds") for row in rows} for rows in results.values()]
+        seconds = [{row["model"]: row["seconds"] for row in rows if "seconds" in row} for rows in results.values()]
         if speeds := [one[peer] / one[label] for one in seconds if one.get(peer) and one.get(label)]:
             mean = statistics.geometric_mean(speeds)
             say(f"{label} has {mean:.2f} times the speed of {peer} on {len(speeds)} models, at least {min(speeds):.2f}")

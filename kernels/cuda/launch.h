@@ -36,7 +36,7 @@ void launch(Kernel kernel, dim3 grid, int threads, int shared_bytes, cudaStream_
   if (shared_bytes > 0)
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
           "reserve shared memory");
-  const void* addresses[] = {arguments...};
+  const void* addresses[] = {static_cast<const void*>(arguments)...};
   check(cudaLaunchKernel(kernel, grid, threads, const_cast<void**>(addresses), shared_bytes, stream),
         "launch a kernel");
 }

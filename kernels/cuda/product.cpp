@@ -24,6 +24,7 @@ void require(cublasStatus_t status, const char* action) {
 // The descriptors live on the stack, so none is to be destroyed.
 struct Blas {
   SharedLibrary library{"cublasLt", "nvidia-cublas"};
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are names
 #define ONNXFIT_FUNCTION(member, function) decltype(&function) member = ONNXFIT_CALL(library, function)
   ONNXFIT_FUNCTION(create, cublasLtCreate);
   ONNXFIT_FUNCTION(describe, cublasLtMatmulDescInit_internal);
@@ -72,7 +73,7 @@ void multiply(const Call& call, bool allow_tf32, void* scratch, void* stream) {
   const int64_t depth = call.size(job.depth);
   const int64_t columns = call.size(job.columns);
   const auto set = [&](auto* setter, auto* object, auto attribute, const auto& value) {
-    require(setter(object, attribute, &value, sizeof(value)), "describe a product");
+    require(setter(object, attribute, static_cast<const void*>(&value), sizeof(value)), "describe a product");
   };
 
   cublasLtMatmulDescOpaque_t product;

@@ -24,6 +24,7 @@
 #include "rewrite/diagonals.h"
 #include "rewrite/guard.h"
 #include "rewrite/layouts.h"
+#include "rewrite/repeats.h"
 #include "rewrite/scatters.h"
 #include "rewrite/shapes.h"
 #include "rewrite/skew.h"
@@ -185,6 +186,11 @@ void skew(Compilation& compilation) {
   for (Graph* graph : compilation.graphs()) gather_skewed_rows(compilation.context(), *graph);
 }
 
+void repeats(Compilation& compilation) {
+  if (compilation.fits || !target_of(compilation).fuses(Target::Fused::kRepeats)) return;
+  for (Graph* graph : compilation.graphs()) read_repeats_in_place(compilation.context(), *graph);
+}
+
 void layout(Compilation& compilation) {
   if (compilation.journal.records().empty() && !is_tuned(compilation)) return;
   for (Graph* graph : compilation.graphs()) {
@@ -317,6 +323,8 @@ constexpr CompilerPass kDraftingPasses[] = {
     // These two remove large tensors, or make them fit to cut, at less cost than tiles.
     {"algebra", algebra},
     {"skew", skew},
+    // Before tiles, which would part the copies from their reader, and so push them out of the cache.
+    {"repeats", repeats},
     // After all that adds Transposes, so that they cancel.
     {"layout", layout},
     // On the final layout, and before tiles, which need not cut what is never computed.

@@ -23,7 +23,7 @@ inline constexpr std::string_view kBuiltinTargets = R"({
   },
   "ort-cpu": {
     "extends": "portable", "limits_inputs": false, "loops_from_nodes": 128, "sequences": true,
-    "generated": ["masks"],
+    "generated": ["masks"], "fused": ["repeats"],
     "attention": [{"form": "MultiHeadAttention", "types": ["float32", "float16"], "max_head_size": 65536,
                    "max_batch": 2147483647, "max_heads": 2147483647, "unequal_head_sizes": true,
                    "widens": true, "faster": true}]

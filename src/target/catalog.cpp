@@ -202,7 +202,7 @@ class Members {
     read_named(json, path, into, {"masks", "regions", "products"});
   }
   static void read(const Json& json, const std::string& path, Target::Fused& into) {
-    read_named(json, path, into, {"rms_norm", "rotary", "gelu", "bias", "pad"});
+    read_named(json, path, into, {"rms_norm", "rotary", "gelu", "bias", "pad", "repeats"});
   }
   template <typename T>
   static void read(const Json& json, const std::string& path, std::vector<T>& into) {

@@ -68,7 +68,7 @@ struct Target {
   // What the kernel library does besides attention with a stored mask.
   enum class Generated { kMasks, kRegions, kProducts };
   // What is spelled as ONNX Runtime's CUDA provider runs it fastest.
-  enum class Fused { kRmsNorm, kRotary, kGelu, kBias, kPad };
+  enum class Fused { kRmsNorm, kRotary, kGelu, kBias, kPad, kRepeats };
 
   std::string name;
   int64_t max_elements = 0;                           // of any computed tensor

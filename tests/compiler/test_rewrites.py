@@ -375,3 +375,22 @@ def test_outside_the_profile_a_broken_assumption_fails_loudly(fit):
 def test_random_values_are_never_computed_twice(fit):
     text = OUTER.format("r = RandomNormalLike(m) y = ReduceSum(r, last)")
     assert "RandomNormalLike" in fit(text, {"A": 30, "B": 40}, "--max-elements", 500, status=1).error
+
+
+@pytest.mark.parametrize(
+    ("copied", "copies", "merged", "is_in_place"),
+    [
+        ("2,1,16,8", "2,3,16,8", "6,16,8", True),
+        ("1,2,16,8", "3,2,16,8", "6,16,8", True),
+        ("2,3,16,1", "2,3,16,8", "6,16,8", False),
+        ("2,1,8,16", "2,3,8,16", "6,16,8", False),
+    ],
+)
+def test_repeated_heads_are_read_in_place_only_if_whole_matrices_repeat(fit, copied, copies, merged, is_in_place):
+    text = f"""g (float[6,T,1] q, float[1,16] k, float[{copied}] v) => (float[6,T,8] y)
+        <int64[4] copies = {{{copies}}}, int64[3] merged = {{{merged}}}> {{
+        s = Mul(q, k)  p = Tanh(s)  e = Expand(v, copies)  r = Reshape(e, merged)  y = MatMul(p, r) }}"""
+    model = fit(text, {"T": 64}, "--target=ort-cpu", "--max-elements=4000")
+    assert ("Expand" not in model.ops) == is_in_place
+    assert model.largest() <= 4000
+    model.agrees()
