@@ -20,7 +20,7 @@ constexpr int64_t kTableBytesPerChunk = 8;
 void Arena::grow(int64_t bytes) {
   const bool is_too_small = bytes > next_region_;
   while (bytes > next_region_) next_region_ *= 2;
-  const Address start(regions_.size(), 0);
+  const Address start(direction_ * std::ssize(regions_), 0);
   regions_.push_back({next_region_});
   chunks_[start] = {next_region_, true};
   holes(false).emplace(next_region_, start);
@@ -30,7 +30,7 @@ void Arena::grow(int64_t bytes) {
 Arena::Address Arena::take(int64_t bytes, bool on_stream) {
   bytes = ceil_div(bytes, kAlignment) * kAlignment;
   const auto smallest = [&](bool streams) {
-    const auto found = holes(streams).lower_bound({bytes, {}});
+    const auto found = holes(streams).lower_bound({bytes, {-kUnbounded, 0}});
     return found == holes(streams).end() ? std::nullopt : std::optional(*found);
   };
   std::optional<Hole> hole = smallest(false);
@@ -50,7 +50,7 @@ Arena::Address Arena::take(int64_t bytes, bool on_stream) {
     chunks_[end] = {size - bytes, true, was_on_stream};
     holes(was_on_stream).emplace(size - bytes, end);
   }
-  int64_t& touched = regions_[address.first].touched;
+  int64_t& touched = regions_[direction_ * address.first].touched;
   touched = std::max(touched, end.second);
   return address;
 }

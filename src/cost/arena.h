@@ -16,7 +16,10 @@ namespace onnxfit {
 
 class Arena {
  public:
-  using Address = std::pair<size_t, int64_t>;  // a region, and an offset in it
+  using Address = std::pair<int64_t, int64_t>;  // a region's place, and an offset in it
+
+  // Of two chunks of one size, the lower is taken. A host maps each new region below the others.
+  explicit Arena(bool grows_down = false) : direction_(grows_down ? -1 : 1) {}
 
   Address take(int64_t bytes, bool on_stream = false);
   void free(Address address);
@@ -44,6 +47,7 @@ class Arena {
   void grow(int64_t bytes);
   std::set<Hole>& holes(bool on_stream) { return holes_.at(on_stream ? 1 : 0); }
 
+  int64_t direction_;
   std::vector<Region> regions_;
   std::map<Address, Chunk> chunks_;
   std::array<std::set<Hole>, 2> holes_;

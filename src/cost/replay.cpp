@@ -59,6 +59,7 @@ class Session {
       if (guess.is_doubtful() && margin > 0) start_.take(margin);
       return;
     }
+    start_ = Arena(/*grows_down=*/true);
     const auto is_input = [&](const Event& event) {
       return buffers_[event.buffer].kind == Buffer::Kind::kInput;
     };
