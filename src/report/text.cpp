@@ -306,7 +306,8 @@ std::string to_text(const FitResult& result) {
   if (!result.profile.open_below.empty() && result.profile.min != result.profile.max &&
       !result.rewrites.empty())
     page.heading("It serves shapes from " + shortened(format_shapes(result.profile.min), kLongestShapes));
-  const std::vector<std::string> files(result.files.begin(), result.files.end());
+  std::vector<std::string> files;
+  for (const std::filesystem::path& file : result.files) files.push_back(file.string());
   page.heading(fmt::format(
       "Wrote {}.{}", fmt::join(files, " and "),
       result.after.fits ? " Read back, it fits the target " + result.limits.target.name + "." : ""));
