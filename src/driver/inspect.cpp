@@ -101,7 +101,9 @@ class Describer {
                     {},
                     elements_of(tensor.fact, measure_),
                     bytes_of(tensor.fact, measure_),
-                    tensor.limit};
+                    tensor.limit,
+                    tensor.is_input(),
+                    producer == nullptr && !tensor.is_input()};
     for (const Expr dim : tensor.fact.shape.value_or(Shape())) {
       const auto [text, added] = texts_.try_emplace(dim);
       if (added) text->second = dim.str();

@@ -23,9 +23,7 @@ struct TensorSize {
   int64_t elements = 0;
   int64_t bytes = 0;
   int64_t limit = 0;  // on its elements, by either limit
-
-  bool is_input() const { return op == "input"; }
-  bool is_weight() const { return op == "weight"; }
+  bool is_input = false, is_weight = false;
 };
 
 // Nodes that no rule covers, for one reason.

@@ -52,8 +52,8 @@ std::string working_flags(const Model& original, FitSettings settings,
   for (const TensorSize& tensor : tensors) {
     const int64_t held = limits.held_bytes(tensor.type, tensor.elements);
     bytes = std::max(bytes, held);
-    if (tensor.is_input()) failing_bytes = std::max(failing_bytes, held - 1);
-    if (!tensor.is_input() && !tensor.is_weight()) elements = std::max(elements, tensor.elements);
+    if (tensor.is_input) failing_bytes = std::max(failing_bytes, held - 1);
+    if (!tensor.is_input && !tensor.is_weight) elements = std::max(elements, tensor.elements);
   }
   std::string flags;
   if (bytes > limits.byte_limit()) {
@@ -91,9 +91,8 @@ DoesNotFit refusal(const Model& original, const FitSettings& settings, Offers& o
   if (!least_bytes) {
     const std::vector<TensorSize> tensors =
         limited_tensors(compilation.model, compilation.domain, settings.limits);
-    const auto weight = std::ranges::find_if(tensors, [](const TensorSize& tensor) {
-      return tensor.is_weight() && tensor.elements > tensor.limit;
-    });
+    const auto weight = std::ranges::find_if(
+        tensors, [](const TensorSize& tensor) { return tensor.is_weight && tensor.elements > tensor.limit; });
     return with_advice(weight != tensors.end() ? explain_weight(*weight, settings.limits)
                                                : explain_oversize(*compilation.planner),
                        working_flags(original, settings, tensors));

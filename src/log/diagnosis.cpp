@@ -49,9 +49,9 @@ Suspects suspects(const Log& log, const Graph& graph, const Inspection& inspecti
 }
 
 std::string describe(const TensorSize& tensor) {
-  if (tensor.is_weight()) return fmt::format("the weight '{}' is {}", tensor.name, tensor.formula);
+  if (tensor.is_weight) return fmt::format("the weight '{}' is {}", tensor.name, tensor.formula);
   return fmt::format("'{}', {}, is {} = [{}]", tensor.name,
-                     tensor.is_input() ? "an input" : "the result of " + tensor.op, tensor.formula,
+                     tensor.is_input ? "an input" : "the result of " + tensor.op, tensor.formula,
                      fmt::join(tensor.shape, ", "));
 }
 

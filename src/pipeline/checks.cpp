@@ -108,7 +108,7 @@ void require_sizes(const Model& model, const Inspection& before, const Profile& 
         by_name.empty() ? "" : ", or add " + by_name);
   }
   for (const TensorSize& tensor : before.oversize) {
-    if (!tensor.is_input()) continue;
+    if (!tensor.is_input) continue;
     throw DoesNotFit(fmt::format(
         "the input '{}' {} has up to {}, and no rewrite shrinks an input; lower the profile's max, or raise "
         "the limit",

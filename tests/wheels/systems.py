@@ -7,8 +7,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 WORK = ROOT / "build-wheel"
-# Windows gives each program these, and conda's copy of them is Microsoft's own.
-WINE = {"WINEPREFIX": str(WORK / "wine"), "WINEDEBUG": "-all", "WINEDLLOVERRIDES": "mscoree,mshtml=;ucrtbase=n,b"}
+# Wine 8 cannot answer Python's WMI queries, and its C library lacks functions that conda's copy of Microsoft's has.
+OVERRIDES = "mscoree,mshtml,wbemprox=;ucrtbase=n,b"
+WINE = {"WINEPREFIX": str(WORK / "wine"), "WINEDEBUG": "-all", "WINEDLLOVERRIDES": OVERRIDES}
 
 
 def pip(*arguments):
