@@ -1,6 +1,7 @@
 """What scripts/wheel has built, as a user installs it. Only scripts/test-wheels runs these, since they are slow."""
 
 import filecmp
+import itertools
 import json
 import shutil
 import subprocess
@@ -91,8 +92,12 @@ def test_stages_are_the_same_bytes(cli, system, tmp_path):
     assert_writes_the_same(cli, system, tmp_path, "split", *example_flags("diffusion"), *flags, "-o", "out/stages")
 
 
-@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.14"])
-@pytest.mark.parametrize("kind", SYSTEMS, ids=lambda kind: kind.name)
+# Python 3.14 needs a later Wine, and a later ONNX Runtime than qemu runs.
+@pytest.mark.parametrize(
+    ("kind", "version"),
+    [*itertools.product(SYSTEMS, ["3.10", "3.11", "3.12"]), (OldDebian, "3.14")],
+    ids=lambda one: getattr(one, "name", one),
+)
 def test_main_job_in_python(installed, kind, version):
     system = installed(kind, version)
     assert system.run(system.python, "main_job.py").stdout == "done\n"
@@ -125,7 +130,7 @@ def test_kernels_run(installed, kind):
     code = f"""
 import numpy, onnxfit, onnxruntime
 onnxfit.fit("examples/tryon.onnx", "k.onnx", shapes={shapes}, target="ort-cpu", kernels=True)
-feeds = {{name: numpy.random.default_rng(0).random(dims, "f4") for name, dims in {shapes}.items()}}
+feeds = {{name: numpy.random.default_rng(0).random(dims).astype("f2") for name, dims in {shapes}.items()}}
 options = onnxruntime.SessionOptions()
 options.register_custom_ops_library(onnxfit.kernels_library())
 options.optimized_model_filepath = "as_run.onnx"
@@ -135,7 +140,7 @@ numpy.savez("k.npz", *onnxruntime.InferenceSession("k.onnx", options).run(None, 
     feeds = dict(np.load(system.folder / "k.npz"))
     result = feeds.pop("arr_0")
     (expected,) = onnxruntime.InferenceSession(ROOT / "examples/tryon.onnx").run(None, feeds)
-    np.testing.assert_allclose(result, expected, atol=1e-4)
+    np.testing.assert_allclose(result, expected, atol=4e-3)  # in float16
 
 
 def test_names_that_are_not_ascii(system):
@@ -148,7 +153,7 @@ def test_names_that_are_not_ascii(system):
     onnx.save(netvlad, system.folder / model, save_as_external_data=True, location=f"{name}.bin")
     (system.folder / target).write_text('{"format": 2, "extends": "ort-cpu"}', encoding="utf-16")
     np.savez(system.folder / inputs, x=np.ones((2, 512, 32, 32), np.float32))
-    assert system.json("inspect", model, "--target", target, "--inputs", inputs)["model"] == model
+    assert system.onnxfit("inspect", model, "--target", target, "--inputs", inputs).stdout.startswith(f"{model} fits")
     # The second time replaces the first.
     for _ in range(2):
         system.onnxfit("fit", model, "-o", f"{name}/é.onnx", *NETVLAD, "--external-data", "--html", f"{name}/é.html")

@@ -1,6 +1,7 @@
 """The three systems, each with a wheel from dist/ installed into a folder, and a way to run programs there."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -67,7 +68,8 @@ class Qemu(System):
 
     def install(self):
         site = self.folder / "site"
-        pip("install", *self.wanted, "--no-compile", "--target", site, self.wheel)
+        # Release 1.32 crashes in qemu 7 as it is imported.
+        pip("install", *self.wanted, "--no-compile", "--target", site, self.wheel, "onnxruntime==1.23.2")
         sysroot = WORK / "gcc" / self.name / "aarch64-conda-linux-gnu/sysroot"
         self.launcher = ["qemu-aarch64", "-cpu", "cortex-a72", "-L", sysroot]
         self.launcher += ["-E", f"LD_LIBRARY_PATH={self.home}/lib", "-E", f"PYTHONPATH={site}"]
@@ -80,5 +82,7 @@ class Wine(System):
 
     def install(self):
         self.python, self.program = "venv/Scripts/python.exe", "venv/Scripts/onnxfit.exe"
+        # micromamba puts pip there, beside Lib, which is the same name to Windows.
+        shutil.rmtree(self.home / "lib", ignore_errors=True)
         self.run(self.home / "python.exe", "-m", "venv", "venv")
         self.install_with_own_pip()
