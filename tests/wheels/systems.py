@@ -42,8 +42,9 @@ class System:
     def json(self, *arguments, **options):
         return json.loads(self.onnxfit(*arguments, "--json", **options).stdout)
 
-    def install_with_own_pip(self):
-        pip("download", *self.wanted, "--dest", self.folder / "wheels", self.wheel)
+    def install_with_own_pip(self, *others):
+        """`others` are needed only on that system, so that the pip of this one would leave them out."""
+        pip("download", *self.wanted, "--dest", self.folder / "wheels", self.wheel, *others)
         self.run(self.python, "-m", "pip", "install", "--no-compile", "--no-index", "--find-links=wheels", "onnxfit")
 
 
@@ -85,4 +86,4 @@ class Wine(System):
         # micromamba puts pip there, beside Lib, which is the same name to Windows.
         shutil.rmtree(self.home / "lib", ignore_errors=True)
         self.run(self.home / "python.exe", "-m", "venv", "venv")
-        self.install_with_own_pip()
+        self.install_with_own_pip("pyreadline3")
