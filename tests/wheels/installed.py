@@ -24,8 +24,9 @@ OPTIONS = {
 }
 NETVLAD = "--minShapes=x:1x512x32x32", "--maxShapes=x:256x512x32x32"
 MAIN_JOB = """
-import onnxfit, onnxruntime
-model, fitted = "examples/netvlad.onnx", "modèle-模型.onnx"
+import os, onnxfit, onnxruntime
+is_limited = os.name == "nt" and onnxruntime.__version__.startswith("1.23")  # to the code page's letters
+model, fitted = "examples/netvlad.onnx", "modèle.onnx" if is_limited else "modèle-模型.onnx"
 onnxfit.fit(model, fitted, min_shapes={"x": [1, 512, 32, 32]}, max_shapes={"x": [256, 512, 32, 32]})
 assert onnxfit.verify(model, fitted, shapes={"x": [1, 512, 32, 32]})
 try:
