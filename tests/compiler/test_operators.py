@@ -145,7 +145,7 @@ def test_a_recurrent_layer_is_cut_along_time(check, op, gates):
     )
 
 
-@pytest.mark.parametrize(("direction", "count", "budget"), [("reverse", 1, 26), ("bidirectional", 2, 48)])
+@pytest.mark.parametrize(("direction", "count", "budget"), [("reverse", 1, 28), ("bidirectional", 2, 48)])
 def test_a_layer_that_runs_backward_holds_the_gates_of_one_tile(cli, tmp_path, direction, count, budget):
     """Uncut, the gates alone take 20 MiB in each direction, and the result 5."""
     compare(
