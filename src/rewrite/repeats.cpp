@@ -35,11 +35,13 @@ void read_repeats_in_place(const Context& context, Graph& graph) {
         has_trait(left->producer, Operator::kDequantizes))
       return Values();
     const Node* repeat = repetition_under(right, uses);
-    if (repeat == nullptr || !context.journal.admit({"fusion", "read repeated heads in place", Numerics::kSameArithmetic}))
+    if (repeat == nullptr ||
+        !context.journal.admit({"fusion", "read repeated heads in place", Numerics::kSameArithmetic}))
       return Values();
     const Shape batch = batch_of(repeat->output());
     Value* grouped = build.reshape(left, joined(batch, matrix_of(left)));
-    Value* product = build.shaped("MatMul", {grouped, repeat->inputs[0]}, {}, joined(batch, matrix_of(node.output())));
+    Value* product =
+        build.shaped("MatMul", {grouped, repeat->inputs[0]}, {}, joined(batch, matrix_of(node.output())));
     return Values{build.reshape(product, node.output()->shape())};
   };
   if (replace_nodes(context.model, context.domain, graph, in_place)) remove_unused(graph);
