@@ -48,6 +48,6 @@ install_onnxfit() {
 
 # Shows what fails or is skipped, and the totals.
 run_unit_tests() {
-  ctest --test-dir "$1" --parallel "$(nproc)" --output-on-failure --no-tests=error |
+  ctest --test-dir "$@" --parallel "$(nproc)" --output-on-failure --no-tests=error |
     sed --regexp-extended '/^ *Start +[0-9]+:| Passed +[0-9.]+ sec$/d'
 }
